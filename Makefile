@@ -6,8 +6,8 @@ export RAPID_SEED ?= 1
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -s -w -X telltale/internal/cli.version=$(VERSION)
 LINTER := .tools/golangci-lint-2.15.0/golangci-lint
-CONCURRENT := ./internal/agent/... ./internal/ca/... ./internal/engine/... ./internal/rollout/... \
-	./internal/server/... ./internal/source/... ./internal/xds/...
+CONCURRENT := ./internal/agent/... ./internal/control/ca/... ./internal/compiler/engine/... ./internal/control/rollout/... \
+	./internal/control/server/... ./internal/source/... ./internal/control/xds/...
 
 .PHONY: crds dist build demo test race lint fuzz bench agreement trace-agreement soak tools
 
@@ -30,15 +30,15 @@ lint: $(LINTER)
 
 # The seed is one that no rule was tuned on.
 agreement: tools
-	go test ./internal/verdict/agreement -v -timeout 30m -run 'Mutants|EnvoyFilters' -mutants 5000 -seed 2026
+	go test ./internal/compiler/verdict/agreement -v -timeout 30m -run 'Mutants|EnvoyFilters' -mutants 5000 -seed 2026
 
 # 2,000 requests on 50 meshes, none of which the normal tests use.
 trace-agreement: build tools
-	TELLTALE_BIN=$(CURDIR)/bin/telltale go test ./internal/trace/agreement -v -count=1 -timeout 30m -meshes 50 -first-seed 4000
+	TELLTALE_BIN=$(CURDIR)/bin/telltale go test ./internal/analysis/trace/agreement -v -count=1 -timeout 30m -meshes 50 -first-seed 4000
 
 fuzz:
-	go test ./internal/resource -run '^$$' -fuzz FuzzParse -fuzztime 2m -fuzzminimizetime 1s
-	go test ./internal/resource/tree -run '^$$' -fuzz FuzzAgreesWithKubectl -fuzztime 2m -fuzzminimizetime 1s
+	go test ./internal/model/resource -run '^$$' -fuzz FuzzParse -fuzztime 2m -fuzzminimizetime 1s
+	go test ./internal/model/resource/tree -run '^$$' -fuzz FuzzAgreesWithKubectl -fuzztime 2m -fuzzminimizetime 1s
 
 bench:
 	go test -run '^$$' -bench . -benchmem ./internal/...

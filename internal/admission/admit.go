@@ -22,9 +22,9 @@ import (
 	"k8s.io/apiserver/pkg/warning"
 
 	"telltale/internal/admission/apis"
-	"telltale/internal/finding"
-	"telltale/internal/parallel"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/parallel"
+	"telltale/internal/model/resource"
 )
 
 // Operation is what a request does.

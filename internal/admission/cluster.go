@@ -25,9 +25,9 @@ import (
 	"telltale/internal/admission/apis"
 	"telltale/internal/admission/rbac"
 	"telltale/internal/admission/stored"
-	"telltale/internal/finding"
-	"telltale/internal/parallel"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/parallel"
+	"telltale/internal/model/resource"
 )
 
 // The kinds that say what to admit.

@@ -18,7 +18,7 @@ import (
 
 	"telltale/internal/admission/apis"
 	"telltale/internal/admission/stored"
-	"telltale/internal/resource"
+	"telltale/internal/model/resource"
 )
 
 // Explanation says what one policy did under one binding. Binding is empty if the policy itself was kept out.

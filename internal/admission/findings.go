@@ -7,8 +7,8 @@ import (
 
 	v1 "k8s.io/api/admissionregistration/v1"
 
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 var firstRead = regexp.MustCompile(`\bobject((?:\.\??[A-Za-z_]\w*)+)`)

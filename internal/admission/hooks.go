@@ -21,7 +21,7 @@ import (
 	"telltale/internal/admission/apis"
 	"telltale/internal/admission/rbac"
 	"telltale/internal/admission/stored"
-	"telltale/internal/resource"
+	"telltale/internal/model/resource"
 )
 
 // hookUp joins each policy with its bindings and params, as the server's informers would.

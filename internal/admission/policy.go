@@ -11,8 +11,8 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 
 	"telltale/internal/admission/stored"
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 // Policy is a ValidatingAdmissionPolicy, defaulted.

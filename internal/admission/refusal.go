@@ -17,8 +17,8 @@ import (
 	"k8s.io/apiserver/pkg/admission/plugin/cel"
 	strictjson "sigs.k8s.io/json"
 
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 // refuser collects what the API server would refuse in a policy or a binding.

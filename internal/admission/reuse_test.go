@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"telltale/internal/resource"
+	"telltale/internal/model/resource"
 )
 
 const reusePolicy = `---

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/apiserver/pkg/cel/environment"
 
-	"telltale/internal/resource"
+	"telltale/internal/model/resource"
 )
 
 // subject is a kind, a manifest of it, and a rule that its tenth copies break.

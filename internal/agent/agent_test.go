@@ -22,8 +22,8 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/agent/sds"
-	"telltale/internal/ca"
-	"telltale/internal/testbed"
+	"telltale/internal/control/ca"
+	"telltale/test/testbed"
 )
 
 // bareADS is an xDS server that is not telltale: it sends fixed clusters and no listeners.

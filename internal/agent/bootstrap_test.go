@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"telltale/internal/ca"
-	"telltale/internal/proxyconfig"
-	"telltale/internal/testbed"
+	"telltale/internal/control/ca"
+	"telltale/internal/protocol/proxyconfig"
+	"telltale/test/testbed"
 )
 
 func TestEnvoyAcceptsTheBootstrap(t *testing.T) {

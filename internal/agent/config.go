@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"telltale/internal/ca"
+	"telltale/internal/control/ca"
 )
 
 // Where an injected pod has its files.

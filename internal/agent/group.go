@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	networking "istio.io/api/networking/v1alpha3"
 
-	"telltale/internal/agent/link"
+	"telltale/internal/protocol/link"
 )
 
 const readinessPoll = 200 * time.Millisecond

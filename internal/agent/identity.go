@@ -24,8 +24,8 @@ import (
 	securityapi "istio.io/api/security/v1alpha1"
 
 	"telltale/internal/agent/sds"
-	"telltale/internal/atomicfile"
-	"telltale/internal/ca"
+	"telltale/internal/base/atomicfile"
+	"telltale/internal/control/ca"
 )
 
 // identity is a certificate with its key, and when to replace it.

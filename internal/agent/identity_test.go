@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"telltale/internal/ca"
-	"telltale/internal/testbed"
+	"telltale/internal/control/ca"
+	"telltale/test/testbed"
 )
 
 // Version 1 of identity.json as released. Every later telltale must read it.

@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 	meshconfig "istio.io/api/mesh/v1alpha1"
 
-	"telltale/internal/agent/link"
-	"telltale/internal/ca"
-	"telltale/internal/xds/tap"
+	"telltale/internal/control/ca"
+	"telltale/internal/protocol/link"
+	"telltale/internal/protocol/tap"
 )
 
 // newNode describes the workload as Istio's agent does. env already holds the ProxyConfig's proxyMetadata.

@@ -17,8 +17,8 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"telltale/internal/agent/wasm"
-	"telltale/internal/wire"
-	"telltale/internal/xds/tap"
+	"telltale/internal/base/wire"
+	"telltale/internal/protocol/tap"
 )
 
 // A stream that lasted this long was a good one, so its end starts the back-off afresh.

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 	meshconfig "istio.io/api/mesh/v1alpha1"
 
-	"telltale/internal/agent/link"
-	"telltale/internal/proxyconfig"
+	"telltale/internal/protocol/link"
+	"telltale/internal/protocol/proxyconfig"
 )
 
 // localSettings reads the ProxyConfig that the agent was started with, and finds the control plane by it.

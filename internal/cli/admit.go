@@ -12,9 +12,9 @@ import (
 
 	"telltale/internal/admission"
 	"telltale/internal/admission/tally"
-	"telltale/internal/finding"
-	"telltale/internal/footprint"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/footprint"
+	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"telltale/internal/agent"
-	"telltale/internal/mesh"
+	"telltale/internal/model/mesh"
 )
 
 type agentFlags struct {

@@ -12,12 +12,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/check"
-	"telltale/internal/engine"
-	"telltale/internal/finding"
-	"telltale/internal/footprint"
-	"telltale/internal/memo"
-	"telltale/internal/resource"
+	"telltale/internal/analysis/check"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/footprint"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/model/resource"
 )
 
 const settingsFile = ".telltale.yaml"

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"telltale/internal/finding"
-	"telltale/internal/testbed"
+	"telltale/internal/base/finding"
+	"telltale/test/testbed"
 )
 
 // runInProcess runs a command as Main does, and returns its standard output and exit code.

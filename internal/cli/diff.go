@@ -13,11 +13,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/check"
-	"telltale/internal/diff"
-	"telltale/internal/finding"
-	"telltale/internal/footprint"
-	"telltale/internal/resource"
+	"telltale/internal/analysis/check"
+	"telltale/internal/analysis/diff"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/footprint"
+	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
 	"telltale/internal/source/kube"
 )

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/check"
-	"telltale/internal/finding"
+	"telltale/internal/analysis/check"
+	"telltale/internal/base/finding"
 )
 
 func explainCommand() *cobra.Command {

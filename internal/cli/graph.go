@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/engine"
-	"telltale/internal/graph"
-	"telltale/internal/memo"
-	"telltale/internal/ui"
+	"telltale/internal/analysis/graph"
+	"telltale/internal/analysis/ui"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/engine"
 )
 
 func graphCommand() *cobra.Command {

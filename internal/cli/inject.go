@@ -12,11 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
-	"telltale/internal/engine"
-	"telltale/internal/finding"
-	"telltale/internal/inject"
-	"telltale/internal/memo"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/model/inject"
+	"telltale/internal/model/resource"
 )
 
 // installFlags describe an installation, to its own replicas and to telltale inject alike.

@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/engine"
-	"telltale/internal/finding"
-	"telltale/internal/memo"
-	"telltale/internal/mesh"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/configdump"
-	"telltale/internal/debugapi"
-	"telltale/internal/xds/tap"
+	"telltale/internal/control/debugapi"
+	"telltale/internal/envoy/configdump"
+	"telltale/internal/protocol/tap"
 )
 
 type (

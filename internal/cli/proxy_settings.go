@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/finding"
-	"telltale/internal/memo"
-	"telltale/internal/mesh"
-	"telltale/internal/proxyconfig"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+	"telltale/internal/protocol/proxyconfig"
 )
 
 type placedValue struct {

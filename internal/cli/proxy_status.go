@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/debugapi"
+	"telltale/internal/control/debugapi"
 )
 
 func proxyStatusCommand() *cobra.Command {

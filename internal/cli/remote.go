@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/debugapi"
-	"telltale/internal/finding"
+	"telltale/internal/base/finding"
+	"telltale/internal/control/debugapi"
 )
 
 // remoteFlags adds the flags of a command that asks a running control plane, and returns the way to its client.

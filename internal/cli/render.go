@@ -13,12 +13,12 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"sigs.k8s.io/yaml"
 
-	"telltale/internal/engine"
-	"telltale/internal/finding"
-	"telltale/internal/memo"
-	"telltale/internal/mesh"
-	"telltale/internal/render"
-	"telltale/internal/resource"
+	"telltale/internal/analysis/render"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
 )
 
 type renderCommand struct {

@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/engine"
-	"telltale/internal/finding"
-	"telltale/internal/memo"
-	"telltale/internal/mesh"
-	"telltale/internal/verdict/validate"
+	"telltale/internal/analysis/validate"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/model/mesh"
 )
 
 func envoyFlag(cmd *cobra.Command) *bool {

@@ -10,15 +10,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/ca"
-	"telltale/internal/debugapi"
-	"telltale/internal/footprint"
-	"telltale/internal/registration"
-	"telltale/internal/resource"
-	"telltale/internal/rollout"
-	"telltale/internal/server"
+	"telltale/internal/base/footprint"
+	"telltale/internal/control/ca"
+	"telltale/internal/control/debugapi"
+	"telltale/internal/control/registration"
+	"telltale/internal/control/rollout"
+	"telltale/internal/control/server"
+	"telltale/internal/control/xds"
+	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
-	"telltale/internal/xds"
 )
 
 type serveFlags struct {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
 
-	"telltale/internal/server"
+	"telltale/internal/control/server"
 	"telltale/internal/source/kube"
 )
 

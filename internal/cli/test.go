@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/resource"
-	"telltale/internal/suite"
+	"telltale/internal/analysis/suite"
+	"telltale/internal/model/resource"
 )
 
 func testCommand() *cobra.Command {

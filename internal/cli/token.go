@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/ca"
+	"telltale/internal/control/ca"
 )
 
 func tokenCommand() *cobra.Command {

@@ -5,10 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/engine"
-	"telltale/internal/footprint"
-	"telltale/internal/memo"
-	"telltale/internal/trace"
+	"telltale/internal/analysis/trace"
+	"telltale/internal/base/footprint"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/engine"
 )
 
 func traceCommand() *cobra.Command {

@@ -14,11 +14,11 @@ import (
 	"github.com/rogpeppe/go-internal/txtar"
 	"sigs.k8s.io/yaml"
 
-	"telltale/internal/finding"
+	"telltale/internal/base/finding"
 )
 
 // The format of a trap is described in the README beside them.
-const trapsFolder = "../check/testdata/traps"
+const trapsFolder = "../analysis/check/testdata/traps"
 
 // TestTraps runs check on each mistake and on its mended twin.
 func TestTraps(t *testing.T) {
@@ -147,7 +147,7 @@ var heading = regexp.MustCompile(`(?m)^([<>]?)--- (\w+) ?(?:(\S+)/)?(\S*)\n`)
 // manifests lays one side of a trap over the sound mesh.
 func manifests(t *testing.T, body, side string) string {
 	t.Helper()
-	base, err := os.ReadFile("../check/testdata/mesh.yaml")
+	base, err := os.ReadFile("../analysis/check/testdata/mesh.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

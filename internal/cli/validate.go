@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/finding"
+	"telltale/internal/base/finding"
 )
 
 func validateCommand() *cobra.Command {

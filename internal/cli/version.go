@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/mesh"
+	"telltale/internal/model/mesh"
 )
 
 // version is set by the linker in `make build`.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"telltale/internal/debugapi"
+	"telltale/internal/control/debugapi"
 )
 
 type waitResult struct {

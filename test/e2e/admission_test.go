@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 const gatePolicy = `apiVersion: admissionregistration.k8s.io/v1

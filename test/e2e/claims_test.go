@@ -19,9 +19,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"telltale/internal/finding"
-	"telltale/internal/testbed"
-	"telltale/internal/verdict"
+	"telltale/internal/base/finding"
+	"telltale/internal/compiler/verdict"
+	"telltale/test/testbed"
 )
 
 // claim is a mistake that check reports, and a request that shows its effect.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // yard is two servers with sidecars, one of each xDS protocol, and a caller with none.

@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 const frontDoorConfig = `

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"telltale/internal/agent/sds"
-	"telltale/internal/ca"
-	"telltale/internal/compiled"
-	"telltale/internal/testbed"
+	"telltale/internal/control/ca"
+	"telltale/internal/envoy/compiled"
+	"telltale/test/testbed"
 )
 
 // With a connection a request, every request checks both certificates.

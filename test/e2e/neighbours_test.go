@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"telltale/internal/compiled"
-	"telltale/internal/testbed"
+	"telltale/internal/envoy/compiled"
+	"telltale/test/testbed"
 )
 
 // manyServices is enough config to fill the window of a proxy that does not read.

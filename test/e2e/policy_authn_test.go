@@ -15,7 +15,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 func (g guardedMesh) testMutualTLS(t *testing.T) {

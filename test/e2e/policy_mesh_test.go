@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // guardedMesh is a client and a server with sidecars, and a workload with none for the providers to run on.

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // buildStamp compiles testdata/stamp, and returns the module's path and SHA-256.

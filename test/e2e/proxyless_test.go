@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/peer"
 	grpcxds "google.golang.org/grpc/xds"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 const ledgerBackends = `

@@ -25,9 +25,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"telltale/internal/ca"
-	"telltale/internal/compiled"
-	"telltale/internal/testbed"
+	"telltale/internal/control/ca"
+	"telltale/internal/envoy/compiled"
+	"telltale/test/testbed"
 )
 
 const edgeGateway = `apiVersion: networking.istio.io/v1

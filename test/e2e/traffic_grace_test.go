@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 const loadPause = 20 * time.Millisecond

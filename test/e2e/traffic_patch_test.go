@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // inboundFilter is an EnvoyFilter that puts an HTTP filter before the router. Its operation is on line 11.

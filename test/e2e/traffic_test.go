@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // store is a client and two versions of a server, all with sidecars under STRICT mutual TLS.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 const ledgerGroup = `

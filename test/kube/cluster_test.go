@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"telltale/internal/source/kube"
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // TestCluster keeps its scenarios apart by namespace and revision. They mostly wait, so they run side by side whatever the number of cores.

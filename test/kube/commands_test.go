@@ -6,7 +6,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // testCommands has no control plane, and a user who can only read, and not Secrets.

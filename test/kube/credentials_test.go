@@ -14,10 +14,10 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
-	"telltale/internal/ca"
-	"telltale/internal/finding"
-	"telltale/internal/incluster/identity"
-	"telltale/internal/testbed"
+	"telltale/internal/base/finding"
+	"telltale/internal/control/ca"
+	"telltale/internal/control/incluster/identity"
+	"telltale/test/testbed"
 )
 
 const twoSites = `apiVersion: networking.istio.io/v1

@@ -11,8 +11,8 @@ import (
 
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 
-	"telltale/internal/debugapi"
-	"telltale/internal/testbed"
+	"telltale/internal/control/debugapi"
+	"telltale/test/testbed"
 )
 
 // servers returns the replica that each proxy is connected to.

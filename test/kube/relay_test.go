@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // relay passes connections on, as a Service's address does, and can be cut.

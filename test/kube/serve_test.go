@@ -16,8 +16,8 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"telltale/internal/compiled"
-	"telltale/internal/testbed"
+	"telltale/internal/envoy/compiled"
+	"telltale/test/testbed"
 )
 
 // newRevision makes a namespace, and a mesh config that discovers only the namespaces labelled like it.

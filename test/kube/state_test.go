@@ -18,12 +18,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"telltale/internal/ca"
-	"telltale/internal/compiled"
-	"telltale/internal/finding"
-	"telltale/internal/incluster/identity"
-	"telltale/internal/incluster/lastgood"
-	"telltale/internal/testbed"
+	"telltale/internal/base/finding"
+	"telltale/internal/control/ca"
+	"telltale/internal/control/incluster/identity"
+	"telltale/internal/control/incluster/lastgood"
+	"telltale/internal/envoy/compiled"
+	"telltale/test/testbed"
 )
 
 const goodRoute = `apiVersion: networking.istio.io/v1

@@ -13,8 +13,8 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/grpc"
 
-	"telltale/internal/compiled"
-	"telltale/internal/testbed"
+	"telltale/internal/envoy/compiled"
+	"telltale/test/testbed"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"telltale/internal/debugapi"
-	"telltale/internal/testbed"
+	"telltale/internal/control/debugapi"
+	"telltale/test/testbed"
 )
 
 // fault is a file that is broken for one kill, and then mended.

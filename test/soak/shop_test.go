@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 var (

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 const diskSize = 256 << 10

@@ -16,8 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"telltale/internal/admission"
-	"telltale/internal/resource"
-	"telltale/internal/testbed"
+	"telltale/internal/model/resource"
+	"telltale/test/testbed"
 )
 
 // One server does for all, since it takes seconds to start.

@@ -14,8 +14,8 @@ import (
 
 	"telltale/internal/admission"
 	"telltale/internal/admission/stored"
-	"telltale/internal/resource"
-	"telltale/internal/testbed"
+	"telltale/internal/model/resource"
+	"telltale/test/testbed"
 )
 
 // drawn is what the server picks at random or by the clock, in JSON with sorted keys.

@@ -12,7 +12,7 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // echo is a webhook that keeps what each of its hooks was last sent. A validating one is shown just what policies are.

@@ -15,8 +15,8 @@ import (
 
 	"telltale/internal/admission/apis"
 	"telltale/internal/admission/stored"
-	"telltale/internal/resource"
-	"telltale/internal/testbed"
+	"telltale/internal/model/resource"
+	"telltale/test/testbed"
 )
 
 // definition is a type in the server's OpenAPI document.

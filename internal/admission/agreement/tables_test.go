@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"telltale/internal/admission/rbac"
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 var update = flag.Bool("update", false, "rewrite the embedded tables from the server")

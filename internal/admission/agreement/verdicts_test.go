@@ -19,9 +19,9 @@ import (
 	"telltale/internal/admission"
 	"telltale/internal/admission/rbac"
 	"telltale/internal/admission/tally"
-	"telltale/internal/resource"
-	"telltale/internal/suite"
-	"telltale/internal/testbed"
+	"telltale/internal/analysis/suite"
+	"telltale/internal/model/resource"
+	"telltale/test/testbed"
 )
 
 // pack sends every sample of the pack's tests: under its own bindings, and then under Deny.

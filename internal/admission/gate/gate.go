@@ -14,8 +14,8 @@ import (
 	v1 "k8s.io/api/admissionregistration/v1"
 
 	"telltale/internal/admission"
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 // Past is what has been admitted so far.

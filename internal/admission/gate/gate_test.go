@@ -9,11 +9,11 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"telltale/internal/engine"
-	"telltale/internal/finding"
-	"telltale/internal/mesh"
-	"telltale/internal/resource"
-	"telltale/internal/rollout"
+	"telltale/internal/base/finding"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/control/rollout"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
 )
 
 // folder is a gate in front of the real rollout, on synctest's clock.

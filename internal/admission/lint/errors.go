@@ -11,7 +11,7 @@ import (
 
 	"telltale/internal/admission"
 	"telltale/internal/admission/apis"
-	"telltale/internal/finding"
+	"telltale/internal/base/finding"
 )
 
 var (

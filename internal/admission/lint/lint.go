@@ -10,8 +10,8 @@ import (
 	"slices"
 
 	"telltale/internal/admission"
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 // Findings are about the policies and bindings among objects, and about the other objects as those judge them.

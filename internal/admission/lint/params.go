@@ -12,8 +12,8 @@ import (
 
 	"telltale/internal/admission"
 	"telltale/internal/admission/apis"
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 var (

@@ -14,8 +14,8 @@ import (
 
 	"telltale/internal/admission"
 	"telltale/internal/admission/apis"
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 type rule = v1.NamedRuleWithOperations

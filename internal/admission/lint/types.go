@@ -12,7 +12,7 @@ import (
 
 	"telltale/internal/admission"
 	"telltale/internal/admission/apis"
-	"telltale/internal/finding"
+	"telltale/internal/base/finding"
 )
 
 // shapes gives CEL's checker the types of objects. Shapes that are alike are one type, so that their lists can be joined.

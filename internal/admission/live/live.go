@@ -22,7 +22,7 @@ import (
 	"telltale/internal/admission/apis"
 	"telltale/internal/admission/rbac"
 	"telltale/internal/admission/stored"
-	"telltale/internal/resource"
+	"telltale/internal/model/resource"
 	"telltale/internal/source/kube"
 )
 

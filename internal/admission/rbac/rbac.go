@@ -21,7 +21,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/component-helpers/auth/rbac/validation"
 
-	"telltale/internal/finding"
+	"telltale/internal/base/finding"
 )
 
 //go:embed bootstrap.jsonl

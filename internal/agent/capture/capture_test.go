@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"telltale/internal/agent/capture"
-	"telltale/internal/testbed"
+	"telltale/test/testbed"
 )
 
 // A pod and a peer, joined by a cable. Every port answers with who it is.

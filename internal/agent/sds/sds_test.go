@@ -11,7 +11,7 @@ import (
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 
-	"telltale/internal/ca"
+	"telltale/internal/control/ca"
 )
 
 func TestFilesAreSentOnlyWholeAndWhenChanged(t *testing.T) {

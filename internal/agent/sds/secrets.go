@@ -12,7 +12,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
-	"telltale/internal/ca"
+	"telltale/internal/control/ca"
 )
 
 // The names by which Istio's config asks for secrets.

@@ -18,7 +18,7 @@ import (
 	"sync"
 	"time"
 
-	"telltale/internal/atomicfile"
+	"telltale/internal/base/atomicfile"
 )
 
 const (

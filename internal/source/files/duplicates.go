@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 // settle picks the last of an object's definitions, as kubectl apply would leave it.

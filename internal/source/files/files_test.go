@@ -14,8 +14,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 // manifests turns "a=1 b=2" into ConfigMaps a and b, labelled with those versions.

@@ -7,8 +7,8 @@ import (
 	"reflect"
 	"slices"
 
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 // folder is what a watched folder holds, and what has changed since the last Update.

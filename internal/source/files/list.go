@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"telltale/internal/finding"
+	"telltale/internal/base/finding"
 )
 
 // listing is the manifest files below a folder.

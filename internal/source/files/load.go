@@ -13,9 +13,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"telltale/internal/finding"
-	"telltale/internal/parallel"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/parallel"
+	"telltale/internal/model/resource"
 )
 
 // maxFileBytes keeps an endless or mistaken input from taking all memory.

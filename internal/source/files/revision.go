@@ -13,9 +13,9 @@ import (
 	"strconv"
 	"strings"
 
-	"telltale/internal/finding"
-	"telltale/internal/parallel"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/parallel"
+	"telltale/internal/model/resource"
 )
 
 // ErrNoRevision says that git does not know a name as a revision.

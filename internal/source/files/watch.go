@@ -13,8 +13,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"telltale/internal/parallel"
-	"telltale/internal/resource"
+	"telltale/internal/base/parallel"
+	"telltale/internal/model/resource"
 )
 
 // timing is how long a watcher waits.

@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"telltale/internal/atomicfile"
+	"telltale/internal/base/atomicfile"
 )
 
 const cacheVersion = 1

@@ -15,7 +15,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
-	"telltale/internal/compile/security"
+	"telltale/internal/compiler/compile/security"
 )
 
 // Keys are copied into every guarded filter chain, so a large set would swell every push.

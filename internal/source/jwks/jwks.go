@@ -15,9 +15,9 @@ import (
 
 	api "istio.io/api/security/v1beta1"
 
-	"telltale/internal/compile/security"
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/compiler/compile/security"
+	"telltale/internal/model/resource"
 )
 
 const defaultTimeout = 5 * time.Second

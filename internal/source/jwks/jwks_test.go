@@ -16,9 +16,9 @@ import (
 	"testing"
 	"time"
 
-	"telltale/internal/compile/security"
-	"telltale/internal/resource"
-	"telltale/internal/testbed"
+	"telltale/internal/compiler/compile/security"
+	"telltale/internal/model/resource"
+	"telltale/test/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.RunWithoutLeaks(m) }

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"telltale/internal/resource"
+	"telltale/internal/model/resource"
 )
 
 // Client reaches one API server over one connection. It has no rate limit, so writers pace themselves.

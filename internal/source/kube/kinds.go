@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"telltale/internal/resource"
+	"telltale/internal/model/resource"
 )
 
 // StateSecretType is the type of the Secrets in which telltale keeps its own state.

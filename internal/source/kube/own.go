@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"telltale/internal/resource"
+	"telltale/internal/model/resource"
 )
 
 // FieldManager names telltale in the managedFields of what it writes.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 // Options say which of a cluster's objects count.

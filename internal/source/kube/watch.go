@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
-	"telltale/internal/finding"
-	"telltale/internal/resource"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
 )
 
 // crdPoll is how often a kind whose CRD is missing is looked for.

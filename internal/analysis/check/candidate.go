@@ -1,0 +1,60 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/compile/fields"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+)
+
+// An object that is not tied to workloads compiles alike for most of them, so a few from elsewhere stand for the rest.
+const mostOnlookers = 8
+
+// Candidate returns the findings that involve one valid object, were it added to a whole cluster's or put in place of
+// its earlier version. It compiles the proxies that the object concerns most first; done is false if ctx ended before the last.
+func Candidate(ctx context.Context, cluster []*resource.Object, o *resource.Object, options mesh.Options) (found []finding.Finding, done bool) {
+	options.Offline = true
+	objects := slices.DeleteFunc(slices.Clone(cluster), func(other *resource.Object) bool { return other.Invalid || other.Ref == o.Ref })
+	c := load(append(objects, o), Options{Mesh: options, Complete: true})
+
+	proxies := concerned(c, o)
+	look := newInspector(c, "")
+	var reports []proxyReport
+	for _, p := range proxies {
+		if len(reports) > 0 && ctx.Err() != nil {
+			break
+		}
+		reports = append(reports, look.inspect(engine.Compile(c, p, engine.Asked{})))
+	}
+	judged := slices.DeleteFunc(summarise(reports), func(f finding.Finding) bool {
+		return f.Object != o.Ref && !slices.ContainsFunc(f.Related, func(r finding.Related) bool { return r.Object == o.Ref })
+	})
+	return finding.Sorted(slices.Concat(o.Findings, fields.Unsupported(o), examine(c, o.Ref), judged)), len(reports) == len(proxies)
+}
+
+// concerned orders the proxies by how likely each is to show a fault of the object's.
+func concerned(c *memo.Ctx, o *resource.Object) []*mesh.Proxy {
+	if o.Kind == resource.WorkloadEntry || o.Kind == resource.WorkloadGroup || o.Kind == resource.ProxyConfig {
+		return nil
+	}
+	exported := slices.Contains([]string{resource.VirtualService, resource.DestinationRule, resource.ServiceEntry, resource.Gateway}, o.Kind)
+	var near, far []*mesh.Proxy
+	for _, p := range append(distinctProxies(c), standIns(c)...) {
+		selects := p.Labels.Match(mesh.Selector(o))
+		switch {
+		case !selects && o.Kind != resource.ServiceEntry: // whose selector picks its endpoints
+		case p.Namespace == o.Namespace, exported && p.Type == mesh.Router, !exported && o.Namespace == rootNamespace(c):
+			near = append(near, p)
+		case exported && len(far) < mostOnlookers && (far == nil || far[len(far)-1].Namespace != p.Namespace):
+			far = append(far, p)
+		}
+	}
+	slices.SortStableFunc(near, func(a, b *mesh.Proxy) int { return cmp.Compare(a.Type, b.Type) }) // routers, being few, first
+	return append(near, far...)
+}

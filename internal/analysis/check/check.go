@@ -1,0 +1,172 @@
+// Package check finds the mistakes that lie between resources.
+//
+// Every rule asks the resolved mesh or the compiled config, so it cannot
+// disagree with what is served. Where the answer turns on objects that the input
+// may lack, a finding is lowered to info. The package does no I/O.
+package check
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"telltale/internal/admission/lint"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/compile/fields"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+)
+
+// Options say how to read a set of objects. The zero value suits a repo.
+type Options struct {
+	// Mesh goes through MeshOptions.
+	Mesh mesh.Options
+	// Complete says that the objects are all that the cluster has, so that whatever is missing is a mistake.
+	Complete bool
+	// UpgradeTo is a version that the proxies are about to move to.
+	UpgradeTo string
+	// Progress is told how many of the distinct proxies are done. It may be called from several goroutines.
+	Progress func(done, total int)
+	// Graph, if set, already holds the valid objects and no others, with the same Mesh. The proxies
+	// are compiled there and nowhere else, so that the caller finds them compiled afterwards.
+	Graph *memo.Graph
+}
+
+// Result is what a run found, and how far it could see.
+type Result struct {
+	// Findings have their positions, and are sorted.
+	Findings []finding.Finding
+	// Proxies are the distinct ones that were compiled, stand-ins last.
+	Proxies  []*mesh.Proxy
+	StandIns int
+	// Partial are the namespaces that have Istio objects and may have more than the input shows.
+	Partial []string
+}
+
+// MeshOptions turns on what every check assumes.
+func MeshOptions(options mesh.Options) mesh.Options {
+	options.Offline, options.StandardInstall, options.AnonymousSpans = true, true, true
+	return options
+}
+
+// Run applies every rule, and compiles and judges every distinct proxy.
+func Run(objects []*resource.Object, options Options) Result {
+	options.Mesh = MeshOptions(options.Mesh)
+	var result Result
+	var found, judged []finding.Finding
+	ruled := sync.OnceValue(func() (c *memo.Ctx) {
+		c = load(mended(objects), options)
+		found, result.Partial = applyRules(c, objects)
+		return c
+	})
+	go ruled()
+	judged, result.Proxies, result.StandIns = judgeProxies(objects, options, ruled)
+	ruled()
+
+	byRef := make(map[finding.Ref]*resource.Object, len(objects))
+	for _, o := range objects {
+		byRef[o.Ref] = o
+		found = append(found, fields.Unsupported(o)...)
+	}
+	found = slices.Concat(found, judged, lint.Findings(objects))
+	resource.Locate(found, func(ref finding.Ref) *resource.Object { return byRef[ref] })
+	for _, o := range objects {
+		found = append(found, o.Findings...)
+	}
+	result.Findings = finding.Sorted(found)
+	return result
+}
+
+func load(objects []*resource.Object, options Options) *memo.Ctx {
+	graph := memo.NewGraph()
+	mesh.NewStore(graph, options.Mesh).Apply(resource.Batch{Upserts: objects})
+	complete.Set(graph, struct{}{}, options.Complete)
+	return graph.Read()
+}
+
+// mended takes an invalid object for what could be read of it, so that one
+// mistake does not also show as a broken reference in each of its neighbours.
+func mended(objects []*resource.Object) []*resource.Object {
+	all := slices.Clone(objects)
+	for i, o := range objects {
+		if o.Invalid && o.Spec != nil {
+			copied := *o
+			copied.Invalid, all[i] = false, &copied
+		}
+	}
+	return all
+}
+
+func applyRules(c *memo.Ctx, objects []*resource.Object) (found []finding.Finding, partial []string) {
+	istioKinds := resource.IstioKinds()
+	for _, o := range objects {
+		for _, f := range examine(c, o.Ref) {
+			if o.Invalid {
+				f.Severity = finding.Info
+			}
+			found = append(found, f)
+		}
+		if slices.Contains(istioKinds, o.Kind) && !whole(c, o.Namespace) {
+			partial = append(partial, o.Namespace)
+		}
+	}
+	return once(found), distinct(partial)
+}
+
+// Each graph compiles again what all proxies share, which only pays with this many proxies to each.
+const proxiesPerGraph, mostGraphs = 200, 4
+
+// judgeProxies hands out whole namespaces, whose proxies share the most, to a few graphs.
+// ruled waits for the rules and returns their graph, which has resolved the mesh already.
+func judgeProxies(objects []*resource.Object, options Options, ruled func() *memo.Ctx) (found []finding.Finding, proxies []*mesh.Proxy, standing int) {
+	valid := slices.DeleteFunc(slices.Clone(objects), func(o *resource.Object) bool { return o.Invalid })
+	var first *memo.Ctx
+	graphs := 1
+	if options.Graph != nil {
+		complete.Set(options.Graph, struct{}{}, options.Complete)
+		first = options.Graph.Read()
+	} else {
+		first, graphs = load(valid, options), min(runtime.GOMAXPROCS(0), mostGraphs)
+	}
+	extra := standIns(first)
+	proxies = append(distinctProxies(first), extra...)
+
+	batches := make(chan [2]int, len(proxies))
+	for start, i := 0, 1; i <= len(proxies); i++ {
+		if i == len(proxies) || proxies[i].Namespace != proxies[start].Namespace {
+			batches <- [2]int{start, i}
+			start = i
+		}
+	}
+	close(batches)
+
+	reports := make([]proxyReport, len(proxies))
+	var done atomic.Int64
+	work := func(c *memo.Ctx) {
+		look := newInspector(c, options.UpgradeTo)
+		for batch := range batches {
+			for i := batch[0]; i < batch[1]; i++ {
+				config := engine.Compile(c, proxies[i], engine.Asked{})
+				reports[i] = look.inspect(config)
+				reports[i].found = append(reports[i].found, look.otherBuild(config)...)
+				if options.Progress != nil {
+					options.Progress(int(done.Add(1)), len(proxies))
+				}
+			}
+		}
+	}
+	var group sync.WaitGroup
+	for i := range min(len(proxies)/proxiesPerGraph, graphs) - 1 {
+		if i == 0 && len(valid) == len(objects) {
+			group.Go(func() { work(ruled()) })
+		} else {
+			group.Go(func() { work(load(valid, options)) })
+		}
+	}
+	work(first)
+	group.Wait()
+	return summarise(reports), proxies, len(extra)
+}

@@ -1,0 +1,115 @@
+package diff
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"telltale/internal/analysis/trace"
+	"telltale/internal/envoy/clustername"
+	"telltale/internal/envoy/redact"
+)
+
+// fate is as much of a trace as the caller and the application can tell apart.
+type fate struct {
+	summary string
+	failing float64 // percent
+	// details are how the request arrives, sorted, a line each.
+	details string
+	// decider is the fields that turn it away. It tells changes apart, and is no change by itself.
+	decider string
+}
+
+// same takes one way of always failing for as good as another.
+func (f fate) same(other fate) bool {
+	return f.summary == other.summary && f.details == other.details || f.alwaysFails() && other.alwaysFails()
+}
+
+func (f fate) alwaysFails() bool { return f.failing > 100-noise }
+
+func fateOf(result trace.Result) (f fate) {
+	shares := map[string]float64{}
+	var details []string
+	for _, o := range result.Outcomes {
+		if o.Failed() {
+			f.failing += o.Percent
+		}
+		if !o.Reached() {
+			shares[answerOf(o)] += o.Percent
+			f.decider += fmt.Sprint(o.Steps[len(o.Steps)-1].Sources)
+			continue
+		}
+		reaches := "a connection to "
+		if o.Received != nil {
+			reaches = "200 from "
+		}
+		if len(o.Destinations) == 0 {
+			shares[reaches+o.Cluster] += o.Percent
+		}
+		for _, d := range o.Destinations {
+			shares[reaches+d.Workload] += d.Percent
+		}
+		details = appendDetails(details, o)
+	}
+	slices.Sort(details)
+	f.summary, f.details = summarise(shares), strings.Join(slices.Compact(details), "\n")
+	return f
+}
+
+func answerOf(o trace.Outcome) string {
+	switch {
+	case o.Status == 0:
+		return "no connection"
+	case o.Location != "":
+		return fmt.Sprintf("%d to %s", o.Status, o.Location)
+	case !o.Failed():
+		return fmt.Sprintf("%d from the proxy", o.Status)
+	}
+	return strings.TrimSpace(strconv.Itoa(o.Status) + " " + o.Flags)
+}
+
+func appendDetails(details []string, o trace.Outcome) []string {
+	if o.Cluster == clustername.Passthrough {
+		details = append(details, "by "+o.Cluster)
+	}
+	if o.Port != 0 {
+		details = append(details, fmt.Sprint("on port ", o.Port))
+	}
+	if o.MutualTLS {
+		details = append(details, "over mutual TLS")
+	}
+	if r := o.Received; r != nil {
+		details = append(details, "with host "+r.Host, "with path "+r.Path)
+		for name, value := range r.Headers {
+			if name != "x-forwarded-client-cert" { // it names the caller, and says no more than "over mutual TLS"
+				details = append(details, "with header "+name+": "+redact.Header(name, value))
+			}
+		}
+	}
+	return details
+}
+
+func summarise(shares map[string]float64) string {
+	ends := slices.SortedFunc(maps.Keys(shares), func(a, b string) int { return cmp.Or(cmp.Compare(shares[b], shares[a]), cmp.Compare(a, b)) })
+	if len(ends) > 1 {
+		for i, end := range ends {
+			ends[i] = end + " (" + trace.Percent(shares[end]) + ")"
+		}
+	}
+	return strings.Join(ends, ", ")
+}
+
+// detailsBeyond returns the details that another fate lacks, if both reach an application.
+func (f fate) detailsBeyond(other fate) []string {
+	if f.alwaysFails() || other.alwaysFails() || f.summary != other.summary && (f.details == "" || other.details == "") {
+		return nil
+	}
+	known := strings.Split(other.details, "\n")
+	return slices.DeleteFunc(strings.Split(f.details, "\n"), func(line string) bool { return line == "" || slices.Contains(known, line) })
+}
+
+// noise is less than the least share that a fault can have, in percent.
+const noise = 1e-5

@@ -1,0 +1,89 @@
+package diff
+
+import (
+	"bytes"
+	"slices"
+
+	"telltale/internal/analysis/check"
+	"telltale/internal/base/finding"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+)
+
+// Findings are those of check that only one side has.
+type Findings struct {
+	New      []finding.Finding `json:"new"`
+	Resolved []finding.Finding `json:"resolved"`
+
+	unloadable bool // a new one keeps a manifest from loading
+}
+
+func compareFindings(inputs [2]resource.Update, sides [2]*side, options Options) Findings {
+	given := [2]map[finding.Ref]*resource.Object{byRef(inputs[before].Upserts), byRef(inputs[after].Upserts)}
+	same := len(given[before]) == len(given[after]) &&
+		!slices.ContainsFunc(inputs[after].Upserts, func(o *resource.Object) bool { return !sameObject(given[before][o.Ref], o) })
+	var found [2][]finding.Finding
+	onBoth(func(which int) {
+		all := slices.Clone(inputs[which].Unreadable)
+		if same { // then only what is about the text can differ
+			for _, o := range inputs[which].Upserts {
+				all = append(all, o.Findings...)
+			}
+		} else {
+			all = append(all, sides[which].check(inputs[which].Upserts, options.Check)...)
+		}
+		found[which] = check.Suppress(finding.Sorted(all), options.Suppress, func(ref finding.Ref) *resource.Object { return given[which][ref] })
+	})
+	result := Findings{New: missingFrom(found[before], found[after]), Resolved: missingFrom(found[after], found[before])}
+	result.unloadable = slices.ContainsFunc(result.New, func(f finding.Finding) bool {
+		return f.Severity == finding.Error && (f.Object == finding.Ref{} || f.Code == finding.InvalidResource)
+	})
+	return result
+}
+
+// check leaves the side's proxies compiled, which is most of the work of both check and diff.
+func (s *side) check(objects []*resource.Object, options check.Options) []finding.Finding {
+	if !s.assumes && !slices.ContainsFunc(objects, func(o *resource.Object) bool { return o.Invalid && !engine.LeftOut(o) }) {
+		options.Graph = s.c.Graph()
+	}
+	result := check.Run(objects, options)
+	for _, proxy := range result.Proxies {
+		if w := mesh.WorkloadOf(s.c, proxy.Workload); w != nil && options.Graph != nil {
+			s.tracer.PartyOf(w).Proxy = proxy // the engine remembers its work by this pointer
+		}
+	}
+	return result.Findings
+}
+
+// sameObject compares canonical JSON, which knows nothing of layout, comments or the order of keys.
+func sameObject(a, b *resource.Object) bool {
+	return a == b || a != nil && b != nil && a.JSON != nil && bytes.Equal(a.JSON, b.JSON) && a.Invalid == b.Invalid && a.Created.Equal(b.Created)
+}
+
+// missingFrom returns the findings that have no like among the known. One is like another that says
+// the same of the same object, or else that a baseline would take it for, since messages count things.
+func missingFrom(known, findings []finding.Finding) []finding.Finding {
+	type likeness struct {
+		code     finding.Code
+		severity finding.Severity
+		object   finding.Ref
+		message  string
+	}
+	likenessOf := func(f finding.Finding) likeness { return likeness{f.Code, f.Severity, f.Object, f.Message} }
+	unmatched := func(these, those []finding.Finding) []finding.Finding {
+		count := map[likeness]int{}
+		for _, f := range those {
+			count[likenessOf(f)]++
+		}
+		return slices.DeleteFunc(slices.Clone(these), func(f finding.Finding) bool {
+			count[likenessOf(f)]--
+			return count[likenessOf(f)] >= 0
+		})
+	}
+	fresh, _ := check.BaselineOf(unmatched(known, findings)).Filter(unmatched(findings, known))
+	for i, f := range fresh {
+		fresh[i].Related = append([]finding.Related{}, f.Related...)
+	}
+	return append([]finding.Finding{}, fresh...)
+}

@@ -1,0 +1,225 @@
+package diff
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	security "istio.io/api/security/v1beta1"
+
+	"telltale/internal/analysis/trace"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+)
+
+// ruleSamples returns requests that each of a workload's JWT and authorization rules matches, and some that it just misses.
+func ruleSamples(c *memo.Ctx, namespace string, labels mesh.Labels) (samples []sample) {
+	var issuers []*security.JWTRule
+	for _, o := range mesh.AudienceOf(c, resource.RequestAuthentication, namespace, labels).Policies(c) {
+		issuers = append(issuers, resource.Spec[*security.RequestAuthentication](o).GetJwtRules()...)
+	}
+	for _, issuer := range issuers {
+		for _, audience := range orElse(issuer.GetAudiences(), "") {
+			samples = append(samples, sample{claims: mergeClaims(claimAt("aud", audience), claimAt("sub", "x"))}.signedBy([]*security.JWTRule{issuer}))
+		}
+	}
+	for _, o := range mesh.AudienceOf(c, resource.AuthorizationPolicy, namespace, labels).Policies(c) {
+		for _, rule := range resource.Spec[*security.AuthorizationPolicy](o).GetRules() {
+			for _, s := range vary(choicesOf(rule)) {
+				samples = append(samples, s.signedBy(issuers))
+			}
+		}
+	}
+	return samples
+}
+
+// orElse is the values, or the one given if there are none.
+func orElse[T any](values []T, otherwise T) []T {
+	if len(values) == 0 {
+		return []T{otherwise}
+	}
+	return values
+}
+
+// choice is the ways to meet one condition of a rule, followed by ways to miss it.
+type choice []sample
+
+// vary meets all conditions in their first way, and then takes each other way of one condition at a time.
+func vary(choices []choice) (samples []sample) {
+	build := func(varied, way int) (s sample) {
+		for i, c := range choices {
+			next := c[0]
+			if i == varied {
+				next = c[way]
+			}
+			name, _, _ := strings.Cut(next.authority, ":")
+			source := cmp.Or(next.source, s.source)
+			s = s.with(next, name)
+			s.source = source
+		}
+		return s
+	}
+	samples = append(samples, build(-1, 0))
+	for i, c := range choices {
+		for way := 1; way < len(c); way++ {
+			samples = append(samples, build(i, way))
+		}
+	}
+	return samples
+}
+
+// ways turns the values that a field lists, and those that its negation lists, into a choice.
+func ways(values, negated []string, way func(value string) sample) (c choice) {
+	if len(values) == 0 && len(negated) > 0 {
+		c = append(c, sample{})
+	}
+	for _, value := range slices.Concat(values, negated) {
+		c = append(c, way(value))
+	}
+	return c
+}
+
+// covered is a text that a value with a wildcard matches.
+var covered = strings.NewReplacer("{**}", "x/x", "{*}", "x", "*", "x").Replace
+
+func choicesOf(rule *security.Rule) []choice {
+	var operations, sources choice
+	for _, to := range rule.GetTo() {
+		operations = append(operations, vary(operationChoices(to.GetOperation()))...)
+	}
+	for _, from := range rule.GetFrom() {
+		s := from.GetSource()
+		sources = append(sources, vary(nonEmpty(
+			ways(s.GetRequestPrincipals(), s.GetNotRequestPrincipals(), principalSample),
+			ways(s.GetIpBlocks(), s.GetNotIpBlocks(), sourceSample), ways(s.GetRemoteIpBlocks(), s.GetNotRemoteIpBlocks(), sourceSample),
+		))...)
+	}
+	choices := []choice{operations, sources}
+	for _, when := range rule.GetWhen() {
+		choices = append(choices, ways(when.GetValues(), when.GetNotValues(), func(value string) sample { return conditionSample(when.GetKey(), value) }))
+	}
+	// Leaving out a condition is a way to miss it. An operation that is left out is the plain GET / that is always tried.
+	for i := 1; i < len(choices); i++ {
+		if len(choices[i]) > 0 && !slices.Contains(choices[i], sample{}) {
+			choices[i] = append(choices[i], sample{})
+		}
+	}
+	return nonEmpty(choices...)
+}
+
+func nonEmpty(choices ...choice) []choice {
+	return slices.DeleteFunc(choices, func(c choice) bool { return len(c) == 0 })
+}
+
+func operationChoices(o *security.Operation) []choice {
+	methods := ways(o.GetMethods(), o.GetNotMethods(), func(method string) sample { return sample{method: strings.Trim(method, "*")} })
+	for _, other := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete, http.MethodPatch} {
+		if len(methods) > 0 && !slices.Contains(methods, sample{method: other}) {
+			methods = append(methods, sample{method: other})
+			break
+		}
+	}
+	return nonEmpty(methods,
+		ways(o.GetPaths(), o.GetNotPaths(), func(path string) sample {
+			if prefix, wild := strings.CutSuffix(path, "*"); wild {
+				return sample{path: below(prefix)}
+			}
+			return sample{path: covered(path)}
+		}),
+		ways(o.GetHosts(), o.GetNotHosts(), func(host string) sample { return sample{authority: strings.TrimRight(host, ":.*")} }),
+	)
+}
+
+func sourceSample(block string) sample {
+	address, _, _ := strings.Cut(block, "/")
+	return sample{source: address}
+}
+
+// principalSample leaves an issuer that a wildcard stands for to signedBy.
+func principalSample(principal string) sample {
+	slash := strings.LastIndexByte(principal, '/')
+	issuer := principal[:max(slash, 0)]
+	if strings.Contains(issuer, "*") {
+		issuer = ""
+	}
+	return sample{claims: mergeClaims(claimAt("iss", issuer), claimAt("sub", covered(principal[slash+1:])))}
+}
+
+func conditionSample(key, value string) sample {
+	if name, ok := strings.CutPrefix(key, "request.headers"); ok {
+		return sample{headers: strings.Trim(name, "[]") + ": " + covered(value) + "\n"}
+	}
+	if claim, ok := strings.CutPrefix(key, "request.auth.claims"); ok {
+		return sample{claims: claimAt(claim, covered(value))}
+	}
+	switch key {
+	case "request.auth.principal":
+		return principalSample(value)
+	case "request.auth.audiences":
+		return sample{claims: claimAt("aud", covered(value))}
+	case "request.auth.presenter":
+		return sample{claims: claimAt("azp", covered(value))}
+	case "source.ip", "remote.ip":
+		return sourceSample(value)
+	}
+	return sample{}
+}
+
+// signedBy makes the sample's claims, if it has any, a token that one of the issuers accepts, and puts it where that one looks.
+func (s sample) signedBy(issuers []*security.JWTRule) sample {
+	if s.claims == "" || len(issuers) == 0 {
+		return s
+	}
+	named := slices.IndexFunc(issuers, func(r *security.JWTRule) bool {
+		return string(decodeClaims(s.claims)["iss"]) == strconv.Quote(r.GetIssuer())
+	})
+	rule := issuers[max(named, 0)]
+	s.claims = mergeClaims(mergeClaims(claimAt("iss", rule.GetIssuer()), claimAt("aud", orElse(rule.GetAudiences(), "")[0])), s.claims)
+	switch {
+	case len(rule.GetFromHeaders()) > 0:
+		s.headers += rule.GetFromHeaders()[0].GetName() + ": " + rule.GetFromHeaders()[0].GetPrefix() + trace.TokenPlace + "\n"
+	case len(rule.GetFromParams()) > 0:
+		s.query += "&" + rule.GetFromParams()[0] + "=" + trace.TokenPlace
+	case len(rule.GetFromCookies()) > 0:
+		s.headers += "cookie: " + rule.GetFromCookies()[0] + "=" + trace.TokenPlace + "\n"
+	}
+	return s
+}
+
+// claimAt is the JSON with a value at a path written as a.b or [a][b]; empty for no value.
+func claimAt(path, value string) string {
+	if value == "" {
+		return ""
+	}
+	keys := strings.Split(strings.TrimPrefix(path, "."), ".")
+	if strings.HasPrefix(path, "[") {
+		keys = strings.Split(strings.Trim(path, "[]"), "][")
+	}
+	text, _ := json.Marshal(value) // strings always marshal
+	for _, key := range slices.Backward(keys) {
+		text, _ = json.Marshal(map[string]json.RawMessage{key: text})
+	}
+	return string(text)
+}
+
+func decodeClaims(text string) map[string]json.RawMessage {
+	claims := map[string]json.RawMessage{}
+	_ = json.Unmarshal([]byte(text), &claims) // it is from claimAt
+	return claims
+}
+
+// mergeClaims lets the second win.
+func mergeClaims(a, b string) string {
+	if a == "" || b == "" {
+		return a + b
+	}
+	claims := decodeClaims(a)
+	maps.Copy(claims, decodeClaims(b))
+	text, _ := json.Marshal(claims)
+	return string(text)
+}

@@ -1,0 +1,134 @@
+package diff
+
+import (
+	"cmp"
+	"maps"
+	"net/url"
+	"regexp/syntax"
+	"slices"
+	"strings"
+
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/analysis/trace"
+)
+
+// sample is the parts of a request that some match or rule asks for. The zero value is GET /.
+type sample struct {
+	method, path, query string
+	authority           string
+	headers             string // "name: value", a line each
+	claims              string // JSON
+	source              string // the address of a client outside
+	// A route that turns one prefix of the path into another has them here.
+	prefix, rewritten string
+}
+
+// with returns a request that meets a route's match, and then a rule where the route leads.
+func (s sample) with(rule sample, host string) sample {
+	if rest, ok := strings.CutPrefix(rule.path, s.rewritten); ok && s.rewritten != "" {
+		rule.path = s.prefix + rest
+	}
+	if name, _, _ := strings.Cut(rule.authority, ":"); !strings.HasPrefix(host+".", name+".") { // only a short name leads to the same host
+		rule.authority = ""
+	}
+	return sample{
+		method: cmp.Or(rule.method, s.method), path: cmp.Or(rule.path, s.path), query: s.query + rule.query,
+		authority: cmp.Or(s.authority, rule.authority), headers: s.headers + rule.headers, claims: mergeClaims(s.claims, rule.claims), source: rule.source,
+	}
+}
+
+func (s sample) fill(r *trace.Request) {
+	r.URL += "/" + strings.TrimPrefix(s.path, "/") + strings.Replace(s.query, "&", "?", 1)
+	r.Claims, r.Headers = s.claims, slices.Compact(strings.FieldsFunc(s.headers, func(c rune) bool { return c == '\n' }))
+	if s.method != "GET" || strings.HasPrefix(r.URL, "grpc:") {
+		r.Method = s.method
+	}
+	if s.authority != "" {
+		r.Headers = append(r.Headers, "host: "+s.authority)
+	}
+}
+
+// routeSamples returns a request or two for each match of a route.
+func routeSamples(route *networking.HTTPRoute) (samples []sample) {
+	matches := route.GetMatch()
+	if len(matches) == 0 {
+		matches = []*networking.HTTPMatchRequest{{Uri: &networking.StringMatch{MatchType: &networking.StringMatch_Prefix{Prefix: "/"}}}}
+	}
+	for _, m := range matches {
+		s := sample{method: example(m.GetMethod()), path: example(m.GetUri()), authority: example(m.GetAuthority())}
+		if s.prefix = m.GetUri().GetPrefix(); s.prefix != "" {
+			s.rewritten = route.GetRewrite().GetUri()
+		}
+		for _, name := range slices.Sorted(maps.Keys(m.GetQueryParams())) {
+			s.query += "&" + name + "=" + url.QueryEscape(example(m.GetQueryParams()[name]))
+		}
+		s = s.withHeaders(m.GetHeaders())
+		samples = append(samples, s)
+		if len(m.GetWithoutHeaders()) > 0 {
+			samples = append(samples, s.withHeaders(m.GetWithoutHeaders()))
+		}
+		if m.GetIgnoreUriCase() {
+			upper := s
+			upper.path = strings.ToUpper(s.path)
+			samples = append(samples, upper)
+		}
+		if len(s.prefix) > 1 || s.rewritten != "" {
+			s.path = below(s.prefix)
+			samples = append(samples, s)
+		}
+	}
+	return samples
+}
+
+// below is a path that has a prefix and is not equal to it.
+func below(prefix string) string { return strings.TrimSuffix(prefix, "/") + "/x" }
+
+func (s sample) withHeaders(matches map[string]*networking.StringMatch) sample {
+	for _, name := range slices.Sorted(maps.Keys(matches)) {
+		value := cmp.Or(example(matches[name]), "x")
+		if claim, ok := strings.CutPrefix(name, "@request.auth.claims"); ok {
+			s.claims = mergeClaims(s.claims, claimAt(claim, value))
+		} else {
+			s.headers += name + ": " + value + "\n"
+		}
+	}
+	return s
+}
+
+// example is a text that a match accepts.
+func example(m *networking.StringMatch) string {
+	if regex, err := syntax.Parse(m.GetRegex(), syntax.Perl); err == nil && m.GetRegex() != "" {
+		return accepted(regex.Simplify())
+	}
+	return m.GetExact() + m.GetPrefix()
+}
+
+// accepted takes each repeated part once, and the first of any alternatives.
+func accepted(r *syntax.Regexp) string {
+	switch r.Op {
+	case syntax.OpLiteral:
+		return string(r.Rune)
+	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
+		return "x"
+	case syntax.OpCharClass:
+		for _, c := range "xa1A/-_." {
+			for i := 0; i < len(r.Rune); i += 2 {
+				if r.Rune[i] <= c && c <= r.Rune[i+1] {
+					return string(c)
+				}
+			}
+		}
+		return string(r.Rune[:min(1, len(r.Rune))])
+	case syntax.OpQuest:
+		return ""
+	case syntax.OpAlternate:
+		return accepted(r.Sub[0])
+	default:
+		var text strings.Builder
+		for _, part := range r.Sub {
+			text.WriteString(accepted(part))
+		}
+		return text.String()
+	}
+}

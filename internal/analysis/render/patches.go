@@ -1,0 +1,159 @@
+package render
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/rogpeppe/go-internal/diff"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/compiler/patch"
+	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
+)
+
+// Patch is the fate of one patch on one proxy.
+type Patch struct {
+	finding.Origin
+	finding.Position
+	ApplyTo   string `json:"applyTo"`
+	Operation string `json:"operation"`
+	// Outcome is applied, no-change or no-match.
+	Outcome string   `json:"outcome"`
+	Touched []string `json:"touched"`
+	Remarks []Remark `json:"remarks"`
+	// Diff compares the config without this patch to the config with it.
+	Diff string `json:"diff"`
+}
+
+// Remark is a condition that failed, or a part of the value that had no effect.
+type Remark struct {
+	Field string `json:"field"`
+	finding.Position
+	Message string `json:"message"`
+}
+
+// Patches reports on every patch in the proxy's scope, in the order in which they apply.
+func Patches(c *memo.Ctx, config *engine.Config) ([]Patch, error) {
+	reports := []Patch{}
+	for _, fate := range config.Fates() {
+		p := fate.Patch
+		report := Patch{
+			Origin: p.Origin, Position: position(c, p.Origin), Outcome: "no-match", Touched: touched(fate), Remarks: remarks(c, fate),
+			ApplyTo: p.Spec.GetApplyTo().String(), Operation: p.Spec.GetPatch().GetOperation().String(),
+		}
+		if fate.Changed() {
+			var err error
+			if report.Diff, err = difference(engine.Without(c, config, p), config.Snapshot); err != nil {
+				return nil, err
+			}
+			report.Outcome = "applied"
+		} else if fate.Miss == nil {
+			report.Outcome = "no-change"
+		}
+		reports = append(reports, report)
+	}
+	return reports, nil
+}
+
+func position(c *memo.Ctx, at finding.Origin) finding.Position {
+	return mesh.Object(c, at.Object).Position(at.Field)
+}
+
+func touched(fate patch.Fate) []string {
+	places := []string{}
+	for _, t := range fate.Touched {
+		places = append(places, strings.TrimSuffix(fmt.Sprintf("%s %s, %s", t.Type, t.Resource, t.Part), ", "))
+	}
+	slices.Sort(places)
+	return slices.Compact(places)
+}
+
+func remarks(c *memo.Ctx, fate patch.Fate) []Remark {
+	all, p := []Remark{}, fate.Patch
+	add := func(at finding.Origin, format string, args ...any) {
+		all = append(all, Remark{at.Field, position(c, at), fmt.Sprintf(format, args...)})
+	}
+	if fate.Miss != nil {
+		add(p.Origin.At(".%s", fate.Miss.Field), "%s", fate.Miss.Reason)
+	}
+	if p.Spec.GetPatch().GetFilterClass() != 0 {
+		add(p.Origin.At(".patch.filterClass"), "Istio ignores filterClass")
+	}
+	for _, unknown := range p.Value.Unknown {
+		add(p.Origin.At(".patch.value%s", unknown.Field), "%s has no field %q, so it is dropped", unknown.Message.Name(), unknown.Name)
+	}
+	for _, loss := range fate.Lost {
+		if loss.By == (finding.Origin{}) {
+			add(loss.Origin, "%s", loss.Reason)
+		} else {
+			add(loss.Origin, "%s, at %s", loss.Reason, position(c, loss.By))
+		}
+	}
+	return all
+}
+
+func difference(before, after compiled.Snapshot) (string, error) {
+	var out strings.Builder
+	for t := range compiled.NumTypes {
+		var names []string
+		for r := range slices.Concat(before[t], after[t]).All() {
+			names = append(names, r.Name)
+		}
+		slices.Sort(names)
+		for _, name := range slices.Compact(names) {
+			text, err := Diff(before[t].Get(name), after[t].Get(name))
+			if err != nil {
+				return "", err
+			}
+			if text != "" {
+				fmt.Fprintf(&out, "--- %s %s\n%s", t, name, text)
+			}
+		}
+	}
+	return out.String(), nil
+}
+
+// Diff is the hunks of a unified diff of two versions of a resource, either of which may be nil.
+func Diff(before, after *compiled.Resource) (string, error) {
+	if before != nil && after != nil && before.Hash == after.Hash {
+		return "", nil
+	}
+	old, err := YAML(before)
+	if err != nil {
+		return "", err
+	}
+	next, err := YAML(after)
+	if err != nil {
+		return "", err
+	}
+	whole := diff.Diff("", old, "", next)
+	return string(whole[bytes.Index(whole, []byte("\n@@"))+1:]), nil
+}
+
+// WritePatches prints the reports as text.
+func WritePatches(w io.Writer, reports []Patch) error {
+	var out strings.Builder
+	if len(reports) == 0 {
+		out.WriteString("No EnvoyFilter applies to this proxy.\n")
+	}
+	for _, p := range reports {
+		fmt.Fprintf(&out, "%s: %s: %s %s: %s\n", p.Position, p.Object, p.ApplyTo, p.Operation, p.Outcome)
+		for _, place := range p.Touched {
+			fmt.Fprintf(&out, "  touched %s\n", place)
+		}
+		for _, remark := range p.Remarks {
+			fmt.Fprintf(&out, "  %s: %s\n", remark.Position, remark.Message)
+		}
+		for line := range strings.Lines(p.Diff) {
+			out.WriteString("    " + line)
+		}
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}

@@ -1,0 +1,72 @@
+package suite
+
+import (
+	"fmt"
+	"slices"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
+)
+
+// Report is the outcome of some files.
+type Report struct {
+	Cases []Case `json:"cases"`
+	// Validations counts those of every policy that samples were put to. No sample failed the Untested.
+	Validations int          `json:"validations"`
+	Untested    []Validation `json:"untestedValidations"`
+
+	coverage coverage
+}
+
+// Case is one expectation.
+type Case struct {
+	Name string `json:"name"`
+	finding.Position
+	Passed bool `json:"passed"`
+	// Problem says what was expected and what happened, a line each.
+	Problem []string `json:"problem,omitempty"`
+}
+
+// sections run the expectations of one sort each. An error is a mistake in the file, not a test that fails.
+var sections = []func(*File, Cluster, *Report) error{
+	runAdmission,
+	runRequests,
+}
+
+// Cluster adds a live cluster's objects to a file's own, or returns those as they are.
+type Cluster struct {
+	// Mesh is for requests, and Policies for admission.
+	Mesh, Policies func(local []*resource.Object) ([]*resource.Object, error)
+}
+
+// Run reads and runs each file.
+func Run(paths []string, live Cluster) (*Report, error) {
+	report := &Report{coverage: coverage{}}
+	for _, path := range paths {
+		f, err := Read(path)
+		if err != nil {
+			return nil, err
+		}
+		before := len(report.Cases)
+		for _, section := range sections {
+			if err := section(f, live, report); err != nil {
+				return nil, err
+			}
+		}
+		if len(report.Cases) == before {
+			return nil, fmt.Errorf("%s expects nothing", path)
+		}
+	}
+	report.Validations, report.Untested = len(report.coverage), report.coverage.untested()
+	return report, nil
+}
+
+// add records the expectation written at field. It passed if there is no problem.
+func (r *Report) add(f *File, field, name string, problem []string) {
+	r.Cases = append(r.Cases, Case{Name: name, Position: f.position(field), Passed: len(problem) == 0, Problem: problem})
+}
+
+// Failed lists the cases that did not pass.
+func (r *Report) Failed() []Case {
+	return slices.DeleteFunc(slices.Clone(r.Cases), func(c Case) bool { return c.Passed })
+}

@@ -1,0 +1,400 @@
+package trace
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/mesh"
+)
+
+// This file is the world between proxies: DNS, iptables and kube-proxy.
+
+// A walk is cut off at these, since routes can go round in a circle and fork at every turn.
+const mostHops, mostArrivals = 12, 20000
+
+type addressBook struct {
+	workloads map[netip.Addr]*mesh.Workload
+	services  map[netip.Addr]*mesh.Service // by cluster IP
+}
+
+func (t *Tracer) book() *addressBook {
+	if t.addresses != nil {
+		return t.addresses
+	}
+	t.addresses = &addressBook{map[netip.Addr]*mesh.Workload{}, map[netip.Addr]*mesh.Service{}}
+	for _, w := range slices.Backward(mesh.Workloads(t.c)) {
+		for _, address := range parseAddresses(w.Addresses) {
+			t.addresses.workloads[address] = w
+		}
+	}
+	for _, s := range mesh.AllServices(t.c) {
+		for _, address := range parseAddresses(s.Addresses) {
+			if s.Kubernetes() {
+				t.addresses.services[address] = s
+			}
+		}
+	}
+	return t.addresses
+}
+
+// parseAddresses takes a range for its first address, and skips host names.
+func parseAddresses(written []string) (addresses []netip.Addr) {
+	for _, text := range written {
+		text, _, _ = strings.Cut(text, "/")
+		if address, err := netip.ParseAddr(text); err == nil && !address.IsUnspecified() {
+			addresses = append(addresses, address)
+		}
+	}
+	return addresses
+}
+
+func (w *walk) start() error {
+	f := flow{walk: w, share: 1, at: w.caller, message: w.target.message}
+	f.conn.source = w.caller.address
+	if w.target.tls != nil {
+		f.conn.wrapped = []*hello{w.target.tls}
+	}
+	inside := w.caller.Workload != nil && !w.caller.Gateway()
+	switch {
+	case inside && w.target.source.IsValid():
+		return fmt.Errorf("%s has an address of its own; a source IP is for a request from outside or to a gateway", w.caller.Name)
+	case inside && w.caller.Proxy != nil && !w.caller.HasEnvoy():
+		return fmt.Errorf("%s is a proxyless gRPC client, and only Envoy's config can be traced", w.caller.Name)
+	case inside:
+		f.resolve(w.target.host, w.target.port, w.target.address, flow.leave)
+		return nil
+	}
+	f.conn.source = cmp.Or(w.target.source, someClient)
+	if w.caller.Gateway() {
+		f.enter(w.caller)
+	} else if gateways := w.gatewaysFor(); len(gateways) > 0 {
+		if len(gateways) > 1 {
+			f.assume(StageNetwork, nil, "%d gateways serve %s; assumed that its DNS name leads to %s", len(gateways), w.target.host, gateways[0].Name)
+		}
+		f.enter(gateways[0])
+	} else if !w.target.address.IsValid() && slices.Equal(w.lookup(w.target.host, "", w.target.port, 0), []netip.Addr{someServer}) {
+		f.step(StageNetwork, nil, "no gateway serves %s on port %d", w.target.host, w.target.port)
+		f.lose("", true)
+	} else {
+		f.resolve(w.target.host, w.target.port, w.target.address, flow.send)
+	}
+	return nil
+}
+
+// gatewaysFor returns a replica of each gateway that has a server for the target.
+func (w *walk) gatewaysFor() (gateways []*Party) {
+	if _, err := netip.ParseAddr(w.target.host); err == nil || w.target.address.IsValid() || w.inCluster(w.target.host) {
+		return nil
+	}
+	for _, workload := range mesh.Workloads(w.c) {
+		if workload.Proxy != mesh.Router {
+			continue
+		}
+		p := w.PartyOf(workload)
+		edge := mesh.EdgeOf(w.c, p.Proxy)
+		serves := slices.ContainsFunc(mesh.Servers(w.c, edge), func(s *mesh.Server) bool {
+			return s.Port == edge.ListenPort(uint32(w.target.port)) &&
+				slices.ContainsFunc(s.Hosts, func(h mesh.ServerHost) bool { return mesh.HostCovers(h.Host, w.target.host) })
+		})
+		if serves && !slices.ContainsFunc(gateways, func(other *Party) bool { return other.Group() == p.Group() }) {
+			gateways = append(gateways, p)
+		}
+	}
+	return gateways
+}
+
+// enter brings a request from outside to a gateway, through the Service in front of it if there is one.
+func (f flow) enter(gateway *Party) {
+	f.at = gateway
+	if note := gateway.Workload.Annotations[assumedKey]; note != "" {
+		f.assume(StageNetwork, nil, "%s", note)
+	}
+	port := uint16(mesh.EdgeOf(f.c, gateway.Proxy).ListenPort(uint32(f.target.port)))
+	if port != f.target.port {
+		f.step(StageNetwork, nil, "the gateway's Service maps port %d to %d", f.target.port, port)
+	}
+	literal, _ := netip.ParseAddr(f.target.host) // invalid for a name
+	address := cmp.Or(f.target.address, gateway.address)
+	if bound := f.socketsOn(gateway, port); len(bound) > 0 && !f.target.address.IsValid() && !bound[0].address.Addr().IsUnspecified() {
+		address = bound[0].address.Addr()
+		if slices.ContainsFunc(bound, func(s socket) bool { return s.address.Addr() == literal }) {
+			address = literal
+		}
+	}
+	f.conn.destination = netip.AddrPortFrom(address, port)
+	f.arrive(gateway)
+}
+
+func (t *Tracer) inCluster(host string) bool {
+	return strings.HasSuffix(strings.TrimSuffix(host, "."), ".svc."+mesh.OptionsOf(t.c).Domain)
+}
+
+// lookup answers as the DNS of a pod in a namespace would. An address of someServer means that the input does not tell.
+func (t *Tracer) lookup(host, namespace string, port uint16, depth int) []netip.Addr {
+	if address, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{address}
+	} else if host == "localhost" {
+		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+	}
+	domain := mesh.OptionsOf(t.c).Domain
+	names := []string{host + "." + namespace + ".svc." + domain, host + ".svc." + domain, host + "." + domain, host}
+	if absolute, ok := strings.CutSuffix(host, "."); ok {
+		names = []string{absolute}
+	} else if t.inCluster(host) {
+		names = []string{host}
+	}
+	for _, name := range names {
+		if s := t.serviceNamed(name); s != nil && s.ExternalName != "" && depth < mostHops {
+			return t.lookup(s.ExternalName+".", namespace, port, depth+1)
+		} else if s != nil {
+			return t.addressesOf(s, port, "")
+		}
+		if pod, parent, _ := strings.Cut(name, "."); t.inCluster(parent) {
+			if s := t.serviceNamed(parent); s != nil && len(s.Addresses) == 0 {
+				return t.addressesOf(s, port, pod)
+			}
+		}
+	}
+	if t.inCluster(host) || !strings.Contains(host, ".") || strings.HasSuffix(host, ".svc") {
+		return nil
+	}
+	return []netip.Addr{someServer}
+}
+
+func (t *Tracer) serviceNamed(host string) *mesh.Service {
+	var found *mesh.Service
+	for _, s := range mesh.ServicesNamed(t.c, host) {
+		if found == nil || s.Kubernetes() {
+			found = s
+		}
+	}
+	if found == nil && t.inCluster(host) { // an ExternalName Service is in no list
+		if parts := strings.SplitN(host, ".", 3); len(parts) == 3 {
+			found = mesh.ServiceOf(t.c, mesh.ServiceID{Host: host, Namespace: parts[1]})
+		}
+	}
+	return found
+}
+
+func (t *Tracer) addressesOf(s *mesh.Service, port uint16, pod string) []netip.Addr {
+	if own := parseAddresses(s.AddressesOf(uint32(port))); len(own) > 0 {
+		return own[:1]
+	}
+	if !s.Kubernetes() {
+		return []netip.Addr{someServer}
+	}
+	number := uint32(port)
+	if _, declared := s.Port(number); !declared && len(s.Ports) > 0 {
+		number = s.Ports[0].Number
+	}
+	var addresses []string
+	for _, e := range mesh.Endpoints(t.c, s.ServiceID, number) {
+		// A StatefulSet in a repo stands for all of its pods.
+		if e.Healthy && (pod == "" || pod == e.Hostname || pod == e.Workload.Name || e.Workload.Kind == "StatefulSet" && strings.HasPrefix(pod, e.Workload.Name+"-")) {
+			addresses = append(addresses, e.Address)
+		}
+	}
+	return parseAddresses(addresses)
+}
+
+// resolve goes on to each address of a host.
+func (f flow) resolve(host string, port uint16, given netip.Addr, next func(flow)) {
+	addresses, namespace := []netip.Addr{given}, ""
+	if f.at.Workload != nil {
+		namespace = f.at.Workload.Object.Namespace
+	}
+	if f.hops == 0 && !strings.Contains(host, ".") {
+		f.notePersonal("namespace", namespace, func(p *Party) bool { return p.Workload.Object.Namespace == namespace })
+	}
+	if !given.IsValid() {
+		addresses = f.lookup(host, namespace, port, 0)
+	}
+	if len(addresses) == 0 {
+		f.step(StageNetwork, nil, "%s does not resolve: the input has no such Service, or it is headless and has no ready pod", host)
+		f.lose("", true)
+	}
+	for _, address := range addresses {
+		branch := f.part(1 / float64(len(addresses)))
+		branch.conn.destination = netip.AddrPortFrom(address, port)
+		next(branch)
+	}
+}
+
+// leave takes a connection from the caller's application to its sidecar, or past it.
+func (f flow) leave() {
+	to := f.conn.destination
+	local := to.Addr().IsLoopback() && f.book().workloads[to.Addr()] == nil || to.Addr() == f.at.address
+	if f.book().workloads[to.Addr()] != nil {
+		f.notePersonal("own address", to.Addr().String(), func(p *Party) bool { return p.address == to.Addr() })
+	}
+	f.noteListeners(to)
+	if !f.at.HasEnvoy() {
+		f.step(StageNetwork, f.at.origins(), "has no sidecar, so no route or mutual TLS applies")
+		f.send()
+		return
+	}
+	f.warnOfRefusals()
+	if s, ok := f.boundAt(to); ok && (local || s.address == to) {
+		f.accept(s)
+		return
+	}
+	_, literal := netip.ParseAddr(f.target.host)
+	switch dialled, ok := f.dialledFor(to.Port()); {
+	case local:
+		f.server = f.at.Group()
+		f.step(StageNetwork, nil, "%s is the caller's own address, so its sidecar is not involved", to.Addr())
+		f.deliver()
+	case f.at.Capture.Mode == uncaptured && ok && literal != nil && !f.target.address.IsValid():
+		f.assume(StageNetwork, nil, "nothing is captured; assumed that the app dials its sidecar")
+		f.conn.destination = dialled.address
+		f.accept(dialled)
+	case !f.at.capturesTo(to):
+		f.step(StageNetwork, f.at.origins(), "is not captured, so no route or mutual TLS applies")
+		f.send()
+	default:
+		f.intercept(uint16(mesh.Config(f.c).GetProxyListenPort()))
+	}
+}
+
+func (p *Party) origins() []finding.Origin {
+	if p.Workload == nil {
+		return nil
+	}
+	return []finding.Origin{{Object: p.Workload.Object}}
+}
+
+func listed(items string, matches func(item string) bool) bool {
+	for item := range strings.SplitSeq(items, ",") {
+		if item = strings.TrimSpace(item); item == "*" || matches(item) {
+			return true
+		}
+	}
+	return false
+}
+
+func isPort(port uint16) func(string) bool {
+	return func(item string) bool { return item == strconv.Itoa(int(port)) }
+}
+
+func (p *Party) capturesTo(to netip.AddrPort) bool {
+	holds := func(item string) bool {
+		block, err := netip.ParsePrefix(item)
+		return err == nil && block.Contains(to.Addr())
+	}
+	o, port := p.Capture, isPort(to.Port())
+	return o.Mode != uncaptured && !listed(o.ExcludePorts, port) && !listed(o.ExcludeRanges, holds) &&
+		(listed(o.IncludePorts, port) || listed(o.IncludeRanges, holds))
+}
+
+func (p *Party) capturesOn(number uint16) bool {
+	o, port := p.Capture, isPort(number)
+	return o.Mode != uncaptured && listed(o.IncludeInbound, port) && !listed(o.ExcludeInbound, port) && !listed(o.AgentPorts, port)
+}
+
+// send puts a connection on the network.
+func (f flow) send() {
+	to := f.conn.destination
+	if s := f.book().services[to.Addr()]; s != nil {
+		f.balance(s)
+	} else if w := f.book().workloads[to.Addr()]; w != nil {
+		f.connect(f.PartyOf(w))
+	} else if to.Addr().IsLoopback() && f.at.Workload != nil {
+		f.server = f.at.Group()
+		f.deliver()
+	} else if to.Addr() == someServer {
+		f.leaveMesh(f.target.host + ":" + strconv.Itoa(int(to.Port())))
+	} else {
+		f.leaveMesh(to.String())
+	}
+}
+
+func (f flow) leaveMesh(address string) {
+	f.server, f.conn.peer = address, ""
+	f.assume(StageEndpoint, nil, "%s is no workload of the input; assumed that it answers", address)
+	if len(f.conn.wrapped) > 0 && f.conn.outer().mesh {
+		f.conn.unwrap() // it may well have a sidecar
+	}
+	f.deliver()
+}
+
+// balance does what kube-proxy does with a cluster IP.
+func (f flow) balance(s *mesh.Service) {
+	port, declared := s.Port(uint32(f.conn.destination.Port()))
+	ready := slices.DeleteFunc(slices.Clone(mesh.Endpoints(f.c, s.ServiceID, port.Number)), func(e mesh.Endpoint) bool { return !e.Healthy })
+	if !declared {
+		f.step(StageNetwork, []finding.Origin{s.Object.At("spec.ports")}, "%s has no port %d", s.Object, f.conn.destination.Port())
+	} else if len(ready) == 0 {
+		f.step(StageNetwork, []finding.Origin{port.Origin}, "%s has no ready endpoint", s.Object)
+	}
+	if !declared || len(ready) == 0 {
+		f.lose("UF", true)
+		return
+	}
+	f.step(StageNetwork, []finding.Origin{port.Origin}, "kube-proxy picks an endpoint of %s", s.Object)
+	hosts := make([]host, len(ready))
+	for i, e := range ready {
+		hosts[i] = host{address: e.Address, port: uint16(e.Port), share: 1 / float64(len(ready)), origins: []finding.Origin{e.Origin}}
+	}
+	for _, h := range f.replicas(hosts) {
+		branch := f.part(h.share)
+		branch.choose(h)
+		branch.dial(h)
+	}
+}
+
+func (f flow) connect(server *Party) {
+	f.server = server.Group()
+	f.arrive(server)
+}
+
+// arrive hands a connection to a workload's proxy, or to its application.
+func (f flow) arrive(server *Party) {
+	f.at, f.metadata, f.conn.peer = server, nil, ""
+	f.hops++
+	if f.arrivals++; f.hops > mostHops || f.arrivals > mostArrivals {
+		f.step(StageNetwork, nil, "the request goes round in a loop")
+		f.lose("", false)
+		return
+	}
+	to := f.conn.destination
+	if !server.HasEnvoy() {
+		if server.Proxy != nil && len(f.conn.wrapped) > 0 && f.conn.outer().mesh {
+			f.assume(StageTLS, server.origins(), "is a proxyless gRPC server; assumed that it accepts the caller")
+			f.conn.unwrap()
+		}
+		f.deliver()
+		return
+	}
+	f.warnOfRefusals()
+	switch s, bound := f.boundAt(to); {
+	case server.capturesOn(to.Port()):
+		f.intercept(uint16(mesh.Config(f.c).GetProxyInboundListenPort()))
+	case bound:
+		f.accept(s)
+	case server.Gateway():
+		f.step(StageListener, nil, "the gateway does not listen on port %d: no Gateway server has it, or a TCP or TLS one has no route", to.Port())
+		f.lose("", true)
+	default:
+		f.step(StageNetwork, server.origins(), "port %d is not captured, so no policy applies", to.Port())
+		f.deliver()
+	}
+}
+
+// deliver ends at an application, which is taken to speak whatever TLS was meant for it.
+func (f flow) deliver() {
+	switch wrapped := f.conn.wrapped; {
+	case len(wrapped) > 0 && f.conn.outer().mesh:
+		f.step(StageTLS, f.conn.outer().origins, "the client speaks the mesh's mutual TLS, and no proxy ends it here")
+		f.drop("")
+	case len(wrapped) > 1:
+		f.step(StageTLS, f.conn.outer().origins, "TLS is wrapped in TLS: the proxy starts its own around the caller's")
+		f.drop("")
+	default:
+		f.reach()
+	}
+}

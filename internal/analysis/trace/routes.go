@@ -1,0 +1,224 @@
+package trace
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	templatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/path/match/uri_template/v3"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"telltale/internal/envoy/compiled"
+)
+
+// table is a route table with its domains indexed.
+type table struct {
+	*routev3.RouteConfiguration
+	at        place
+	hosts     []*routev3.VirtualHost
+	domains   map[string]int
+	wildcards []string // those with a leading star first, the longest first, and * last
+}
+
+// tableOf is nil if the proxy is never sent the table.
+func (f flow) tableOf(manager *hcmv3.HttpConnectionManager, at place) *table {
+	if inline := manager.GetRouteConfig(); inline != nil {
+		return newTable(inline, at.field("route_config"), inline.GetVirtualHosts())
+	}
+	if r := f.ConfigOf(f.at).Snapshot[compiled.Route].Get(manager.GetRds().GetRouteConfigName()); r != nil {
+		return f.tableIn(r)
+	}
+	return nil
+}
+
+func (t *Tracer) tableIn(r *compiled.Resource) *table {
+	if t.tables[r] == nil {
+		t.tables[r] = newTable(head[routev3.RouteConfiguration](t, r), place{resource: r}, piecesOf[routev3.VirtualHost](t, r))
+	}
+	return t.tables[r]
+}
+
+func newTable(config *routev3.RouteConfiguration, at place, hosts []*routev3.VirtualHost) *table {
+	t := &table{RouteConfiguration: config, at: at, hosts: hosts, domains: make(map[string]int, len(hosts))}
+	for i, host := range hosts {
+		for _, domain := range host.GetDomains() {
+			domain = strings.ToLower(domain)
+			if t.domains[domain] = i; strings.Contains(domain, "*") {
+				t.wildcards = append(t.wildcards, domain)
+			}
+		}
+	}
+	rank := func(domain string) int {
+		if domain != "*" && domain[0] == '*' {
+			return len(domain) + 1<<16
+		}
+		return len(domain)
+	}
+	slices.SortFunc(t.wildcards, func(a, b string) int { return rank(b) - rank(a) })
+	return t
+}
+
+// hostFor returns the index of the virtual host that takes an authority, or -1.
+func (t *table) hostFor(authority string) int {
+	name := strings.ToLower(authority)
+	if t.GetIgnorePortInHostMatching() {
+		name, _ = cutPort(name)
+	}
+	if i, ok := t.domains[name]; ok {
+		return i
+	}
+	for _, domain := range t.wildcards {
+		before, after, _ := strings.Cut(domain, "*")
+		if domain == "*" || len(name) >= len(domain) && strings.HasPrefix(name, before) && strings.HasSuffix(name, after) {
+			return t.domains[domain]
+		}
+	}
+	return -1
+}
+
+// routed is as far as the choice of a route got.
+type routed struct {
+	host            *routev3.VirtualHost
+	route           *routev3.Route
+	hostAt, routeAt place
+	needsTLS        bool
+}
+
+func (x *exchange) chooseRoute() (r routed) {
+	x.noteHost(x.manager.GetRds().GetRouteConfigName(), x.message.get(":authority"))
+	if x.table == nil {
+		return r
+	}
+	i := x.table.hostFor(x.message.get(":authority"))
+	if i < 0 {
+		return r
+	}
+	r.host, r.hostAt = x.table.hosts[i], x.table.at.index("virtual_hosts", i)
+	if r.needsTLS = r.host.GetRequireTls() != routev3.VirtualHost_NONE && x.message.get("x-forwarded-proto") != "https"; r.needsTLS {
+		return r
+	}
+	if r.host.GetMatcher() != nil {
+		x.assume(StageRoute, r.hostAt.field("matcher").blame(), "a virtual host's matcher tree cannot be evaluated; assumed that it finds no route")
+	}
+	for j, route := range r.host.GetRoutes() {
+		if !x.routeMatches(route.GetMatch()) {
+			continue
+		}
+		r.route, r.routeAt = route, r.hostAt.index("routes", j)
+		if m := route.GetMatch(); m.GetRuntimeFraction() != nil || len(m.GetFilterState()) > 0 || m.GetTlsContext().GetValidated() != nil {
+			x.assume(StageRoute, r.routeAt.field("match").blame(), "the route also depends on a runtime fraction, filter state or a certificate; assumed that it matches")
+		}
+		break
+	}
+	return r
+}
+
+func (x *exchange) routeMatches(m *routev3.RouteMatch) bool {
+	whole := x.message.get(":path")
+	if presented := m.GetTlsContext().GetPresented(); presented != nil && presented.GetValue() != (x.conn.peer != "") {
+		return false
+	}
+	return x.pathMatches(m, whole) && every(m.GetHeaders(), x.headerMatches) && every(m.GetDynamicMetadata(), x.metadataMatches) &&
+		(m.GetGrpc() == nil || strings.HasPrefix(x.message.get("content-type"), "application/grpc")) &&
+		every(m.GetQueryParameters(), func(q *routev3.QueryParameterMatcher) bool {
+			value, present := parameter(whole, q.GetName())
+			if asked, ok := q.GetQueryParameterMatchSpecifier().(*routev3.QueryParameterMatcher_PresentMatch); ok {
+				return present == asked.PresentMatch
+			}
+			return present && (q.GetStringMatch() == nil || x.matches(q.GetStringMatch(), value))
+		})
+}
+
+func (x *exchange) pathMatches(m *routev3.RouteMatch, whole string) bool {
+	path, _ := split(whole)
+	if x.table != nil && x.table.GetIgnorePathParametersInPathMatching() {
+		path, _, _ = strings.Cut(path, ";")
+	}
+	fold := func(text string) string { return text }
+	if sensitive := m.GetCaseSensitive(); sensitive != nil && !sensitive.GetValue() {
+		fold = strings.ToLower
+	}
+	switch asked := m.GetPathSpecifier().(type) {
+	case *routev3.RouteMatch_Prefix:
+		return strings.HasPrefix(fold(path), fold(asked.Prefix))
+	case *routev3.RouteMatch_Path:
+		return fold(path) == fold(asked.Path)
+	case *routev3.RouteMatch_PathSeparatedPrefix:
+		return strings.HasPrefix(fold(path)+"/", fold(asked.PathSeparatedPrefix)+"/")
+	case *routev3.RouteMatch_SafeRegex:
+		return x.matchesRegex(asked.SafeRegex.GetRegex(), path)
+	case *routev3.RouteMatch_PathMatchPolicy:
+		template, _ := x.payload(asked.PathMatchPolicy.GetTypedConfig()).(*templatev3.UriTemplateMatchConfig)
+		return x.matchesTemplate(template.GetPathTemplate(), path)
+	}
+	return x.message.get(":method") == "CONNECT"
+}
+
+// level is a weighted cluster, a route, a virtual host or a table: each can change headers and configure filters.
+type level struct {
+	settings
+	at place
+}
+
+type settings interface {
+	GetTypedPerFilterConfig() map[string]*anypb.Any
+	GetRequestHeadersToAdd() []*corev3.HeaderValueOption
+	GetRequestHeadersToRemove() []string
+}
+
+// levels has the most specific first.
+func (x *exchange) levels() []level {
+	if x.routed.route == nil {
+		return nil
+	}
+	return []level{{x.routed.route, x.routeAt}, {x.host, x.hostAt}, {x.table, x.table.at}}
+}
+
+// announce makes the step for the route once something depends on it, since a filter may yet change it.
+// The route that every inbound port has says nothing.
+func (x *exchange) announce() {
+	route := x.routed.route
+	if x.announced || route == nil || toApplication(route.GetRoute().GetCluster()) {
+		return
+	}
+	x.announced = true
+	name := ""
+	if route.GetName() != "" {
+		name = fmt.Sprintf(", route %q", route.GetName())
+	}
+	x.step(StageRoute, x.routeAt.field("match").blame(), "host %s%s: %s", x.host.GetName(), name, describeMatch(route.GetMatch()))
+}
+
+func describeMatch(m *routev3.RouteMatch) string {
+	var terms []string
+	switch {
+	case m.GetPath() != "":
+		terms = append(terms, "path "+m.GetPath())
+	case m.GetSafeRegex() != nil:
+		terms = append(terms, "path ~"+m.GetSafeRegex().GetRegex())
+	case m.GetPathSeparatedPrefix() != "":
+		terms = append(terms, "path under "+m.GetPathSeparatedPrefix())
+	case len(m.GetPrefix()) > 1:
+		terms = append(terms, "path "+m.GetPrefix()+"*")
+	}
+	for _, h := range m.GetHeaders() {
+		term := strings.TrimSpace(strings.TrimPrefix(h.GetName(), ":") + " " + describeString(h.GetStringMatch()))
+		if h.GetInvertMatch() {
+			term = "not " + term
+		}
+		terms = append(terms, term)
+	}
+	for _, q := range m.GetQueryParameters() {
+		terms = append(terms, strings.TrimSuffix("?"+q.GetName()+"="+describeString(q.GetStringMatch()), "="))
+	}
+	if len(m.GetDynamicMetadata()) > 0 {
+		terms = append(terms, "the token's claims")
+	}
+	if len(terms) == 0 {
+		return "any request"
+	}
+	return strings.Join(terms, ", ")
+}

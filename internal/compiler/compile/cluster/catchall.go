@@ -1,0 +1,48 @@
+package cluster
+
+import (
+	"time"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/envoy/clustername"
+	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
+)
+
+type catchAllKey struct {
+	gateway bool
+	traits
+}
+
+var catchAlls = memo.Define("cluster.catchAlls", func(c *memo.Ctx, key catchAllKey) *compiled.Set {
+	all := []*compiled.Resource{newBuilder(c, clustername.BlackHole, clusterv3.Cluster_STATIC).seal()}
+	if !key.gateway {
+		out, in := passthrough(c, clustername.Passthrough), passthrough(c, clustername.InboundPassthrough)
+		out.keepCase(mesh.Auto, key.traits)
+		in.keepCase(mesh.Auto, key.traits)
+		out.Filters = exchangeFilters
+		in.bindAsInbound(key.family)
+		all = append(all, out.seal(), in.seal())
+	}
+	return compiled.NewSet(all)
+}, (*compiled.Set).Equal)
+
+func passthrough(c *memo.Ctx, name string) *builder {
+	b := newBuilder(c, name, clusterv3.Cluster_ORIGINAL_DST)
+	b.AltStatName = StatName(clustername.Passthrough)
+	b.marks.Add("", mesh.ConfigOrigin(c))
+	b.limit(mesh.Policy{})
+	b.http = httpOptions{followClient: true, common: &corev3.HttpProtocolOptions{IdleTimeout: durationpb.New(5 * time.Minute)}}
+	return b
+}
+
+// bindAsInbound connects from the address that the capture rules let through to the application.
+func (b *builder) bindAsInbound(f family) {
+	b.UpstreamBindConfig = &corev3.BindConfig{SourceAddress: &corev3.SocketAddress{
+		Address: f.pick("127.0.0.6", "::6"), PortSpecifier: &corev3.SocketAddress_PortValue{},
+	}}
+}

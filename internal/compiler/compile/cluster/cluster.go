@@ -1,0 +1,90 @@
+// Package cluster compiles a proxy's clusters: one for each port and subset of
+// the services that it can see, one for each port of its own workload, and the catch-alls.
+//
+// A service's clusters are built once for all proxies that call it by the same
+// rule. They depend on endpoints only where the cluster itself lists them (DNS)
+// or names their identities, so pods coming and going recompile none.
+package cluster
+
+import (
+	"slices"
+	"strings"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	meshconfig "istio.io/api/mesh/v1alpha1"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/compile/endpoint"
+	"telltale/internal/compiler/compile/filter"
+	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
+)
+
+// Compile returns the clusters of a sidecar or a gateway.
+func Compile(c *memo.Ctx, p *mesh.Proxy) compiled.Layers {
+	client, traits := mesh.ClientOf(c, p.Class), traitsOf(c, p)
+	layers := compiled.Layers{catchAlls.Get(c, catchAllKey{p.Type == mesh.Router, traits}), inbound(c, p, client.Scope)}
+	for _, role := range endpoint.Roles(c, p) {
+		for _, group := range endpoint.Split(c, mesh.Outbounds(c, client), role, mesh.ByDNS, p) {
+			layers = append(layers, outboundSets.Get(c, outboundSetKey{group, traits}))
+		}
+	}
+	return layers
+}
+
+// traits are what a proxy's own settings change in every cluster.
+type traits struct {
+	family       family
+	preserveCase bool
+}
+
+func traitsOf(c *memo.Ctx, p *mesh.Proxy) traits {
+	return traits{familyOf(p), filter.ProxyConfig(c, p).GetProxyHeaders().GetPreserveHttp1HeaderCase().GetValue()}
+}
+
+// family is the IP version of a proxy. One that has both counts as IPv4.
+type family bool
+
+const ipv4, ipv6 family = false, true
+
+func familyOf(p *mesh.Proxy) family {
+	if len(p.IPs) == 0 || slices.ContainsFunc(p.IPs, func(ip string) bool { return !strings.Contains(ip, ":") }) {
+		return ipv4
+	}
+	return ipv6
+}
+
+func (f family) pick(v4, v6 string) string {
+	if f == ipv6 {
+		return v6
+	}
+	return v4
+}
+
+// A builder is one cluster on its way to being sealed.
+type builder struct {
+	*clusterv3.Cluster
+	marks  compiled.Marks
+	config *meshconfig.MeshConfig
+	http   httpOptions
+}
+
+func newBuilder(c *memo.Ctx, name string, discovery clusterv3.Cluster_DiscoveryType) *builder {
+	config := mesh.Config(c)
+	b := &builder{config: config, Cluster: &clusterv3.Cluster{
+		Name: name, AltStatName: StatName(name), ConnectTimeout: config.GetConnectTimeout(),
+		ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: discovery},
+	}}
+	if discovery == clusterv3.Cluster_ORIGINAL_DST {
+		b.LbPolicy = clusterv3.Cluster_CLUSTER_PROVIDED
+	}
+	return b
+}
+
+// StatName ends a name with the mark by which the bootstrap's tag rules find the end of a name that has dots in it.
+func StatName(name string) string { return name + ";" }
+
+func (b *builder) seal() *compiled.Resource {
+	b.packHTTPOptions()
+	return compiled.Seal(b.Cluster, b.marks)
+}

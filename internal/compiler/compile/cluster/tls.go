@@ -1,0 +1,169 @@
+package cluster
+
+import (
+	"slices"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	proxyprotocolv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/proxy_protocol/v3"
+	rawbufferv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/compile/endpoint"
+	"telltale/internal/compiler/compile/security"
+	"telltale/internal/envoy/clustername"
+	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
+)
+
+const peerExchange = "istio-peer-exchange"
+
+func socket(name string, config proto.Message) *corev3.TransportSocket {
+	return &corev3.TransportSocket{Name: name, ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: compiled.Any(config)}}
+}
+
+// originates reports whether the proxy starts TLS of the user's own, rather than the mesh's.
+func originates(tls *networking.ClientTLSSettings) bool {
+	return tls.GetMode() == networking.ClientTLSSettings_SIMPLE || tls.GetMode() == networking.ClientTLSSettings_MUTUAL
+}
+
+// secure does what the rule's tls says. With none, auto mutual TLS decides.
+func (b *builder) secure(c *memo.Ctx, pool mesh.Pool, role endpoint.Role) {
+	tls := pool.Policy.TLS.Value
+	b.marks.Add("transport_socket", pool.Policy.TLS.Origin)
+	switch {
+	case originates(tls):
+		b.originate(c, pool, role)
+	case tls.GetMode() == networking.ClientTLSSettings_ISTIO_MUTUAL:
+		b.TransportSocket = b.meshSocket(c, pool)
+	case tls != nil, !b.autoMutual(c, pool):
+	case b.GetType() == clusterv3.Cluster_ORIGINAL_DST: // its endpoints have no metadata to choose a socket by
+		b.TransportSocket = b.meshSocket(c, pool)
+	default:
+		b.TransportSocketMatches = []*clusterv3.Cluster_TransportSocketMatch{
+			{Name: "tlsMode-istio", Match: endpoint.MutualTLSMatch, TransportSocket: b.meshSocket(c, pool)},
+			{Name: "tlsMode-disabled", Match: &structpb.Struct{}, TransportSocket: socket("envoy.transport_sockets.raw_buffer", &rawbufferv3.RawBuffer{})},
+		}
+	}
+}
+
+func (b *builder) autoMutual(c *memo.Ctx, pool mesh.Pool) bool {
+	s := pool.Service
+	if !b.config.GetEnableAutoMtls().GetValue() || s.External {
+		return false
+	}
+	if s.Resolution == networking.ServiceEntry_NONE || pool.Rule.Written(pool.Subset).GetLoadBalancer().GetSimple() == networking.LoadBalancerSettings_PASSTHROUGH {
+		if !allProxied.Get(c, servicePort{s.ServiceID, pool.Port.Number}) {
+			return false
+		}
+	}
+	return mesh.NamespacePeerMode(c, s.Namespace).Mode != mesh.Disable
+}
+
+type servicePort struct {
+	service mesh.ServiceID
+	port    uint32
+}
+
+// allProxied decides for a cluster that cannot decide by endpoint. Most changes of endpoints leave it alone.
+var allProxied = memo.Define("cluster.allProxied", func(c *memo.Ctx, key servicePort) bool {
+	endpoints := mesh.Endpoints(c, key.service, key.port)
+	return len(endpoints) > 0 && !slices.ContainsFunc(endpoints, func(e mesh.Endpoint) bool { return !e.MutualTLS })
+}, memo.Same)
+
+// ServerNames returns the names of which the server's certificate must have one: the rule's, else the service's identities.
+func ServerNames(c *memo.Ctx, pool mesh.Pool) []string {
+	tls := pool.Policy.TLS.Value
+	if names := tls.GetSubjectAltNames(); len(names) > 0 || originates(tls) && pool.Service.Kubernetes() {
+		return names
+	}
+	return mesh.Identities(c, pool.Service.ServiceID)
+}
+
+func (b *builder) meshSocket(c *memo.Ctx, pool mesh.Pool) *corev3.TransportSocket {
+	context := &tlsv3.UpstreamTlsContext{Sni: pool.Policy.TLS.Value.GetSni(), CommonTlsContext: &tlsv3.CommonTlsContext{
+		AlpnProtocols:                  []string{peerExchange, "istio"},
+		TlsParams:                      security.ClientParams(b.config, true),
+		TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{security.WorkloadCert()},
+		ValidationContextType:          security.Validation(security.RootCA(), security.ExactSANs(ServerNames(c, pool))),
+	}}
+	if context.Sni == "" {
+		context.Sni = clustername.SNI(pool.Port.Number, pool.Subset, pool.Service.Host)
+	}
+	return b.tlsSocket(context)
+}
+
+func (b *builder) tlsSocket(context *tlsv3.UpstreamTlsContext) *corev3.TransportSocket {
+	if b.http.alwaysHTTP2() {
+		context.CommonTlsContext.AlpnProtocols = append(context.CommonTlsContext.AlpnProtocols, "h2")
+	}
+	return security.Socket(context)
+}
+
+func (b *builder) originate(c *memo.Ctx, pool mesh.Pool, role endpoint.Role) {
+	tls := pool.Policy.TLS.Value
+	credential, mutual := tls.GetCredentialName(), tls.GetMode() == networking.ClientTLSSettings_MUTUAL
+	// A secret goes to a sidecar only under a rule that selects it. Istio then sets up no TLS at all.
+	getsSecrets := role != endpoint.Sidecar || len(pool.Rule.Spec.GetWorkloadSelector().GetMatchLabels()) > 0
+	if credential != "" && !getsSecrets {
+		return
+	}
+	common := &tlsv3.CommonTlsContext{TlsParams: security.ClientParams(b.config, false)}
+	cert, ca := security.FileCert(tls.GetClientCertificate(), tls.GetPrivateKey()), security.FileCA(tls.GetCaCertificates())
+	if credential != "" {
+		cert, ca = security.CredentialCert(credential), security.CredentialCA(credential)
+	}
+	if name := tls.GetCaCertCredentialName(); name != "" && getsSecrets {
+		ca = security.CredentialCert(name)
+	}
+	if mutual {
+		common.TlsCertificateSdsSecretConfigs = []*tlsv3.SdsSecretConfig{cert}
+	}
+	verify := !tls.GetInsecureSkipVerify().GetValue()
+	if verify {
+		validation := security.Validation(ca, security.ExactSANs(ServerNames(c, pool)))
+		if crl := tls.GetCaCrl(); crl != "" && credential == "" {
+			validation.CombinedValidationContext.DefaultValidationContext.Crl = &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: crl}}
+		}
+		common.ValidationContextType = validation
+	} else if credential == "" {
+		common.ValidationContextType = &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: &tlsv3.CertificateValidationContext{}}
+	}
+	if tls.GetSni() == "" {
+		b.http.fromHost = &corev3.UpstreamHttpProtocolOptions{AutoSni: true, AutoSanValidation: verify && len(tls.GetSubjectAltNames()) == 0}
+		b.marks.Add(httpOptionsPath+".upstream_http_protocol_options", pool.Policy.TLS.Origin)
+	}
+	b.TransportSocket = b.tlsSocket(&tlsv3.UpstreamTlsContext{Sni: tls.GetSni(), CommonTlsContext: common})
+}
+
+// announceClient puts a PROXY protocol header before whatever each socket sends.
+func (b *builder) announceClient(setting mesh.Setting[networking.TrafficPolicy_ProxyProtocol]) {
+	if setting.Value == nil {
+		return
+	}
+	version := corev3.ProxyProtocolConfig_V1
+	if setting.Value.GetVersion() == networking.TrafficPolicy_ProxyProtocol_V2 {
+		version = corev3.ProxyProtocolConfig_V2
+	}
+	wrap := func(inner *corev3.TransportSocket) *corev3.TransportSocket {
+		return socket("envoy.transport_sockets.upstream_proxy_protocol", &proxyprotocolv3.ProxyProtocolUpstreamTransport{
+			Config: &corev3.ProxyProtocolConfig{Version: version}, TransportSocket: inner,
+		})
+	}
+	for _, match := range b.TransportSocketMatches {
+		match.TransportSocket = wrap(match.TransportSocket)
+	}
+	if len(b.TransportSocketMatches) > 0 {
+		b.marks.Add("transport_socket_matches", setting.Origin)
+		return
+	}
+	if b.TransportSocket == nil {
+		b.TransportSocket = socket("raw_buffer", &rawbufferv3.RawBuffer{})
+	}
+	b.TransportSocket = wrap(b.TransportSocket)
+	b.marks.Add("transport_socket.typed_config.config", setting.Origin)
+}

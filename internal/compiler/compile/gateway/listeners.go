@@ -1,0 +1,103 @@
+// Package gateway compiles the listeners, route tables and secrets of gateway proxies.
+//
+// Package mesh has already chosen the servers that a proxy runs and settled their
+// clashes. Here each socket becomes a listener, and each HTTP server a route table,
+// whose virtual hosts package route compiles. Private keys appear only in Secrets.
+package gateway
+
+import (
+	"cmp"
+	"strconv"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/compile/filter"
+	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
+)
+
+// Listeners returns a gateway proxy's listeners. A socket whose servers have nowhere to send traffic gets none.
+func Listeners(c *memo.Ctx, p *mesh.Proxy) compiled.Layers {
+	return compiled.Layers{listenerSets.Get(c, workload{
+		edge:          mesh.EdgeOf(c, p),
+		client:        mesh.ClientOf(c, p.Class),
+		stack:         filter.StackOf(c, p, mesh.SideGateway),
+		proxyProtocol: filter.ProxyConfig(c, p).GetGatewayTopology().GetProxyProtocol() != nil,
+		exactBalance:  p.Metadata["OUTBOUND_LISTENER_EXACT_BALANCE"] == "true",
+	})}
+}
+
+// workload is as much of a proxy as its listeners depend on.
+type workload struct {
+	edge          mesh.Edge
+	client        mesh.Client
+	stack         filter.Stack
+	proxyProtocol bool
+	exactBalance  bool
+}
+
+// socket is the servers that share an address. If any speaks TLS, the first does.
+type socket struct {
+	bind    string
+	port    uint32
+	servers []*mesh.Server
+}
+
+func (s *socket) name() string { return s.bind + "_" + strconv.Itoa(int(s.port)) }
+
+var listenerSets = memo.Define("gateway.listeners", func(c *memo.Ctx, w workload) *compiled.Set {
+	var all []*compiled.Resource
+	for _, s := range sockets(mesh.Servers(c, w.edge)) {
+		if chains := w.chains(c, s); len(chains) > 0 {
+			all = append(all, w.listener(s, chains))
+		}
+	}
+	return compiled.NewSet(all)
+}, (*compiled.Set).Equal)
+
+func sockets(servers []*mesh.Server) []*socket {
+	var all []*socket
+	byName := map[string]*socket{}
+	for _, server := range servers {
+		s := &socket{bind: cmp.Or(server.Spec.GetBind(), "0.0.0.0"), port: server.Port}
+		if known := byName[s.name()]; known != nil {
+			s = known
+		} else {
+			byName[s.name()], all = s, append(all, s)
+		}
+		s.servers = append(s.servers, server)
+	}
+	return all
+}
+
+func (w workload) listener(s *socket, chains []*compiled.Piece) *compiled.Resource {
+	l := &listenerv3.Listener{
+		Name:                                 s.name(),
+		Address:                              filter.Address(s.bind, s.port),
+		TrafficDirection:                     corev3.TrafficDirection_OUTBOUND,
+		MaxConnectionsToAcceptPerSocketEvent: wrapperspb.UInt32(1),
+	}
+	var marks compiled.Marks
+	for _, server := range s.servers {
+		marks.Add("", server.Origin)
+	}
+	marks.Add("address", s.servers[0].Origin.At(".port"))
+	if w.proxyProtocol {
+		l.ListenerFilters = append(l.ListenerFilters, filter.ProxyProtocol())
+	}
+	if s.servers[0].UsesTLS() {
+		l.ListenerFilters = append(l.ListenerFilters, filter.TLSInspector())
+	}
+	if w.exactBalance {
+		l.ConnectionBalanceConfig = &listenerv3.Listener_ConnectionBalanceConfig{
+			BalanceType: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance_{
+				ExactBalance: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance{},
+			},
+		}
+	}
+	w.stack.Log(l, &marks)
+	return compiled.JoinListener(l, marks, chains)
+}

@@ -1,0 +1,191 @@
+package gateway
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/compile/route"
+	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
+)
+
+// Routes returns a gateway proxy's route tables of those names. A name that no server has gets an empty table.
+func Routes(c *memo.Ctx, p *mesh.Proxy, names []string) compiled.Layers {
+	r := router{mesh.EdgeOf(c, p), mesh.ClientOf(c, p.Class), route.StyleOf(c, p)}
+	return compiled.Layers{tableSets.Get(c, tableSetKey{r, route.NamesOf(names)})}
+}
+
+// router is as much of a proxy as its route tables depend on.
+type router struct {
+	edge   mesh.Edge
+	client mesh.Client
+	style  route.Style
+}
+
+type tableSetKey struct {
+	router router
+	names  route.Names
+}
+
+var tableSets = memo.Define("gateway.tableSet", func(c *memo.Ctx, key tableSetKey) *compiled.Set {
+	var all []*compiled.Resource
+	for _, name := range key.names.List() {
+		all = append(all, tables.Get(c, tableKey{key.router, name}))
+	}
+	return compiled.NewSet(all)
+}, (*compiled.Set).Equal)
+
+type tableKey struct {
+	router
+	name string
+}
+
+var tables = memo.Define("gateway.table", func(c *memo.Ctx, key tableKey) *compiled.Resource {
+	servers := serversByTable.Get(c, key.edge)[key.name]
+	if len(servers) == 0 {
+		return route.Empty(key.name)
+	}
+	var pieces []*compiled.Piece
+	for _, host := range plans.Get(c, key) {
+		pieces = append(pieces, host.Piece(c))
+	}
+	if len(pieces) == 0 {
+		pieces = append(pieces, notFoundHost(servers[0]))
+	}
+	return route.Table(key.name, pieces)
+}, (*compiled.Resource).Equal)
+
+var serversByTable = memo.Define("gateway.serversByTable", func(c *memo.Ctx, edge mesh.Edge) map[string][]*mesh.Server {
+	byTable := map[string][]*mesh.Server{}
+	for _, server := range mesh.Servers(c, edge) {
+		if server.RouteName != "" {
+			byTable[server.RouteName] = append(byTable[server.RouteName], server)
+		}
+	}
+	return byTable
+}, nil)
+
+// notFoundHost answers 404 on a server that no VirtualService is bound to.
+func notFoundHost(server *mesh.Server) *compiled.Piece {
+	host := &routev3.VirtualHost{Name: route.HostName("blackhole", server.Spec.GetPort().GetNumber()), Domains: []string{"*"}}
+	return compiled.SealVirtualHost(host, compiled.Marks{{Origin: server.Origin}})
+}
+
+var plans = memo.Define("gateway.plan", func(c *memo.Ctx, key tableKey) []route.Planned {
+	p := planner{router: key.router, sites: map[string]*site{}, bound: map[boundKey]route.Source{}}
+	for _, server := range serversByTable.Get(c, key.edge)[key.name] {
+		p.addServer(c, server)
+	}
+	return p.plan()
+}, slices.Equal)
+
+// planner gathers, host by host, the VirtualServices of all servers that share a table.
+type planner struct {
+	router
+	sites map[string]*site
+	// bound makes a VirtualService the same on all of a Gateway's servers: the first to admit it sets the port.
+	bound map[boundKey]route.Source
+}
+
+type boundKey struct{ gateway, virtualService finding.Ref }
+
+// site is one host name of a table.
+type site struct {
+	server   *mesh.Server // the first that has it
+	sources  []route.Source
+	redirect finding.Origin
+}
+
+func (p planner) site(host string, server *mesh.Server) *site {
+	host = strings.ToLower(host)
+	if p.sites[host] == nil {
+		p.sites[host] = &site{server: server}
+	}
+	if server.Spec.GetTls().GetHttpsRedirect() {
+		p.sites[host].redirect = server.Origin.At(".tls.httpsRedirect")
+	}
+	return p.sites[host]
+}
+
+func (p planner) addServer(c *memo.Ctx, server *mesh.Server) {
+	for _, b := range mesh.GatewayBindings(c, server.Gateway(), p.edge.Namespace) {
+		hosts := server.Admit(b.Namespace, b.Hosts)
+		if len(hosts) == 0 {
+			continue
+		}
+		if source, ok := p.bind(c, b, server); ok {
+			for _, host := range hosts {
+				s := p.site(host, server)
+				s.sources = append(s.sources, source)
+			}
+		}
+	}
+	if server.Spec.GetTls().GetHttpsRedirect() {
+		for _, offered := range server.Hosts {
+			// As in Istio, a host keeps its namespace here, and so matches no request:
+			// namespace/host is redirected only if a VirtualService serves it.
+			p.site(strings.TrimPrefix(offered.Namespace+"/"+offered.Host, "*/"), server)
+		}
+	}
+}
+
+func (p planner) bind(c *memo.Ctx, b *mesh.Binding, server *mesh.Server) (route.Source, bool) {
+	key := boundKey{server.Origin.Object, b.Ref}
+	if source, ok := p.bound[key]; ok {
+		return source, true
+	}
+	caller := mesh.Caller{
+		Gateway: server.Gateway(), Namespace: p.edge.Namespace, Labels: p.edge.Labels, Port: server.Spec.GetPort().GetNumber(),
+	}
+	source, ok := route.Bind(c, b, caller, p.client.Scope, func(host string) *mesh.Service {
+		return mesh.ServiceOrAlias(c, p.client.Scope, host)
+	})
+	if !ok {
+		return source, false
+	}
+	if server.Spec.GetTls() != nil {
+		source = source.OverTLS()
+	}
+	p.bound[key] = source.WithHashing(c, p.client, b)
+	return p.bound[key], true
+}
+
+// plan folds the sites that behave alike into one virtual host, named after the most specific of them.
+func (p planner) plan() []route.Planned {
+	type behaviour struct {
+		sources   memo.List[route.Source]
+		redirects bool
+	}
+	var order []behaviour
+	domains := map[behaviour][]string{}
+	for _, host := range slices.SortedFunc(maps.Keys(p.sites), compareSpecificity) {
+		s := p.sites[host]
+		b := behaviour{memo.ListOf(s.sources...), s.redirect != finding.Origin{}}
+		if domains[b] == nil {
+			order = append(order, b)
+		}
+		domains[b] = append(domains[b], host)
+	}
+	planned := make([]route.Planned, len(order))
+	for i, b := range order {
+		name := domains[b][0]
+		s := p.sites[name]
+		planned[i] = route.Host{
+			Name: route.HostName(name, s.server.Spec.GetPort().GetNumber()), Domains: route.NamesOf(domains[b]),
+			Style: p.style, Sources: b.sources, Origin: s.server.Origin, Redirect: s.redirect,
+		}.Plan()
+	}
+	return planned
+}
+
+// compareSpecificity puts names before wildcards, and longer before shorter.
+func compareSpecificity(a, b string) int {
+	wildness := func(host string) int { return len(host) - len(strings.TrimPrefix(host, "*")) }
+	return cmp.Or(cmp.Compare(wildness(a), wildness(b)), cmp.Compare(len(b), len(a)), cmp.Compare(a, b))
+}

@@ -1,0 +1,275 @@
+package listener
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+)
+
+// planKey is as much of a proxy as decides which outbound listeners it has and where they lead.
+type planKey struct {
+	client mesh.Client
+	source mesh.Labels // those that some tcp or tls route asks for
+	host   host
+}
+
+// socket is where an outbound listener takes connections.
+type socket struct {
+	bind string
+	port uint32
+}
+
+// outbound is the plan of one listener, apart from its TCP chains.
+type outbound struct {
+	socket
+	bound    bool          // has a socket of its own; otherwise virtualOutbound hands connections over
+	routes   string        // the name of its route table, if it takes HTTP
+	protocol mesh.Protocol // of its HTTP port if it has one, else of its first
+	sniffed  bool          // only what looks like HTTP goes to the route table
+	origin   finding.Origin
+}
+
+type planned struct {
+	outbound
+	streams []stream
+	pod     bool // for one pod of a headless service
+	egress  int  // the egress listener that it belongs to
+}
+
+// group is a part of a plan that becomes one shared set.
+type group int
+
+const (
+	serviceTCP group = iota
+	serviceHTTP
+	podTCP
+	podHTTP
+	numGroups
+)
+
+func (l *planned) group() group {
+	switch {
+	case l.pod && l.routes != "":
+		return podHTTP
+	case l.pod:
+		return podTCP
+	case l.routes != "":
+		return serviceHTTP
+	}
+	return serviceTCP
+}
+
+var plans = memo.Define("listener.plan", func(c *memo.Ctx, key planKey) (groups [numGroups][]*planned) {
+	p := planner{c: c, planKey: key, taken: map[socket]*planned{}}
+	for _, egress := range mesh.Egresses(c, key.client.Scope) {
+		p.addEgress(egress)
+	}
+	for _, l := range p.listeners {
+		groups[l.group()] = append(groups[l.group()], l)
+	}
+	return groups
+}, nil)
+
+type groupKey struct {
+	plan  planKey
+	group group
+}
+
+// plannedGroups is where most edits stop: they leave every group as it was.
+var plannedGroups = memo.Define("listener.plannedGroup", func(c *memo.Ctx, key groupKey) []*planned {
+	listeners := slices.Clone(plans.Get(c, key.plan)[key.group])
+	slices.SortFunc(listeners, func(a, b *planned) int { return cmp.Or(cmp.Compare(a.bind, b.bind), cmp.Compare(a.port, b.port)) })
+	return listeners
+}, func(a, b []*planned) bool {
+	return slices.EqualFunc(a, b, func(a, b *planned) bool { return a.outbound == b.outbound && slices.Equal(a.streams, b.streams) })
+})
+
+// ownPodListener returns the proxy's address if a headless service has listeners on it.
+// The proxy must not have those: its own inbound traffic would loop through them.
+func ownPodListener(c *memo.Ctx, key planKey, p *mesh.Proxy) string {
+	for _, g := range []group{podTCP, podHTTP} {
+		listeners := plannedGroups.Get(c, groupKey{key, g})
+		for _, ip := range p.IPs {
+			if _, found := slices.BinarySearchFunc(listeners, ip, func(l *planned, ip string) int { return cmp.Compare(l.bind, ip) }); found {
+				return ip
+			}
+		}
+	}
+	return ""
+}
+
+type planner struct {
+	c *memo.Ctx
+	planKey
+	listeners []*planned
+	taken     map[socket]*planned
+
+	// Of the egress listener at hand:
+	egress int
+	bind   string // empty lets each service choose
+	bound  bool
+	origin finding.Origin
+	routes routeIndex
+}
+
+func (p *planner) addEgress(egress mesh.Egress) {
+	spec := egress.Listener
+	p.egress, p.bind, p.origin = egress.Index, spec.GetBind(), finding.Origin{}
+	p.routes = indexRoutes(mesh.EgressL4(p.c, p.client.Scope, egress.Index))
+	p.bound = p.host.uncaptured || spec.GetCaptureMode() == networking.CaptureMode_NONE || isUnixSocket(p.bind)
+	if p.bound && p.bind == "" {
+		p.bind = p.host.loopback()
+	}
+	if spec.GetPort() != nil || spec.GetBind() != "" {
+		p.origin = p.client.Sidecar.At("spec.egress[%d]", egress.Index)
+	}
+	for _, service := range egress.Services {
+		if spec.GetPort() != nil {
+			p.addDeclaredPort(service, spec.GetPort())
+			continue
+		}
+		for _, port := range service.Ports {
+			p.addPort(service, port)
+		}
+	}
+}
+
+func isUnixSocket(bind string) bool { return strings.HasPrefix(bind, "unix://") }
+
+// addDeclaredPort serves a service on the port of an egress listener, whose protocol overrides the service's.
+func (p *planner) addDeclaredPort(service *mesh.Service, declared *networking.SidecarPort) {
+	port := mesh.Port{Name: declared.GetName(), Number: declared.GetNumber(), Protocol: mesh.ParseProtocol(declared.GetProtocol()), Origin: p.origin}
+	p.addAddresses(service, port)
+}
+
+func (p *planner) addPort(service *mesh.Service, port mesh.Port) {
+	headless := service.Resolution == networking.ServiceEntry_NONE && len(service.AddressesOf(port.Number)) == 0
+	if !headless || p.bind != "" || port.Protocol.IsHTTP() || port.Protocol == mesh.UDP {
+		p.addAddresses(service, port)
+		return
+	}
+	// Callers of a headless service dial its pods, so each pod's address gets a listener.
+	endpoints := mesh.Endpoints(p.c, service.ServiceID, port.Number)
+	if len(endpoints) == 0 && !service.Kubernetes() && !selectsWorkloads(p.c, service) {
+		p.addAddresses(service, port)
+	}
+	for _, e := range endpoints {
+		if _, err := netip.ParseAddr(e.Address); err == nil {
+			p.add(service, port, place{bind: e.Address, pod: true})
+		}
+	}
+}
+
+func selectsWorkloads(c *memo.Ctx, service *mesh.Service) bool {
+	return resource.Spec[*networking.ServiceEntry](mesh.Object(c, service.Object)).GetWorkloadSelector() != nil
+}
+
+// place is how connections to a service are told from others on the same port.
+type place struct {
+	bind   string
+	subnet string // if the service's address is a range, which no listener can bind
+	byName bool   // the address says nothing, so TLS goes by server name
+	pod    bool
+}
+
+func (p *planner) addAddresses(service *mesh.Service, port mesh.Port) {
+	wildcard, addresses := p.host.wildcard(), p.addresses(service, port)
+	switch {
+	case port.Protocol == mesh.UDP:
+	case p.bind != "" || port.Protocol.IsHTTP():
+		bind := cmp.Or(p.bind, wildcard)
+		byName := len(addresses) == 0 && bind == wildcard || slices.ContainsFunc(addresses, isRange)
+		p.add(service, port, place{bind: bind, byName: byName})
+	case len(addresses) == 0:
+		p.add(service, port, place{bind: wildcard, byName: true})
+	default:
+		for _, address := range addresses {
+			if isRange(address) {
+				p.add(service, port, place{bind: wildcard, subnet: address, byName: true})
+			} else {
+				p.add(service, port, place{bind: address, byName: address == wildcard})
+			}
+		}
+	}
+}
+
+func isRange(address string) bool { return strings.Contains(address, "/") }
+
+// addresses leaves out the second cluster IP of a dual-stack Service.
+func (p *planner) addresses(service *mesh.Service, port mesh.Port) []string {
+	if !service.Kubernetes() || len(service.Addresses) < 2 {
+		return service.AddressesOf(port.Number)
+	}
+	i := max(0, slices.IndexFunc(service.Addresses, func(ip string) bool { return isIPv6(ip) == p.host.ipv6 }))
+	return service.Addresses[i : i+1]
+}
+
+// add gives a service port its share of a listener. In a clash the older service keeps what it has.
+func (p *planner) add(service *mesh.Service, port mesh.Port, at place) {
+	l := p.listener(socket{at.bind, port.Number}, port, at.pod)
+	sniffed := port.Protocol == mesh.Auto
+	if l == nil || l.routes != "" && (sniffed || port.Protocol.IsHTTP()) {
+		return
+	}
+	if sniffed || port.Protocol.IsHTTP() {
+		p.addHTTP(l, service, port)
+	}
+	if !port.Protocol.IsHTTP() {
+		for _, s := range p.streams(service, port, at) {
+			l.addStream(s)
+		}
+	}
+}
+
+func (p *planner) addHTTP(l *planned, service *mesh.Service, port mesh.Port) {
+	// A wildcard listener also catches other traffic to its port number, which must pass.
+	wildcard := l.bind == p.host.wildcard()
+	sniffed := port.Protocol == mesh.Auto || wildcard && port.Protocol != mesh.HTTPProxy
+	if !sniffed && slices.ContainsFunc(l.streams, stream.matchesAll) {
+		return
+	}
+	l.sniffed, l.protocol = sniffed, port.Protocol
+	switch {
+	case port.Number == 0:
+		l.routes = l.bind
+	case port.Protocol == mesh.Auto && !wildcard:
+		l.routes = service.Host + ":" + decimal(port.Number)
+	default:
+		l.routes = decimal(port.Number)
+	}
+}
+
+// listener returns the listener on a socket, which it may have to start, or nil if the port can have no share in it.
+func (p *planner) listener(at socket, port mesh.Port, pod bool) *planned {
+	if l := p.taken[at]; l != nil {
+		if l.egress != p.egress || l.protocol != port.Protocol && (speaksFirst(l.protocol) || speaksFirst(port.Protocol)) {
+			return nil
+		}
+		return l
+	}
+	wildcard := at.bind == p.host.wildcard()
+	if p.bound && !p.host.canBind(at.port) || (wildcard || p.bound) && p.host.reserved(p.c, at.port) {
+		return nil
+	}
+	l := &planned{outbound: outbound{socket: at, bound: p.bound, protocol: port.Protocol, origin: p.origin}, pod: pod, egress: p.egress}
+	// A wildcard listener belongs to no one service.
+	if !wildcard {
+		l.origin = cmp.Or(p.origin, port.Origin)
+	}
+	p.taken[at] = l
+	p.listeners = append(p.listeners, l)
+	return l
+}
+
+// speaksFirst reports whether clients wait for the server, so that sniffing their port would hang them.
+func speaksFirst(protocol mesh.Protocol) bool {
+	return protocol == mesh.MySQL || protocol == mesh.Mongo
+}

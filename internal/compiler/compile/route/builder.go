@@ -1,0 +1,83 @@
+package route
+
+import (
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/structpb"
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/envoy/clustername"
+	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
+)
+
+// builder makes one Envoy route from one match of a rule.
+type builder struct {
+	source         Source
+	style          Style
+	rule           mesh.HTTPRule
+	defaultRetries *networking.HTTPRetry
+
+	route *routev3.Route
+	marks compiled.Marks
+}
+
+// mark ties the part of the route at path to a field of the rule.
+func (b *builder) mark(path, field string) { b.marks.Add(path, b.rule.At(field)) }
+
+// build compiles the rule for its match of that index, or for -1 with none. It works on a copy of b.
+func (b builder) build(match int) markedRoute {
+	b.route = &routev3.Route{Name: b.rule.GetName(), Match: matchAll(), Metadata: b.metadata()}
+	b.marks.Add("", b.rule.Origin)
+	if match >= 0 {
+		b.match(b.rule.GetMatch()[match], compiled.Index("match", match))
+	}
+	authority := b.headers(routeHeaders(b.route), "", b.rule.GetHeaders(), "headers")
+	switch {
+	case b.rule.GetRedirect() != nil:
+		b.redirect()
+	case b.rule.GetDirectResponse() != nil:
+		b.directResponse()
+	default:
+		b.forward(authority)
+	}
+	b.route.Decorator = &routev3.Decorator{Operation: b.operation()}
+	b.fault()
+	b.cors()
+	return markedRoute{Value: b.route, Marks: b.marks}
+}
+
+// metadata names the VirtualService as Istio does, since istioctl and Kiali read it.
+func (b *builder) metadata() *corev3.Metadata {
+	vs := b.source.virtualService
+	path := "/apis/networking.istio.io/v1/namespaces/" + vs.Namespace + "/virtual-service/" + vs.Name
+	return &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{
+		"istio": {Fields: map[string]*structpb.Value{"config": structpb.NewStringValue(path)}},
+	}}
+}
+
+// operation is the span name in traces: where the route leads, then the paths that it takes.
+func (b *builder) operation() string {
+	match := b.route.Match
+	path := match.GetPath() + match.GetSafeRegex().GetRegex()
+	if prefix, ok := match.PathSpecifier.(*routev3.RouteMatch_Prefix); ok {
+		path = prefix.Prefix + "*"
+	}
+	if cluster, ok := clustername.Parse(b.route.GetRoute().GetCluster()); ok {
+		return cluster.Host + ":" + decimal(cluster.Port) + path
+	}
+	return b.source.virtualService.Name + ":" + decimal(b.source.caller.Port) + path
+}
+
+// configure sets an HTTP filter's config for this route, and returns its path.
+func (b *builder) configure(filter string, config proto.Message, field string) string {
+	if b.route.TypedPerFilterConfig == nil {
+		b.route.TypedPerFilterConfig = map[string]*anypb.Any{}
+	}
+	b.route.TypedPerFilterConfig[filter] = compiled.Any(config)
+	path := compiled.Key("typed_per_filter_config", filter)
+	b.mark(path, field)
+	return path
+}

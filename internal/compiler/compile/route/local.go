@@ -1,0 +1,92 @@
+package route
+
+import (
+	"maps"
+	"slices"
+
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/model/mesh"
+)
+
+// portPlan is the virtual hosts of one table, sorted by name.
+type portPlan []Planned
+
+// everyPort is the port of a listener that goes by the Host header alone: an HTTP proxy or a Unix socket.
+const everyPort = 0
+
+// plannedPort finds the first egress listener that takes the port, and returns its plan for it.
+func plannedPort(c *memo.Ctx, v view, port uint32, tableName string) portPlan {
+	index := 0
+	if listeners := mesh.SidecarOf(c, v.client.Scope).GetEgress(); len(listeners) > 0 {
+		index = slices.IndexFunc(listeners, func(l *networking.IstioEgressListener) bool {
+			return l.GetPort() == nil || l.GetPort().GetNumber() == port && (port != everyPort || l.GetBind() == tableName)
+		})
+		if index < 0 {
+			return nil
+		}
+		if mesh.ParseProtocol(listeners[index].GetPort().GetProtocol()) == mesh.HTTPProxy {
+			port = everyPort
+		}
+	}
+	return plans.Get(c, planKey{v, index, port == everyPort})[port]
+}
+
+type planKey struct {
+	view      view
+	egress    int
+	everyPort bool
+}
+
+var plans = memo.Define("route.plan", func(c *memo.Ctx, key planKey) map[uint32]portPlan {
+	v := key.view
+	shared := layouts.Get(c, layoutKey{sharedScope(c, v.client.Scope, key.egress), key.egress, key.everyPort, v.caller, v.style})
+	all := make(map[uint32]portPlan, len(shared))
+	for _, port := range slices.Sorted(maps.Keys(shared)) {
+		all[port] = shared[port].localise(c, v)
+	}
+	return all
+}, func(a, b map[uint32]portPlan) bool { return maps.EqualFunc(a, b, slices.Equal) })
+
+// sharedScope is the scope of no namespace, if that sees just what this one does. Then all such scopes share a layout.
+func sharedScope(c *memo.Ctx, scope mesh.Scope, egress int) mesh.Scope {
+	listeners := mesh.Egresses(c, scope)
+	// A scope that imports less must not come to depend on the whole mesh.
+	if len(listeners) != 1 || egress != 0 || !slices.Contains(listeners[0].Hosts(scope), mesh.Import{Namespace: "*", Host: "*"}) {
+		return scope
+	}
+	var outsider mesh.Scope
+	if slices.Equal(listeners[0].Services, mesh.Egresses(c, outsider)[0].Services) &&
+		slices.Equal(mesh.EgressAliases(c, scope, 0), mesh.EgressAliases(c, outsider, 0)) &&
+		slices.Equal(mesh.EgressBindings(c, scope, 0), mesh.EgressBindings(c, outsider, 0)) {
+		return outsider
+	}
+	return scope
+}
+
+// localise adds what depends on the client: bare names for its own namespace's services, and its DestinationRules' hash keys.
+func (l *layout) localise(c *memo.Ctx, v view) portPlan {
+	nearby := l.byNamespace[v.client.Namespace]
+	if len(nearby)+len(l.hashed) == 0 {
+		return l.hosts
+	}
+	hosts := slices.Clone(l.hosts)
+	taken := maps.Clone(l.bareNames)
+	for _, e := range nearby {
+		h := hosts[e.index].host.Value()
+		h.Domains = NamesOf(append(h.Domains.List(), e.claimBareNames(c, v.client.Namespace, taken)...))
+		hosts[e.index] = h.Plan()
+	}
+	for _, e := range l.hashed {
+		h := hosts[e.index].host.Value()
+		if e.binding == nil {
+			h.service.rule = hashingRule(c, v.client, e.service.Host)
+		}
+		for source := range h.Sources.All() {
+			h.Sources = memo.ListOf(source.WithHashing(c, v.client, e.binding))
+		}
+		hosts[e.index] = h.Plan()
+	}
+	return hosts
+}

@@ -1,0 +1,134 @@
+package route
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/envoy/clustername"
+	"telltale/internal/model/mesh"
+)
+
+// Source is a VirtualService as one caller sees it.
+type Source struct {
+	virtualService finding.Ref
+	caller         mesh.Caller // with only what the matches ask about
+	tls            bool        // the proxy terminated TLS
+	// targets has the destinations that the registry or a DestinationRule says more about.
+	targets memo.List[resolved]
+}
+
+// target is the service port that a destination leads to.
+type target struct {
+	host string
+	port uint32
+	rule *mesh.Rule // only if it may ask for consistent hashing
+}
+
+func (t target) cluster(subset string) string {
+	return clustername.Outbound(t.port, subset, t.host)
+}
+
+type resolved struct {
+	host string
+	port uint32 // 0 if the route names none
+	to   target
+}
+
+// Bind reports false if none of the VirtualService's HTTP routes applies to the caller.
+// lookup returns the service of a destination host, which may be an ExternalName one, or nil.
+func Bind(c *memo.Ctx, b *mesh.Binding, caller mesh.Caller, scope mesh.Scope, lookup func(string) *mesh.Service) (Source, bool) {
+	if !slices.ContainsFunc(b.Conditions, caller.Meets) {
+		return Source{}, false
+	}
+	s := Source{virtualService: b.Ref, caller: asked(b.Conditions, caller)}
+	return s.retarget(b, func(d mesh.Destination, to *target) {
+		service := lookup(d.Host)
+		if service != nil && d.Port == 0 && len(service.Ports) == 1 {
+			to.port = service.Ports[0].Number
+		}
+		if service != nil && service.ExternalName != "" {
+			to.host = mesh.Unalias(c, scope, d.Host)
+		}
+	}), true
+}
+
+// WithHashing adds the hash keys that the client's DestinationRules give to the destinations of b, which s was bound from.
+func (s Source) WithHashing(c *memo.Ctx, client mesh.Client, b *mesh.Binding) Source {
+	return s.retarget(b, func(d mesh.Destination, to *target) { to.rule = hashingRule(c, client, d.Host) })
+}
+
+// OverTLS returns the source for a listener that terminates TLS.
+func (s Source) OverTLS() Source {
+	s.tls = true
+	return s
+}
+
+func (s Source) retarget(b *mesh.Binding, change func(mesh.Destination, *target)) Source {
+	var targets []resolved
+	for _, d := range b.Destinations {
+		to := s.targetOf(d.Host, d.Port)
+		if change(d, &to); to != (target{host: d.Host, port: cmp.Or(d.Port, s.caller.Port)}) {
+			targets = append(targets, resolved{d.Host, d.Port, to})
+		}
+	}
+	s.targets = memo.ListOf(targets...)
+	return s
+}
+
+// asked keeps only the namespace and labels by which some condition is met. The result meets the same conditions.
+func asked(conditions []mesh.Condition, caller mesh.Caller) mesh.Caller {
+	namespace, labels := "", map[string]string{}
+	for _, want := range conditions {
+		if want.Namespace == caller.Namespace {
+			namespace = want.Namespace
+		}
+		if caller.Labels.Match(want.Labels) {
+			maps.Copy(labels, want.Labels)
+		}
+	}
+	caller.Namespace, caller.Labels = namespace, mesh.LabelsOf(labels)
+	return caller
+}
+
+func (s Source) target(d *networking.Destination) target {
+	return s.targetOf(d.GetHost(), d.GetPort().GetNumber())
+}
+
+func (s Source) targetOf(host string, port uint32) target {
+	for known := range s.targets.All() {
+		if known.host == host && known.port == port {
+			return known.to
+		}
+	}
+	return target{host: host, port: cmp.Or(port, s.caller.Port)}
+}
+
+// routes gives one route for each match that applies, up to the first that takes every request.
+func (s Source) routes(c *memo.Ctx, style Style) []markedRoute {
+	vs := mesh.VirtualServiceOf(c, s.virtualService)
+	if vs == nil {
+		return nil
+	}
+	var all []markedRoute
+	for _, rule := range vs.HTTP {
+		b := builder{source: s, style: style, rule: rule, defaultRetries: defaultRetries.Get(c, struct{}{})}
+		if len(rule.GetMatch()) == 0 {
+			return append(all, b.build(-1))
+		}
+		for i, match := range rule.GetMatch() {
+			if !s.caller.Meets(mesh.ConditionOf(match)) {
+				continue
+			}
+			next := b.build(i)
+			if all = append(all, next); matchesAll(next.Value.Match) {
+				return all
+			}
+		}
+	}
+	return all
+}

@@ -1,0 +1,120 @@
+package upstream
+
+import (
+	"fmt"
+	"slices"
+
+	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	tcpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/compile/filter"
+	"telltale/internal/envoy/compiled"
+)
+
+const statsName = "istio.stats"
+
+var listeners = memo.Define("upstream.listener", func(c *memo.Ctx, r *compiled.Resource) *compiled.Resource {
+	head, marks := decode(r.Head, &listenerv3.Listener{}), r.HeadMarks()
+	inbound := head.GetTrafficDirection() == corev3.TrafficDirection_INBOUND
+	if chain := head.GetDefaultFilterChain(); chain != nil {
+		chainEdit{"default_filter_chain", &marks, inbound}.adapt(chain)
+	}
+	pieces := make([]*compiled.Piece, len(r.Pieces))
+	for i, piece := range r.Pieces {
+		pieces[i] = chains.Get(c, chainKey{piece, inbound})
+	}
+	if adapted := compiled.JoinListener(head, marks, pieces); adapted.Hash != r.Hash {
+		return adapted
+	}
+	return r
+}, nil)
+
+type chainKey struct {
+	piece   *compiled.Piece
+	inbound bool
+}
+
+var chains = memo.Define("upstream.chain", func(_ *memo.Ctx, key chainKey) *compiled.Piece {
+	chain, marks := decode(key.piece.Body(), &listenerv3.FilterChain{}), key.piece.Marks()
+	chainEdit{"", &marks, key.inbound}.adapt(chain)
+	if adapted := compiled.SealChain(chain, marks); adapted.Hash != key.piece.Hash {
+		return adapted
+	}
+	return key.piece
+}, nil)
+
+// decode cannot fail: the compiler marshalled these bytes from the same type.
+func decode[M proto.Message](wire []byte, m M) M {
+	if err := proto.Unmarshal(wire, m); err != nil {
+		panic(fmt.Sprintf("upstream: %s does not decode: %v", proto.MessageName(m), err))
+	}
+	return m
+}
+
+// chainEdit adapts the filter chain at path, and keeps the marks in step.
+type chainEdit struct {
+	path    string
+	marks   *compiled.Marks
+	inbound bool
+}
+
+// statsFilter is an istio.stats filter that was taken out.
+type statsFilter struct {
+	config *anypb.Any
+	marks  compiled.Marks
+}
+
+type namedFilter interface {
+	GetName() string
+	GetTypedConfig() *anypb.Any
+}
+
+// strip takes the metadata exchange and stats filters out of the list at path.
+func strip[F namedFilter](filters *[]F, path string, marks *compiled.Marks) (stats []statsFilter) {
+	for i := len(*filters) - 1; i >= 0; i-- {
+		switch f := (*filters)[i]; f.GetName() {
+		case filter.ExchangeName:
+			remove(filters, i, path, marks)
+		case statsName:
+			stats = append(stats, statsFilter{f.GetTypedConfig(), remove(filters, i, path, marks)})
+		}
+	}
+	return stats
+}
+
+func (e chainEdit) adapt(chain *listenerv3.FilterChain) {
+	edit(chain.GetTransportSocket().GetTypedConfig(), &tlsv3.DownstreamTlsContext{}, func(tls *tlsv3.DownstreamTlsContext) {
+		declineExchange(tls.GetCommonTlsContext())
+	})
+	list := compiled.Join(e.path, "filters")
+	stats := strip(&chain.Filters, list, e.marks)
+	for i, f := range chain.GetFilters() {
+		path := compiled.Index(list, i) + ".typed_config"
+		edit(f.GetTypedConfig(), &tcpv3.TcpProxy{}, func(proxy *tcpv3.TcpProxy) {
+			e.count(&proxy.AccessLog, path, stats, tcpMetrics)
+		})
+		edit(f.GetTypedConfig(), &hcmv3.HttpConnectionManager{}, func(manager *hcmv3.HttpConnectionManager) {
+			e.count(&manager.AccessLog, path, strip(&manager.HttpFilters, path+".http_filters", e.marks), httpMetrics)
+			if i := slices.IndexFunc(manager.HttpFilters, func(f *hcmv3.HttpFilter) bool { return f.GetName() == filter.ALPNName }); i >= 0 {
+				manager.HttpFilters[i] = alpnStandIn
+			}
+		})
+	}
+}
+
+// count adds an access logger in place of each stats filter.
+func (e chainEdit) count(logs *[]*accesslogv3.AccessLog, path string, stats []statsFilter, metrics []metric) {
+	for _, s := range stats {
+		if logger := statsLogger(s.config, metrics, e.inbound); logger != nil {
+			e.marks.Nest(compiled.Index(path+".access_log", len(*logs)), s.marks)
+			*logs = append(*logs, logger)
+		}
+	}
+}

@@ -1,0 +1,42 @@
+package patch
+
+import (
+	"fmt"
+	"strings"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
+)
+
+// portFacts has what a match can ask of a port and a resource's name does not tell, in a form that
+// can be a memo key: the Gateway ports behind a route table's, and the services behind an inbound cluster's.
+type portFacts string
+
+func (f portFacts) of(port string) (facts []string) {
+	for pair := range strings.FieldsSeq(string(f)) {
+		if fact, ok := strings.CutPrefix(pair, port+"="); ok {
+			facts = append(facts, fact)
+		}
+	}
+	return facts
+}
+
+// factsFor is empty for a set that has no use for facts, so that it stays shared between workloads.
+func factsFor(c *memo.Ctx, proxy *mesh.Proxy, set *compiled.Set) portFacts {
+	var pairs strings.Builder
+	switch resources := set.Resources(); {
+	case len(resources) == 0:
+	case resources[0].Type == compiled.Route && proxy.Type == mesh.Router:
+		edge := mesh.EdgeOf(c, proxy)
+		for _, server := range mesh.Servers(c, edge) {
+			written := server.Spec.GetPort().GetNumber()
+			fmt.Fprintf(&pairs, "%d=%d ", edge.ListenPort(written), written)
+		}
+	case resources[0].Type == compiled.Cluster && set.HasPrefix("inbound|"):
+		for _, target := range mesh.Targets(c, proxy) {
+			fmt.Fprintf(&pairs, "%d=%s ", target.TargetPort, target.Service.Host)
+		}
+	}
+	return portFacts(pairs.String())
+}

@@ -1,0 +1,186 @@
+package verdict
+
+import (
+	"hash/maphash"
+	"math/bits"
+	"slices"
+	"strings"
+
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/proto"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/envoy/compiled"
+)
+
+// findings are what a walk learns of one resource, piece or extension config. Paths start there.
+type findings struct {
+	faults    []*fault
+	clusters  []mention // that must exist
+	addresses []mention // that a listener takes
+
+	outline    []byte   // of a filter chain: what the listener's rules read of it
+	domains    []uint64 // of a virtual host, hashed
+	readsTable bool     // a virtual host that the route table's rules must see
+}
+
+type mention struct{ path, name string }
+
+type contentKey struct {
+	proxy Proxy
+	hash  compiled.Hash
+}
+
+// A cell is keyed on a hash, from which nothing can be computed, so its first reader fills it.
+// Every reader would fill it alike.
+type cell struct{ found *findings }
+
+var (
+	cells   = memo.Define("verdict.content", func(*memo.Ctx, contentKey) *cell { return new(cell) }, nil)
+	nothing = new(findings)
+)
+
+// once runs judge on content that has not been seen, in a walk of its own.
+func (w *walk) once(hash compiled.Hash, judge func(*walk)) *findings {
+	cell := cells.Get(w.ctx, contentKey{w.proxy, hash})
+	if cell.found == nil {
+		w.path = slices.Grow(w.path, 8) // room for the inner walk's steps, and the next one's
+		inner := &walk{judge: w.judge, depth: w.depth, path: w.path[len(w.path):]}
+		judge(inner)
+		cell.found = nothing
+		if f := inner.findings; len(f.faults)+len(f.clusters)+len(f.addresses)+len(f.outline)+len(f.domains) > 0 || f.readsTable {
+			kept := f // so that only this case allocates
+			cell.found = &kept
+		}
+	}
+	return cell.found
+}
+
+// adopt takes over the findings of a part that lies at path.
+func (w *walk) adopt(path string, inner *findings) {
+	for _, f := range inner.faults {
+		moved := *f
+		moved.path, moved.others = compiled.Join(path, f.path), nil
+		for _, other := range f.others {
+			moved.others = append(moved.others, compiled.Join(path, other))
+		}
+		w.faults = append(w.faults, &moved)
+	}
+	for _, m := range inner.clusters {
+		w.clusters = append(w.clusters, mention{compiled.Join(path, m.path), m.name})
+	}
+}
+
+func (w *walk) resource(r *compiled.Resource) *findings {
+	return w.once(r.Hash, func(w *walk) {
+		switch r.Type {
+		case compiled.Listener:
+			w.listener(r)
+		case compiled.Route:
+			w.routeTable(r)
+		case compiled.Extension:
+			w.root(r.Message(), discoveredFilter)
+		default:
+			w.root(r.Message(), nil)
+		}
+	})
+}
+
+// listener judges each chain alone, and then the listener with only an outline of each.
+func (w *walk) listener(r *compiled.Resource) {
+	head := decode[listenerv3.Listener](r.Head)
+	w.constraints(head)
+	if head.GetApiListener() != nil {
+		return // over LDS, Envoy drops it with a warning
+	}
+	w.parts(head)
+	for i, piece := range r.Pieces {
+		found := w.piece(r, i, func(w *walk) {
+			chain := decode[listenerv3.FilterChain](piece.Body())
+			w.root(chain, nil)
+			w.outline = compiled.Any(outline(chain)).GetValue()
+		})
+		head.FilterChains = append(head.FilterChains, decode[listenerv3.FilterChain](found.outline))
+	}
+	w.apply(planOf(head), head)
+}
+
+func outline(chain *listenerv3.FilterChain) *listenerv3.FilterChain {
+	o := &listenerv3.FilterChain{Name: chain.GetName(), FilterChainMatch: chain.GetFilterChainMatch()}
+	if socket := chain.GetTransportSocket(); isQUIC(socket) {
+		o.TransportSocket = socket
+	}
+	return o
+}
+
+// routeTable judges each virtual host alone, and then the table with only the hosts that can concern its rules.
+func (w *walk) routeTable(r *compiled.Resource) {
+	head := decode[routev3.RouteConfiguration](r.Head)
+	w.constraints(head)
+	w.parts(head)
+	hosts := make([]*findings, len(r.Pieces))
+	for i, piece := range r.Pieces {
+		hosts[i] = w.piece(r, i, func(w *walk) {
+			host := decode[routev3.VirtualHost](piece.Body())
+			w.root(host, nil)
+			w.domains = make([]uint64, len(host.GetDomains()))
+			for i, domain := range host.GetDomains() {
+				w.domains[i] = maphash.String(domainSeed, strings.ToLower(domain)) | 1
+			}
+		})
+	}
+	all := head.GetValidateClusters().GetValue() || shareDomains(hosts)
+	head.VirtualHosts = make([]*routev3.VirtualHost, len(hosts))
+	for i, host := range hosts {
+		if all || host.readsTable {
+			head.VirtualHosts[i] = decode[routev3.VirtualHost](r.Pieces[i].Body())
+		}
+	}
+	w.apply(planOf(head), head)
+}
+
+func (w *walk) piece(r *compiled.Resource, i int, judge func(*walk)) *findings {
+	found := w.once(r.Pieces[i].Hash, judge)
+	if len(found.faults)+len(found.clusters) > 0 {
+		w.adopt(r.PiecePath(i), found)
+	}
+	return found
+}
+
+// The seed decides only how often the exact comparison runs, never a result.
+var domainSeed = maphash.MakeSeed()
+
+// shareDomains reports whether any hash comes twice. Open addressing is several times faster than a map here.
+func shareDomains(hosts []*findings) bool {
+	n := 0
+	for _, host := range hosts {
+		n += len(host.domains)
+	}
+	seen := make([]uint64, 1<<bits.Len(uint(n+n/2)))
+	mask := uint64(len(seen) - 1)
+	for _, host := range hosts {
+		for _, hash := range host.domains {
+			i := hash >> 1 & mask
+			for ; seen[i] != 0; i = (i + 1) & mask {
+				if seen[i] == hash {
+					return true
+				}
+			}
+			seen[i] = hash
+		}
+	}
+	return false
+}
+
+// decode reads bytes that package compiled marshalled from the same type, which cannot fail.
+func decode[T any, M interface {
+	*T
+	proto.Message
+}](b []byte) M {
+	m := M(new(T))
+	if err := proto.Unmarshal(b, m); err != nil {
+		panic("verdict: a sealed resource does not decode: " + err.Error())
+	}
+	return m
+}

@@ -1,0 +1,111 @@
+package identity
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"strings"
+	"sync"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/control/ca"
+	"telltale/internal/model/resource"
+	"telltale/internal/source/kube"
+)
+
+const (
+	grantLife   = 30 * time.Second
+	refusalLife = 2 * time.Second
+	// An answer that nobody has asked for in this long is dropped.
+	forgetAfter = 10 * time.Minute
+)
+
+// Access decides which credentials a proxy may have, by SubjectAccessReview. It is safe for concurrent use.
+type Access struct {
+	client kubernetes.Interface
+	exists func(finding.Ref) bool
+	log    *slog.Logger
+
+	mu      sync.Mutex
+	answers map[question]answer
+	swept   time.Time
+}
+
+type question struct {
+	who        ca.Identity
+	kind, name string // in the identity's own namespace
+}
+
+type answer struct {
+	allowed, known bool
+	expires        time.Time
+}
+
+// NewAccess makes no request.
+func NewAccess(client kubernetes.Interface, exists func(finding.Ref) bool, log *slog.Logger) *Access {
+	return &Access{client: client, exists: exists, log: log, answers: map[question]answer{}}
+}
+
+// Allows reports whether a service account may get the object behind an SDS name such as kubernetes://shop-cert.
+// While the API server is away the last answer stands, and with none the answer is no.
+func (a *Access) Allows(ctx context.Context, who ca.Identity, credential string) bool {
+	scheme, name, _ := strings.Cut(credential, "://")
+	kind, name := credentialKinds[scheme], strings.TrimPrefix(name, who.Namespace+"/")
+	// A name that ends so gives only a CA bundle, which may be kept beside the key pair.
+	base, bundle := strings.CutSuffix(name, "-cacert")
+	exists := func(name string) bool { return a.exists(finding.Ref{Kind: kind, Namespace: who.Namespace, Name: name}) }
+	// What is not there costs no review, or one proxy's made-up names would flood the API server.
+	if kind == "" || !exists(name) && !exists(base) {
+		return false
+	}
+	return bundle && a.ask(ctx, question{who, kind, base}) || a.ask(ctx, question{who, kind, name})
+}
+
+var credentialKinds = map[string]string{"kubernetes": resource.Secret, "configmap": resource.ConfigMap}
+
+func (a *Access) ask(ctx context.Context, q question) bool {
+	a.mu.Lock()
+	last := a.answers[q]
+	a.mu.Unlock()
+	if time.Now().Before(last.expires) {
+		return last.allowed
+	}
+	next, life := last, refusalLife
+	if allowed, err := a.review(ctx, q); err == nil {
+		if next.allowed, next.known = allowed, true; allowed {
+			life = grantLife
+		} else if last.allowed || !last.known {
+			a.log.Warn("a proxy is refused a credential; give its service account a Role that can get it",
+				"serviceAccount", q.who.String(), "kind", q.kind, "name", q.name)
+		}
+	} else if last.expires.IsZero() {
+		a.log.Error("cannot ask whether a proxy may have a credential", "serviceAccount", q.who.String(), "name", q.name, "error", err)
+	}
+	next.expires = time.Now().Add(life)
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.answers[q] = next; time.Since(a.swept) > forgetAfter {
+		maps.DeleteFunc(a.answers, func(_ question, old answer) bool { return time.Since(old.expires) > forgetAfter })
+		a.swept = time.Now()
+	}
+	return next.allowed
+}
+
+func (a *Access) review(ctx context.Context, q question) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	review, err := a.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{
+		Spec: authorizationv1.SubjectAccessReviewSpec{
+			User:               accountPrefix + q.who.Namespace + ":" + q.who.ServiceAccount,
+			Groups:             []string{"system:serviceaccounts", "system:serviceaccounts:" + q.who.Namespace, "system:authenticated"},
+			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get", Namespace: q.who.Namespace, Resource: kube.Resources(q.kind)[0].Resource, Name: q.name},
+		},
+	}, metav1.CreateOptions{})
+	return err == nil && review.Status.Allowed, err
+}

@@ -1,0 +1,49 @@
+package identity
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"telltale/internal/control/ca"
+)
+
+const (
+	accountPrefix = "system:serviceaccount:"
+	reviewTimeout = 10 * time.Second
+)
+
+// Tokens is the ca.Authenticator of service account tokens.
+type Tokens struct {
+	Client kubernetes.Interface
+	// Audience keeps a token that a pod has shown to any other service from passing here.
+	Audience string
+}
+
+// Authenticate asks the API server by a TokenReview.
+func (t Tokens) Authenticate(ctx context.Context, token string) (ca.Identity, error) {
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	review, err := t.Client.AuthenticationV1().TokenReviews().Create(ctx, &authenticationv1.TokenReview{
+		Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{t.Audience}},
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return ca.Identity{}, fmt.Errorf("the API server could not be asked about the token: %w", err)
+	}
+	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, t.Audience) {
+		return ca.Identity{}, fmt.Errorf("the API server does not accept the token for the audience %q: %s", t.Audience, review.Status.Error)
+	}
+	account, isAccount := strings.CutPrefix(review.Status.User.Username, accountPrefix)
+	namespace, name, _ := strings.Cut(account, ":")
+	if !isAccount {
+		return ca.Identity{}, errors.New("the token is not a service account's")
+	}
+	return ca.Identity{Namespace: namespace, ServiceAccount: name}, nil
+}

@@ -1,0 +1,136 @@
+package replica
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	applycoordinationv1 "k8s.io/client-go/applyconfigurations/coordination/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"telltale/internal/control/incluster/periodic"
+	"telltale/internal/source/kube"
+)
+
+const (
+	groupLabel        = "telltale/replica-of"
+	addressAnnotation = "telltale/address"
+	reportAnnotation  = "telltale/report"
+
+	reportPause = 500 * time.Millisecond
+	renewEvery  = 5 * time.Second
+	// A replica whose Lease is this much older than our own is gone.
+	silence = 20 * time.Second
+)
+
+// Replica is one running control plane.
+type Replica struct {
+	ID      string
+	Address string // of its HTTP port; empty if that is off
+	Report  string // whatever it has to tell the leader
+	renewed time.Time
+}
+
+// Group is this replica's view of all. It is safe for concurrent use.
+type Group struct {
+	ID string
+
+	client              kubernetes.Interface
+	namespace, revision string
+	log                 *slog.Logger
+	leases              cache.Store
+	informer            cache.Controller
+}
+
+// NewGroup makes no request. The ID is new at every start, so that what a dead process left is never taken for a live one's.
+func NewGroup(client kubernetes.Interface, namespace, revision string, log *slog.Logger) *Group {
+	host, _ := os.Hostname() // only for people to read
+	host = strings.Map(func(r rune) rune {
+		if 'a' <= r && r <= 'z' || '0' <= r && r <= '9' {
+			return r
+		}
+		return '-'
+	}, strings.ToLower(host))
+	g := &Group{ID: host + "-" + strings.ToLower(rand.Text()[:6]), client: client, namespace: namespace, revision: revision, log: log}
+	g.leases, g.informer = cache.NewInformerWithOptions(cache.InformerOptions{
+		ObjectType: &coordinationv1.Lease{}, Handler: cache.ResourceEventHandlerFuncs{},
+		ListerWatcher: cache.NewFilteredListWatchFromClient(client.CoordinationV1().RESTClient(), "leases", namespace, func(o *metav1.ListOptions) {
+			o.LabelSelector = groupLabel + "=" + revision
+		}),
+	})
+	return g
+}
+
+func (g *Group) leaseName(id string) string { return g.revision + "-replica-" + id }
+
+// Announce keeps this replica's Lease fresh until ctx ends, and then removes it.
+func (g *Group) Announce(ctx context.Context, address string, report func() string) {
+	var watching sync.WaitGroup
+	watching.Go(func() { g.informer.RunWithContext(ctx) })
+	defer watching.Wait()
+	var last Replica
+	leases := g.client.CoordinationV1().Leases(g.namespace)
+	periodic.Run(ctx, g.log, "renew this replica's Lease", reportPause, func(ctx context.Context) error {
+		next := Replica{Report: report(), renewed: time.Now()}
+		if next.Report == last.Report && time.Since(last.renewed) < renewEvery {
+			return nil
+		}
+		lease := applycoordinationv1.Lease(g.leaseName(g.ID), g.namespace).
+			WithLabels(kube.OwnLabels()).WithLabels(map[string]string{groupLabel: g.revision}).
+			WithAnnotations(map[string]string{addressAnnotation: address, reportAnnotation: next.Report}).
+			WithSpec(applycoordinationv1.LeaseSpec().WithHolderIdentity(g.ID).WithRenewTime(metav1.NewMicroTime(next.renewed)))
+		_, err := leases.Apply(ctx, lease, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true})
+		if err == nil {
+			last = next
+		}
+		return err
+	})
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	_ = leases.Delete(leaving, g.leaseName(g.ID), metav1.DeleteOptions{}) // else the leader does, once it is stale
+}
+
+// Live returns the running replicas, this one among them, by ID. It is empty until this one has seen its own Lease.
+func (g *Group) Live() []Replica {
+	live, _ := g.sort()
+	return live
+}
+
+// sort goes by our own Lease's age and not by the clock, so that nobody is written off while the API server is away.
+func (g *Group) sort() (live, gone []Replica) {
+	var all []Replica
+	for _, item := range g.leases.List() {
+		if lease := item.(*coordinationv1.Lease); lease.Spec.HolderIdentity != nil && lease.Spec.RenewTime != nil {
+			all = append(all, Replica{*lease.Spec.HolderIdentity, lease.Annotations[addressAnnotation], lease.Annotations[reportAnnotation], lease.Spec.RenewTime.Time})
+		}
+	}
+	slices.SortFunc(all, func(a, b Replica) int { return strings.Compare(a.ID, b.ID) })
+	self := slices.IndexFunc(all, func(r Replica) bool { return r.ID == g.ID })
+	if self < 0 {
+		return nil, nil
+	}
+	for _, r := range all {
+		if all[self].renewed.Sub(r.renewed) > silence {
+			gone = append(gone, r)
+		} else {
+			live = append(live, r)
+		}
+	}
+	return live, gone
+}
+
+// Distinct is Live without those that a restart at the same address has replaced.
+func (g *Group) Distinct() []Replica {
+	live := g.Live()
+	return slices.DeleteFunc(slices.Clone(live), func(r Replica) bool {
+		return slices.ContainsFunc(live, func(other Replica) bool { return other.Address == r.Address && other.renewed.After(r.renewed) })
+	})
+}

@@ -1,0 +1,170 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/control/incluster/periodic"
+	"telltale/internal/model/resource"
+	"telltale/internal/source/kube"
+)
+
+const (
+	pause         = time.Second
+	writesPerStep = 10
+	// A first start has every object to mark. That is no news, so it trickles.
+	backlogPerStep = 2
+	retryAfter     = 30 * time.Second
+)
+
+// Writer keeps the conditions true. Only the leader runs it. A step looks only at what has changed or is yet to be written.
+type Writer struct {
+	Client *kube.Client
+	Source *kube.Source
+	// Type is the condition's, and so tells this control plane's from any other's.
+	Type string
+	// Marks reports whether the objects of a namespace get the condition.
+	Marks func(namespace string) bool
+	// Troubles returns the verdicts on what is not simply in effect. Of two on one object the first counts.
+	Troubles func() []Verdict
+	Log      *slog.Logger
+
+	changes  *kube.Changes
+	troubles map[finding.Ref]Verdict
+	// unsettled are the objects that may not say what they should, by namespace.
+	unsettled map[string]map[finding.Ref]*entry
+}
+
+type entry struct {
+	live      kube.Live
+	edited    bool      // since this replica began to lead
+	notBefore time.Time // of the next look
+	next      *write    // nil until it is worked out
+}
+
+type write struct {
+	condition kube.Condition
+	urgent    bool // the object says something untrue, or has bad news to tell
+}
+
+// Run writes until ctx ends.
+func (w *Writer) Run(ctx context.Context) {
+	w.unsettled, w.changes = map[string]map[finding.Ref]*entry{}, w.Source.Follow()
+	defer w.changes.Stop()
+	for _, kind := range resource.IstioKinds() {
+		for _, live := range w.Source.Live(kind) {
+			w.unsettle(live.Object.Ref, live, false)
+		}
+	}
+	periodic.Run(ctx, w.Log, "write status", pause, w.step)
+}
+
+func (w *Writer) unsettle(ref finding.Ref, live kube.Live, edited bool) {
+	if w.unsettled[ref.Namespace] == nil {
+		w.unsettled[ref.Namespace] = map[finding.Ref]*entry{}
+	}
+	entries := w.unsettled[ref.Namespace]
+	switch old := entries[ref]; {
+	case live.Object == nil:
+		delete(entries, ref)
+	case old != nil && old.live.Object == live.Object:
+		old.live, old.next = live, nil
+	default:
+		// It gets a step's time to be judged, by every replica.
+		entries[ref] = &entry{live: live, edited: edited, notBefore: time.Now().Add(pause / 2)}
+	}
+}
+
+func (w *Writer) step(ctx context.Context) (failures error) {
+	w.takeNews()
+	news, backlog := w.due()
+	slices.SortFunc(news, func(a, b *entry) int { return cmp.Compare(b.live.Version, a.live.Version) })
+	for _, e := range slices.Concat(news[:min(len(news), writesPerStep)], backlog) {
+		// The watch is about to bring the write, a conflict or a deletion, and with it another look.
+		if err := w.Client.SetCondition(ctx, e.live, e.next.condition); err != nil && !apierrors.IsConflict(err) {
+			if errors.As(err, new(*apierrors.StatusError)) { // it may be this object's fault, so let the others by
+				e.notBefore = time.Now().Add(retryAfter)
+			}
+			if !apierrors.IsNotFound(err) {
+				failures = err
+			}
+		}
+	}
+	return failures
+}
+
+func (w *Writer) takeNews() {
+	before := w.troubles
+	w.troubles = map[finding.Ref]Verdict{}
+	for _, v := range slices.Backward(w.Troubles()) {
+		w.troubles[v.Object] = v
+	}
+	changed := w.changes.Take()
+	for _, troubles := range []map[finding.Ref]Verdict{before, w.troubles} {
+		for ref := range troubles {
+			if before[ref] != w.troubles[ref] {
+				changed[ref] = true
+			}
+		}
+	}
+	kinds := resource.IstioKinds()
+	for ref := range changed {
+		if slices.Contains(kinds, ref.Kind) {
+			w.unsettle(ref, w.Source.Get(ref), true)
+		}
+	}
+}
+
+// due returns all that has news to tell and a little of the backlog, and forgets what is right already.
+func (w *Writer) due() (news, backlog []*entry) {
+	now := time.Now()
+	for namespace, entries := range w.unsettled {
+		if len(entries) == 0 {
+			delete(w.unsettled, namespace)
+		}
+		if !w.Marks(namespace) {
+			continue
+		}
+		for ref, e := range entries {
+			if now.Before(e.notBefore) {
+				continue
+			}
+			if e.next == nil {
+				e.next = w.compare(e.live, w.troubles[ref])
+			}
+			switch {
+			case e.next == nil:
+				delete(entries, ref)
+			case e.next.urgent || e.edited:
+				news = append(news, e)
+			case len(backlog) < backlogPerStep:
+				backlog = append(backlog, e)
+			}
+		}
+	}
+	return news, backlog
+}
+
+// compare returns nil if the object says what it should.
+func (w *Writer) compare(live kube.Live, verdict Verdict) *write {
+	want := kube.Condition{Type: w.Type, Status: "False", ObservedGeneration: live.Generation}
+	if verdict.Reason == "" {
+		verdict, want.Status = accepted(live.Object), "True"
+	}
+	want.Reason, want.Message = verdict.Reason, verdict.Message
+	have, found := live.Condition(w.Type)
+	if want.LastTransitionTime = have.LastTransitionTime; have.Status != want.Status {
+		want.LastTransitionTime = time.Now().UTC().Format(time.RFC3339)
+	}
+	if have == want {
+		return nil
+	}
+	return &write{want, found || verdict.Reason != Accepted}
+}

@@ -1,0 +1,235 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/klog/v2"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/control/incluster/entries"
+	"telltale/internal/control/incluster/identity"
+	"telltale/internal/control/incluster/lastgood"
+	"telltale/internal/control/incluster/replica"
+	"telltale/internal/control/incluster/status"
+	"telltale/internal/model/inject"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+	"telltale/internal/source/kube"
+)
+
+// firstContact bounds the requests without which a replica cannot start.
+const firstContact = time.Minute
+
+// ClusterOptions describe a control plane on Kubernetes.
+type ClusterOptions struct {
+	Client *kube.Client
+	// Namespace holds telltale's own Secrets and Leases, whose names start with Inject.Revision.
+	Namespace string
+	// ReadOnly keeps all state in this process or its state folder, as when serving files.
+	ReadOnly      bool
+	MeshConfigMap finding.Ref
+	// CASecret names the operator's or istiod's CA, in place of one that telltale makes.
+	CASecret finding.Ref
+	// WebhookAddr turns the admission webhooks on. Pods are injected only if Inject has an Image.
+	WebhookAddr string
+	Inject      inject.Options
+	// OptedInStatus keeps status off the objects of namespaces that are not labelled for this revision, which may be istiod's.
+	OptedInStatus bool
+	// AdvertiseHost is where other replicas reach this one's HTTP port.
+	AdvertiseHost string
+}
+
+// cluster is what a Server has on Kubernetes alone.
+type cluster struct {
+	ClusterOptions
+	watching kube.Options
+	source   *kube.Source
+	access   *identity.Access
+
+	// These are nil if ReadOnly.
+	group    *replica.Group
+	lastGood *lastgood.Store
+	entries  *entries.Writer
+}
+
+// UseCluster points the options at a cluster: for objects, identity and state. It fails if the API server cannot be reached.
+func (o *Options) UseCluster(ctx context.Context, options ClusterOptions) error {
+	ctx, cancel := context.WithTimeout(ctx, firstContact)
+	defer cancel()
+	client, revision, log := options.Client, options.Inject.Revision, cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	klog.SetSlogLogger(log) // else client-go's own lines would be in another format
+	if err := client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error(); err != nil {
+		return fmt.Errorf("cannot reach the API server at %s: %w", client.Host, err)
+	}
+	if err := client.CheckMeshConfigMap(ctx, options.MeshConfigMap); err != nil {
+		return err
+	}
+	c := &cluster{ClusterOptions: options}
+	c.watching = kube.Options{Revision: revision, MeshConfigMap: options.MeshConfigMap, Installed: time.Now().Truncate(time.Second), Log: log}
+	if from := options.CASecret; from.Name != "" {
+		o.CA.Store = identity.RootSecret{Client: client, Namespace: from.Namespace, Name: from.Name, Borrowed: true}
+	}
+	if !options.ReadOnly {
+		if err := c.openState(ctx, o, log); err != nil {
+			return err
+		}
+	}
+	c.source = kube.NewSource(client, c.watching)
+	c.access = identity.NewAccess(client, c.source.Has, log)
+	if !options.ReadOnly {
+		c.entries = &entries.Writer{Client: client, Source: c.source, Group: c.group, Revision: revision, Log: log}
+	}
+	o.CA.Authenticators = append(o.CA.Authenticators, identity.Tokens{Client: client, Audience: revision})
+	o.CA.Hosts = append(o.CA.Hosts, revision+"."+options.Namespace+".svc")
+	o.Source, o.cluster = c.source, c
+	return nil
+}
+
+func (c *cluster) openState(ctx context.Context, o *Options, log *slog.Logger) error {
+	revision := c.Inject.Revision
+	install, err := replica.OpenInstall(ctx, c.Client, c.Namespace, revision)
+	if err != nil {
+		return fmt.Errorf("%w; with --read-only, telltale writes nothing to the cluster", err)
+	}
+	if c.lastGood, err = lastgood.Open(ctx, c.Client, c.Namespace, revision); err != nil {
+		return err
+	}
+	c.watching.Installed, c.group = install.Time, replica.NewGroup(c.Client, c.Namespace, revision, log)
+	o.Rollout.Store, o.DebugToken = c.lastGood, cmp.Or(o.DebugToken, install.Token)
+	if o.CA.Store == nil {
+		o.CA.Store = identity.RootSecret{Client: c.Client, Namespace: c.Namespace, Name: revision + "-ca"}
+	}
+	return nil
+}
+
+func (s *Server) attachCluster() {
+	s.attachReplicas()
+	c := s.options.cluster
+	if c == nil {
+		return
+	}
+	s.attachWebhooks(c)
+	promauto.With(s.registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "telltale_unreachable_kinds", Help: "Kinds that cannot be watched just now, and are served as last read.",
+	}, func() float64 { return float64(len(c.source.Unreachable())) })
+	if c.ReadOnly {
+		return
+	}
+	leading := promauto.With(s.registry).NewGauge(prometheus.GaugeOpts{Name: "telltale_leader", Help: "1 on the replica that writes to the cluster."})
+	jobs := append(s.leaderJobs(c), func(ctx context.Context) {
+		leading.Set(1)
+		<-ctx.Done()
+		leading.Set(0)
+	})
+	s.tasks = append(s.tasks,
+		func(ctx context.Context) error {
+			c.group.Announce(ctx, s.advertised(c), func() string { return status.Report(s.verdicts()) })
+			return nil
+		},
+		s.onceReady(func(ctx context.Context) error { return c.group.Lead(ctx, jobs...) }),
+		s.onceReady(func(ctx context.Context) error { c.entries.Run(ctx); return nil }),
+	)
+}
+
+// onceReady keeps a replica from acting on a cluster that it has only partly read.
+func (s *Server) onceReady(task func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		select {
+		case <-s.ready:
+			return task(ctx)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (s *Server) advertised(c *cluster) string {
+	host, port, err := net.SplitHostPort(s.Addresses().HTTP)
+	if err != nil { // the port is off
+		return ""
+	}
+	if net.ParseIP(host).IsUnspecified() {
+		host, _ = os.Hostname() // if that fails, others are told that they cannot reach it
+	}
+	return net.JoinHostPort(cmp.Or(c.AdvertiseHost, host), port)
+}
+
+func (s *Server) leaderJobs(c *cluster) []func(context.Context) {
+	revision := c.Inject.Revision
+	jobs := []func(context.Context){
+		func(ctx context.Context) { c.lastGood.Write(ctx, s.log) },
+		func(ctx context.Context) { c.entries.Sweep(ctx, s.options.WorkloadGrace) },
+		func(ctx context.Context) {
+			writer := status.Writer{Client: c.Client, Source: c.source, Type: revision + "/Accepted", Marks: s.marks, Troubles: s.allVerdicts, Log: s.log}
+			writer.Run(ctx)
+		},
+	}
+	if s.authority == nil {
+		return jobs
+	}
+	publisher := identity.Publisher{Client: c.Client, Roots: s.authority.RootsPEM(), Log: s.log}
+	jobs = append(jobs, func(ctx context.Context) { publisher.ToNamespaces(ctx, inject.RootConfigMap(revision), s.namespaces) })
+	if c.WebhookAddr != "" {
+		jobs = append(jobs, func(ctx context.Context) { publisher.ToWebhooks(ctx, revision) })
+	}
+	return jobs
+}
+
+func (s *Server) namespaces() (names []string) {
+	s.engine.Read(func(c *memo.Ctx) {
+		for _, ref := range mesh.RefsOfKind(c, resource.Namespace) {
+			if mesh.Discovered(c, ref.Name) || ref.Name == s.options.cluster.Namespace {
+				names = append(names, ref.Name)
+			}
+		}
+	})
+	return names
+}
+
+// marks reports whether the objects of a namespace get a status.
+func (s *Server) marks(namespace string) (marked bool) {
+	options := s.options.cluster
+	s.engine.Read(func(c *memo.Ctx) {
+		o := mesh.Object(c, finding.Ref{Kind: resource.Namespace, Name: namespace})
+		optedIn := namespace == options.Namespace || o != nil && o.Labels[kube.RevisionLabel] == options.Inject.Revision
+		marked = o != nil && mesh.Discovered(c, namespace) && (optedIn || !options.OptedInStatus)
+	})
+	return marked
+}
+
+// verdicts are this replica's, on the objects that are not simply in effect.
+func (s *Server) verdicts() (all []status.Verdict) {
+	for _, hold := range s.rollout.Holds() {
+		all = append(all, status.OfHold(hold))
+	}
+	explained := map[string]bool{}
+	for _, rejection := range s.xds.Rejections() {
+		if explained[rejection.Reason] {
+			continue
+		}
+		explained[rejection.Reason] = true
+		if fault := s.explain(rejection); len(fault.Causes) > 0 {
+			all = append(all, status.OfRejection(fault.Causes[0].Origin, fault.Reason))
+		}
+	}
+	return all
+}
+
+func (s *Server) allVerdicts() []status.Verdict {
+	all, group := s.verdicts(), s.options.cluster.group
+	for _, other := range group.Distinct() {
+		if other.ID != group.ID {
+			all = append(all, status.ReadReport(other.Report)...)
+		}
+	}
+	return all
+}

@@ -1,0 +1,51 @@
+package server
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
+)
+
+const (
+	editsKept = 1024
+	// An edit older than this is no likelier to have caused a NACK than any other object.
+	editSuspectFor = time.Minute
+)
+
+// editLog remembers the latest edits, since a NACK is most often the fault of the one just made.
+type editLog struct {
+	mu    sync.Mutex
+	edits []edit // oldest first
+}
+
+type edit struct {
+	object finding.Ref
+	at     time.Time
+}
+
+func (l *editLog) record(objects []*resource.Object, at time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, o := range objects {
+		if o.Kind != resource.Pod && o.Kind != resource.EndpointSlice { // they change all the time
+			l.edits = append(l.edits, edit{o.Ref, at})
+		}
+	}
+	l.edits = slices.Delete(l.edits, 0, max(0, len(l.edits)-editsKept))
+}
+
+// newestFirst orders origins by the last edit of their objects in the while before a time.
+func (l *editLog) newestFirst(before time.Time) func(a, b finding.Origin) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last := map[finding.Ref]time.Time{}
+	for _, e := range l.edits {
+		if age := before.Sub(e.at); age >= 0 && age < editSuspectFor {
+			last[e.object] = e.at
+		}
+	}
+	return func(a, b finding.Origin) int { return last[b.Object].Compare(last[a.Object]) }
+}

@@ -1,0 +1,158 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
+	"telltale/internal/source/files"
+)
+
+// Source is where a server's objects come from.
+type Source interface {
+	// Run emits everything that there is, then each change, until ctx ends. An error stops the server.
+	Run(ctx context.Context, emit func(resource.Update)) error
+	// CatchUp returns once all that was written before the call has been emitted.
+	CatchUp(ctx context.Context) error
+}
+
+// Folder is the Source of the manifests in and below dir.
+func Folder(dir string, options resource.Options) Source {
+	return folder{dir, options, make(chan func())}
+}
+
+type folder struct {
+	dir     string
+	options resource.Options
+	rescans chan func()
+}
+
+func (f folder) Run(ctx context.Context, emit func(resource.Update)) error {
+	return files.Watch(ctx, f.dir, f.options, emit, f.rescans)
+}
+
+func (f folder) CatchUp(ctx context.Context) error { return call(ctx, f.rescans) }
+
+// call hands a loop a function to call when it has caught up, and waits for that.
+func call(ctx context.Context, loop chan<- func()) error {
+	done := make(chan struct{})
+	select {
+	case loop <- func() { close(done) }:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// WithObject is source with one object fixed, whatever source says of it.
+func WithObject(source Source, object *resource.Object) Source { return fixed{source, object} }
+
+type fixed struct {
+	Source
+	object *resource.Object
+}
+
+func (f fixed) Run(ctx context.Context, emit func(resource.Update)) error {
+	first := true
+	return f.Source.Run(ctx, func(update resource.Update) {
+		batch := resource.Batch{}
+		if first {
+			batch.Upserts, first = append(batch.Upserts, f.object), false
+		}
+		for _, o := range update.Upserts {
+			if o.Ref != f.object.Ref {
+				batch.Upserts = append(batch.Upserts, o)
+			}
+		}
+		for _, ref := range update.Deletes {
+			if ref != f.object.Ref {
+				batch.Deletes = append(batch.Deletes, ref)
+			}
+		}
+		emit(resource.Update{Batch: batch, Unreadable: update.Unreadable})
+	})
+}
+
+func folderOf(source Source) (folder, bool) {
+	if wrapped, ok := source.(fixed); ok {
+		return folderOf(wrapped.Source)
+	}
+	f, ok := source.(folder)
+	return f, ok
+}
+
+func (s *Server) attachSource() {
+	s.tasks = append(s.tasks,
+		func(ctx context.Context) error { return s.options.Source.Run(ctx, s.feed.update) },
+		func(ctx context.Context) error { s.feed.run(ctx); return nil },
+		func(ctx context.Context) error { s.rollout.Run(ctx); return nil },
+	)
+}
+
+// At start, proxies wait this long for JWT keys, without which they would refuse every token.
+const keysPatience = 3 * time.Second
+
+// apply is called by the feed alone.
+func (s *Server) apply(update resource.Update) {
+	ready := s.isReady()
+	if ready {
+		s.edits.record(update.Upserts, time.Now())
+	}
+	s.logUnreadable(update.Unreadable)
+	s.rollout.Update(update)
+	if ready && !touchesKeys(update.Batch) {
+		return
+	}
+	needs, fetched := s.keysNeeded()
+	s.keys.Want(needs)
+	switch {
+	case ready || !s.rollout.Ready():
+	case fetched:
+		s.becomeReady()
+	default:
+		time.AfterFunc(keysPatience, s.becomeReady)
+	}
+}
+
+// logUnreadable logs each finding once, when it first appears.
+func (s *Server) logUnreadable(now []finding.Finding) {
+	before := s.rollout.Unreadable()
+	for _, f := range now {
+		if !isRemark(f) && !slices.ContainsFunc(before, func(old finding.Finding) bool { return old.Position == f.Position && old.Message == f.Message }) {
+			s.log.Error("cannot read input; objects last read from it stay in force", "at", f.Position.String(), "code", f.Code, "problem", f.Message)
+		}
+	}
+}
+
+func (s *Server) becomeReady() {
+	s.readyOnce.Do(func() {
+		close(s.ready)
+		s.log.Info("ready")
+	})
+}
+
+// catchUp returns once all that was written before the call has been put to rollout. It fails only when ctx ends.
+func (s *Server) catchUp(ctx context.Context) error {
+	reason := errors.New("a file is still being written, or the source is slow")
+	for {
+		err := s.options.Source.CatchUp(ctx)
+		if err == nil && call(ctx, s.feed.flushes) == nil {
+			return nil
+		}
+		if ctx.Err() == nil {
+			reason = err
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return reason
+		}
+	}
+}

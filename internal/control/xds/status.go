@@ -1,0 +1,195 @@
+package xds
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/grpc/peer"
+
+	"telltale/internal/envoy/compiled"
+	"telltale/internal/protocol/tap"
+)
+
+// Info is what is known of a stream from its first request.
+type Info struct {
+	ID        string // the node's
+	Address   string
+	Version   string // the node's ISTIO_VERSION
+	Delta     bool
+	Envoy     bool
+	HasAgent  bool // Fetch can work
+	Connected time.Time
+}
+
+func newInfo(ctx context.Context, node *corev3.Node, delta bool) Info {
+	metadata := func(key string) string { return clip([]byte(node.GetMetadata().GetFields()[key].GetStringValue()), 64) }
+	return Info{
+		ID: clip([]byte(node.GetId()), 1024), Address: addressOf(ctx), Version: metadata("ISTIO_VERSION"), Delta: delta,
+		Envoy: node.GetUserAgentName() == "envoy", HasAgent: metadata(tap.NodeKey) != "", Connected: time.Now(),
+	}
+}
+
+func addressOf(ctx context.Context) string {
+	if p, ok := peer.FromContext(ctx); ok {
+		return p.Addr.String()
+	}
+	return ""
+}
+
+// Rejection is a NACK.
+type Rejection struct {
+	Type    compiled.Type
+	Version string
+	Reason  string // in the proxy's words
+	Time    time.Time
+	// Resources are those that were new in what it rejected.
+	Resources []*compiled.Resource
+}
+
+// State is how one type stands with one proxy.
+type State string
+
+// The states.
+const (
+	NotSent  State = "NOT SENT" // the proxy has not asked for any, or there are none to give it
+	Stale    State = "STALE"    // it has yet to get or to answer the current version
+	Synced   State = "SYNCED"
+	Rejected State = "REJECTED" // it sent a NACK
+	Withheld State = "WITHHELD" // it would reject a resource, which was therefore not sent
+)
+
+// TypeStatus is the state of one type, and what lies behind it.
+type TypeStatus struct {
+	State       State
+	Sent, Acked string // versions
+	Rejection   *Rejection
+	Refused     []Refusal
+}
+
+// Status is the state of one stream.
+type Status struct {
+	Info
+	Session Session
+	Types   [compiled.NumTypes]TypeStatus
+	// Settled means that the stream has dealt with every change so far and waits for nothing.
+	Settled bool
+	// Pending means that the stream has yet to look at a change, so Err may be out of date.
+	Pending bool
+	// Err is why the current config could not be compiled.
+	Err error
+
+	stream *stream
+}
+
+// Status returns the state of every stream, sorted by node id and then oldest first.
+func (s *Server) Status() []Status { return s.statusOf(func(*stream) bool { return true }) }
+
+// Rejections returns the NACKs that stand, in the order of Status. It is cheap while there are none.
+func (s *Server) Rejections() (all []Rejection) {
+	for _, status := range s.statusOf(func(st *stream) bool { return st.hasNacked.Load() }) {
+		for _, of := range status.Types {
+			if of.Rejection != nil {
+				all = append(all, *of.Rejection)
+			}
+		}
+	}
+	return all
+}
+
+func (s *Server) statusOf(wanted func(*stream) bool) []Status {
+	streams := map[*stream]Session{}
+	s.mu.Lock()
+	for st, session := range s.streams {
+		if wanted(st) {
+			streams[st] = session
+		}
+	}
+	s.mu.Unlock()
+	all := make([]Status, 0, len(streams))
+	for st, session := range streams {
+		all = append(all, st.status(session))
+	}
+	slices.SortFunc(all, func(a, b Status) int {
+		if a.ID != b.ID {
+			return strings.Compare(a.ID, b.ID)
+		}
+		return a.Connected.Compare(b.Connected)
+	})
+	return all
+}
+
+func (st *stream) status(session Session) Status {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	q := st.seq
+	status := Status{Info: st.info, Session: session, Err: st.configErr, stream: st}
+	status.Pending = st.changedAt.Load() != nil || st.fetching || st.hasAsks()
+	status.Settled = !status.Pending && q.stage == settled && q.target == q.latest && q.doomed == nil && !q.redo
+	for t := range compiled.NumTypes {
+		status.Types[t] = q.status(t)
+		status.Settled = status.Settled && !q.subs[t].busy()
+	}
+	// A starting Envoy asks for listeners only once its clusters are warm.
+	if clusters := &q.subs[compiled.Cluster]; st.info.Envoy && !q.subs[compiled.Listener].active && !clusters.withheld {
+		status.Settled = false
+	}
+	return status
+}
+
+func (s *subscription) busy() bool {
+	return len(s.inFlight) > 0 || !s.withheld && (s.owed != nil || s.hasWork())
+}
+
+func (q *sequencer) status(t compiled.Type) TypeStatus {
+	s := &q.subs[t]
+	status := TypeStatus{State: Synced, Sent: s.sentVersion, Acked: s.ackedVersion, Rejection: s.rejection}
+	behind := false
+	if q.latest != nil && s.active {
+		for _, r := range q.latest.Refused {
+			if r.Type == t && s.wants(r.Name) {
+				status.Refused = append(status.Refused, r)
+			}
+		}
+		behind = slices.ContainsFunc(q.updated(s.sent, q.latest.Snapshot[t]), func(r *compiled.Resource) bool { return s.wants(r.Name) })
+	}
+	switch {
+	case s.rejection != nil:
+		status.State = Rejected
+	case status.Refused != nil:
+		status.State = Withheld
+	case !s.known && len(s.inFlight) == 0 || !s.wildcard && s.asked == nil && !s.busy():
+		status.State = NotSent
+	case behind || s.busy():
+		status.State = Stale
+	case s.sentVersion == "" && !s.delta:
+		status.State = NotSent
+	}
+	return status
+}
+
+// ErrNoAgent is Fetch's error for a proxy that connects on its own.
+var ErrNoAgent = errors.New("the proxy does not run under telltale agent, so its admin port is out of reach")
+
+// Fetch asks a proxy's agent for one of Envoy's admin pages.
+func (s *Server) Fetch(ctx context.Context, of Status, page tap.Page) ([]byte, error) {
+	if !of.HasAgent {
+		return nil, ErrNoAgent
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(of.stream.ctx, func() { cancel(errors.New("the proxy has disconnected")) })()
+	return s.taps.Fetch(ctx, func(token string) {
+		of.stream.ask(&response{typ: compiled.NumTypes, typeURL: tap.TypeURL, version: string(page), nonce: token})
+	})
+}
+
+func (st *stream) ask(question *response) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.questions = append(st.questions, question)
+	st.rouse()
+}

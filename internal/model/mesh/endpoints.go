@@ -1,0 +1,278 @@
+package mesh
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	networking "istio.io/api/networking/v1alpha3"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/resource"
+)
+
+// Endpoint is one address behind a service port.
+type Endpoint struct {
+	Address string // an IP; in a ServiceEntry also a host name, or the path of a socket if Port is 0
+	Port    uint32
+	Placement
+	Healthy  bool
+	Draining bool // going away, but still serving
+	Workload finding.Ref
+	Origin   finding.Origin // where the address is written
+
+	Weight         uint32 // at least 1
+	Repeats        int    // Istio lists an endpoint again for each address of its ServiceEntry after the first
+	MutualTLS      bool   // a proxy there accepts Istio's mutual TLS
+	ServiceAccount string
+	WorkloadName   string
+	Hostname       string // the pod's own DNS label under a headless Service
+}
+
+// Endpoints returns the endpoints of a service port: those of a ServiceEntry as written, others sorted.
+// A Service's pods are there even while unready; any other workload only while healthy.
+func Endpoints(c *memo.Ctx, id ServiceID, port uint32) []Endpoint {
+	return endpoints.Get(c, servicePort{id, port})
+}
+
+type servicePort struct {
+	ServiceID
+	port uint32
+}
+
+var endpoints = memo.Define("mesh.endpoints", func(c *memo.Ctx, key servicePort) []Endpoint {
+	s := ServiceOf(c, key.ServiceID)
+	if s == nil {
+		return nil
+	}
+	port, ok := s.Port(key.port)
+	if !ok {
+		return nil
+	}
+	var all []Endpoint
+	for _, o := range Definitions(c, key.ServiceID) {
+		switch spec := o.Spec.(type) {
+		case *corev1.Service:
+			all = append(all, serviceEndpoints(c, o.Ref, spec, key.port)...)
+		case *networking.ServiceEntry:
+			all = append(all, entryEndpoints(c, o.Ref, spec, s, port)...)
+		}
+		if s.Resolution == networking.ServiceEntry_DNS_ROUND_ROBIN && len(all) > 0 {
+			break // Envoy refuses such a cluster with a second endpoint
+		}
+	}
+	return slices.Clip(all)
+}, slices.Equal)
+
+func (w *Workload) endpoint(address string, port uint32, origin finding.Origin) Endpoint {
+	if path, ok := strings.CutPrefix(address, "unix://"); ok {
+		address, port = path, 0
+	}
+	return Endpoint{
+		Address: address, Port: port, Placement: w.Placement, Healthy: w.Healthy, Workload: w.Object, Origin: origin,
+		Weight: max(w.Weight, 1), MutualTLS: w.MutualTLS(), ServiceAccount: w.ServiceAccount, WorkloadName: w.Name,
+	}
+}
+
+var slicesByService = NewIndex("mesh.slicesByService", func(o *resource.Object, _ Options) []finding.Ref {
+	return []finding.Ref{{Kind: resource.Service, Namespace: o.Namespace, Name: o.Labels[discoveryv1.LabelServiceName]}}
+}, resource.EndpointSlice)
+
+func serviceEndpoints(c *memo.Ctx, ref finding.Ref, service *corev1.Service, number uint32) []Endpoint {
+	i := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool {
+		return uint32(p.Port) == number && p.Protocol != corev1.ProtocolUDP
+	})
+	if i < 0 || externalName(service) != "" {
+		return nil
+	}
+	port := service.Spec.Ports[i]
+	var found []Endpoint
+	written := slicesByService.Objects(c, ref)
+	for _, o := range written {
+		found = append(found, sliceEndpoints(c, o, port.Name)...)
+	}
+	if selector := service.Spec.Selector; len(selector) > 0 {
+		var members []*Workload
+		if !headless(service) {
+			members = selected(c, entriesByLabel, ref.Namespace, selector)
+		}
+		if len(written) == 0 { // no Kubernetes is there to write the slices
+			members = append(members, selected(c, podsByLabel, ref.Namespace, selector)...)
+		}
+		for _, w := range members {
+			if w.Object.Kind == resource.WorkloadEntry && !w.Healthy {
+				continue
+			}
+			if target := w.serviceTarget(port); target != 0 && len(w.Addresses) > 0 && isIP(w.Addresses[0]) {
+				e := w.endpoint(w.Addresses[0], target, finding.Origin{Object: w.Object})
+				e.Healthy = e.Healthy || service.Spec.PublishNotReadyAddresses
+				found = append(found, e)
+			}
+		}
+	}
+	slices.SortStableFunc(found, func(a, b Endpoint) int { return cmp.Or(cmp.Compare(a.Address, b.Address), cmp.Compare(a.Port, b.Port)) })
+	// An endpoint on its way from one slice to another is in both.
+	return slices.CompactFunc(found, func(a, b Endpoint) bool { return a.Address == b.Address && a.Port == b.Port })
+}
+
+// serviceTarget is the workload's port behind a Service's port, or 0 if it has none of that name.
+func (w *Workload) serviceTarget(port corev1.ServicePort) uint32 {
+	if port.TargetPort.Type == intstr.String {
+		return w.Ports[port.TargetPort.StrVal]
+	}
+	target := uint32(cmp.Or(port.TargetPort.IntVal, port.Port))
+	if w.Object.Kind == resource.WorkloadEntry {
+		return cmp.Or(w.Ports[port.Name], target)
+	}
+	return target
+}
+
+// entryTarget is the workload's port behind a ServiceEntry's port.
+func (w *Workload) entryTarget(port *networking.ServicePort) uint32 {
+	return cmp.Or(w.Ports[port.GetName()], port.GetTargetPort(), port.GetNumber())
+}
+
+func slicePort(slice *discoveryv1.EndpointSlice, name string) uint32 {
+	for _, p := range slice.Ports {
+		if valueOr(p.Name, "") == name {
+			return uint32(valueOr(p.Port, 0))
+		}
+	}
+	return 0
+}
+
+func valueOr[T any](p *T, unset T) T {
+	if p == nil {
+		return unset
+	}
+	return *p
+}
+
+func sliceEndpoints(c *memo.Ctx, o *resource.Object, portName string) []Endpoint {
+	slice := resource.Spec[*discoveryv1.EndpointSlice](o)
+	if slice == nil || slice.AddressType == discoveryv1.AddressTypeFQDN {
+		return nil
+	}
+	port := slicePort(slice, portName)
+	if port == 0 {
+		return nil
+	}
+	var found []Endpoint
+	for _, member := range slice.Endpoints {
+		for _, address := range member.Addresses {
+			w := sliceWorkload(c, o.Namespace, member.TargetRef, address)
+			if w == nil {
+				continue
+			}
+			e := w.endpoint(address, port, finding.Origin{Object: o.Ref, Field: "endpoints"})
+			e.Healthy = valueOr(member.Conditions.Ready, true)
+			e.Draining = !e.Healthy && valueOr(member.Conditions.Serving, true) && valueOr(member.Conditions.Terminating, false)
+			e.Hostname = valueOr(member.Hostname, "")
+			found = append(found, e)
+		}
+	}
+	return found
+}
+
+// sliceWorkload is nil while the pod that a slice names is yet to be seen: without its labels, clients would send it plain text.
+func sliceWorkload(c *memo.Ctx, namespace string, target *corev1.ObjectReference, address string) *Workload {
+	if target != nil && target.Kind == resource.Pod {
+		w := WorkloadOf(c, finding.Ref{Kind: resource.Pod, Namespace: cmp.Or(target.Namespace, namespace), Name: target.Name})
+		if w != nil || !OptionsOf(c).Offline {
+			return w
+		}
+	}
+	for _, w := range matching(c, workloadsAt.Refs(c, addressIn{namespace, address}), nil) {
+		if w.Object.Kind == resource.Pod {
+			return w
+		}
+	}
+	return &Workload{}
+}
+
+// ResolvesByDNS reports whether the proxy looks up the service's endpoints in DNS.
+func ResolvesByDNS(r networking.ServiceEntry_Resolution) bool {
+	return r == networking.ServiceEntry_DNS || r == networking.ServiceEntry_DNS_ROUND_ROBIN
+}
+
+func entryEndpoints(c *memo.Ctx, ref finding.Ref, spec *networking.ServiceEntry, s *Service, wanted Port) []Endpoint {
+	// As in Istio, entries for one host pool their endpoints by the port's number under DNS, and else by its name.
+	i := slices.IndexFunc(spec.GetPorts(), func(p *networking.ServicePort) bool {
+		if ResolvesByDNS(s.Resolution) {
+			return p.GetNumber() == wanted.Number
+		}
+		return p.GetName() == wanted.Name
+	})
+	if i < 0 {
+		return nil
+	}
+	port, byDNS := spec.GetPorts()[i], ResolvesByDNS(spec.GetResolution())
+	var found []Endpoint
+	add := func(w *Workload, origin finding.Origin) {
+		if len(w.Addresses) == 0 || !w.Healthy {
+			return
+		}
+		if e := w.endpoint(w.Addresses[0], w.entryTarget(port), origin); byDNS || e.Port == 0 || isIP(e.Address) {
+			if s.Resolution != networking.ServiceEntry_DNS_ROUND_ROBIN {
+				e.Repeats = max(len(spec.GetAddresses()), 1) - 1
+			}
+			found = append(found, e)
+		}
+	}
+	switch {
+	case spec.GetWorkloadSelector() != nil:
+		for _, w := range Selected(c, ref.Namespace, spec.GetWorkloadSelector().GetLabels()) {
+			add(w, finding.Origin{Object: w.Object})
+		}
+	case len(spec.GetEndpoints()) > 0:
+		for i, entry := range spec.GetEndpoints() {
+			add(inlineWorkload(ref, entry, entry.GetLabels()), ref.At("spec.endpoints[%d]", i))
+		}
+	case byDNS:
+		add(&Workload{Object: ref, Addresses: []string{s.Host}, Healthy: true}, ref.At("spec.hosts[%d]", slices.Index(spec.GetHosts(), s.Host)))
+	}
+	return found
+}
+
+// Identities returns the SPIFFE names that a client accepts from a service, sorted.
+// They outlast most changes of endpoints, which so leave the service's clusters alone.
+func Identities(c *memo.Ctx, id ServiceID) []string { return identities.Get(c, id) }
+
+var identities = memo.Define("mesh.identities", func(c *memo.Ctx, id ServiceID) []string {
+	s := ServiceOf(c, id)
+	if s == nil {
+		return nil
+	}
+	config := Config(c)
+	spiffe := func(namespace, account string) string {
+		return "spiffe://" + config.GetTrustDomain() + "/ns/" + namespace + "/sa/" + account
+	}
+	var names []string
+	for _, port := range s.Ports {
+		for _, e := range Endpoints(c, id, port.Number) {
+			if e.ServiceAccount != "" {
+				names = append(names, spiffe(e.Workload.Namespace, e.ServiceAccount))
+			}
+		}
+	}
+	o := Object(c, s.Object)
+	names = append(names, resource.Spec[*networking.ServiceEntry](o).GetSubjectAltNames()...)
+	names = append(names, splitList(o.Annotations["alpha.istio.io/canonical-serviceaccounts"])...)
+	for _, account := range splitList(o.Annotations["alpha.istio.io/kubernetes-serviceaccounts"]) {
+		names = append(names, spiffe(id.Namespace, account))
+	}
+	for _, name := range names {
+		rest, isSPIFFE := strings.CutPrefix(name, "spiffe://")
+		if _, path, ok := strings.Cut(rest, "/ns/"); ok && isSPIFFE {
+			for _, domain := range config.GetTrustDomainAliases() {
+				names = append(names, "spiffe://"+domain+"/ns/"+path)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}, slices.Equal)

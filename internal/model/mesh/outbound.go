@@ -1,0 +1,115 @@
+package mesh
+
+import (
+	"iter"
+
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/model/resource"
+)
+
+// Outbound is a service together with the rule by which a client calls it.
+type Outbound struct {
+	Service *Service
+	Rule    RuleID
+}
+
+// Outbounds returns all that a client has clusters for. Clients in any namespace that call
+// the same services by the same rules get equal lists, so what is keyed on one is built once.
+func Outbounds(c *memo.Ctx, client Client) memo.List[Outbound] { return outbounds.Get(c, client) }
+
+var outbounds = memo.Define("mesh.outbounds", func(c *memo.Ctx, client Client) memo.List[Outbound] {
+	services := Services(c, client.Scope)
+	list := make([]Outbound, len(services))
+	for i, s := range services {
+		list[i] = Outbound{s, RuleIDFor(c, client, s.ServiceID)}
+	}
+	return memo.ListOf(list...)
+}, memo.Same)
+
+// Pool is the endpoints behind one cluster: a subset of a service, on one port.
+type Pool struct {
+	Service *Service
+	Port    Port
+	Rule    *Rule  // may be nil
+	Subset  string // "" for the whole service
+	Policy  Policy
+}
+
+// Pools yields the pools of a service: for each port the whole service, then each subset.
+func (o Outbound) Pools(c *memo.Ctx) iter.Seq[Pool] {
+	rule := RuleOf(c, o.Rule)
+	return func(yield func(Pool) bool) {
+		for _, port := range o.Service.Ports {
+			if first, _ := o.Service.Port(port.Number); first != port {
+				continue
+			}
+			if !yield(PoolOf(o.Service, port, rule, "")) {
+				return
+			}
+			for _, subset := range rule.Subsets() {
+				if subset.GetName() != "" && !yield(PoolOf(o.Service, port, rule, subset.GetName())) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// PoolOf returns one pool of a service.
+func PoolOf(s *Service, port Port, rule *Rule, subset string) Pool {
+	return Pool{s, port, rule, subset, rule.Policy(port.Number, subset)}
+}
+
+// Discovery is how a proxy learns where to send a pool's traffic.
+type Discovery int
+
+// The kinds of discovery.
+const (
+	ByEDS         Discovery = iota // the control plane lists the endpoints
+	ByDNS                          // the cluster lists names for the proxy to resolve
+	ByOriginalDst                  // traffic goes where the application sent it
+	Unreachable                    // there is no cluster
+)
+
+// Discovery says how a proxy finds the pool's endpoints. At a gateway the original destination is the gateway itself.
+func (p Pool) Discovery(gateway bool) Discovery {
+	passes := func(balancer *networking.LoadBalancerSettings) bool {
+		return balancer.GetSimple() == networking.LoadBalancerSettings_PASSTHROUGH
+	}
+	// What a rule or a subset has turned on, neither a subset nor a subset's port can turn off.
+	inherited := p.Subset != "" && (passes(p.Rule.Policy(p.Port.Number, "").LoadBalancer.Value) || passes(p.Rule.Written(p.Subset).GetLoadBalancer()))
+	switch {
+	case p.Service.Resolution == networking.ServiceEntry_DYNAMIC_DNS: // only waypoints implement it
+		return Unreachable
+	case inherited, passes(p.Policy.LoadBalancer.Value):
+		return ByOriginalDst
+	case ResolvesByDNS(p.Service.Resolution):
+		return ByDNS
+	case p.Service.Resolution == networking.ServiceEntry_NONE && !gateway:
+		return ByOriginalDst
+	}
+	return ByEDS
+}
+
+// ExpectsMutualTLS reports whether a client that chooses for itself uses mutual TLS with an endpoint.
+func (e Endpoint) ExpectsMutualTLS(c *memo.Ctx) bool {
+	if e.Workload.Kind == resource.ServiceEntry { // an endpoint written inline is of no namespace, so only the mesh's policy reaches it
+		return e.MutualTLS && NamespacePeerMode(c, Config(c).GetRootNamespace()).Mode != Disable
+	}
+	return e.MutualTLS && PeerModeOf(c, e.Workload.Namespace, e.Labels, e.Port).Mode != Disable
+}
+
+// RoutesByMeshSNI reports whether a gateway has an AUTO_PASSTHROUGH server, and so needs clusters named for the SNI.
+func RoutesByMeshSNI(c *memo.Ctx, p *Proxy) bool {
+	if p.Type != Router {
+		return false
+	}
+	for _, server := range Servers(c, EdgeOf(c, p)) {
+		if server.AutoPassthrough() {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,226 @@
+package mesh
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/resource"
+)
+
+// Client is as much of a proxy as decides which DestinationRules apply to it.
+type Client struct {
+	Scope
+	// Selected has only the labels that the workloadSelector of some DestinationRule in the namespace matches.
+	Selected Labels
+}
+
+// ClientOf returns the Client of a workload.
+func ClientOf(c *memo.Ctx, class Class) Client {
+	selected := map[string]string{}
+	for _, selector := range rulesIn.Get(c, class.Namespace).selectors {
+		if wanted := selector.Map(); class.Labels.Match(wanted) {
+			maps.Copy(selected, wanted)
+		}
+	}
+	return Client{ScopeOf(c, class), LabelsOf(selected)}
+}
+
+// Rule is the DestinationRule in force for a service, which may be a merge of several.
+type Rule struct {
+	Object        finding.Ref // the oldest of them
+	Spec          *networking.DestinationRule
+	PolicyOrigin  finding.Origin   // of Spec.TrafficPolicy
+	SubsetOrigins []finding.Origin // of each of Spec.Subsets
+	Merged        []finding.Ref    // all of them, oldest first
+}
+
+// RuleID names a Rule. It outlasts edits of the rule's policies and subsets. The zero RuleID is no rule.
+type RuleID struct {
+	namespace string
+	names     string // oldest first, with commas between
+}
+
+// A ruleGroup is DestinationRules that merge, and as much of the first as decides where they apply.
+// Editing a policy or a subset leaves it alone, and so repeats no lookup.
+type ruleGroup struct {
+	id       RuleID
+	exportTo []string // sorted
+	selector Labels
+}
+
+// absorbs reports whether a later rule merges into the group. It then has the group's reach and loses its own.
+func (g ruleGroup) absorbs(later ruleGroup) bool {
+	if later.selector != (Labels{}) && later.selector != g.selector {
+		return false
+	}
+	missing := func(namespace string) bool { return !slices.Contains(later.exportTo, namespace) }
+	return slices.Equal(g.exportTo, later.exportTo) || len(g.exportTo) > 0 && !slices.ContainsFunc(g.exportTo, missing)
+}
+
+// ruleTable is DestinationRules by full host.
+type ruleTable struct {
+	byHost    map[string][]ruleGroup // those with a selector, then the others; each oldest first
+	wildcards []string               // longest first
+}
+
+// namespaceRules has a table for the namespace's own clients and one for all others. Rules merge within each on its own.
+type namespaceRules struct {
+	home, abroad ruleTable
+	selectors    []Labels
+}
+
+var rulesIn = memo.Define("mesh.rulesIn", func(c *memo.Ctx, namespace string) *namespaceRules {
+	t := &namespaceRules{home: ruleTable{byHost: map[string][]ruleGroup{}}, abroad: ruleTable{byHost: map[string][]ruleGroup{}}}
+	if !Discovered(c, namespace) {
+		return t
+	}
+	defaultExport := Config(c).GetDefaultDestinationRuleExportTo()
+	all := InNamespace(c, resource.DestinationRule, namespace)
+	slices.SortStableFunc(all, func(a, b *resource.Object) int { return min(len(Selector(b)), 1) - min(len(Selector(a)), 1) })
+	for _, o := range all {
+		spec := resource.Spec[*networking.DestinationRule](o)
+		rule := ruleGroup{RuleID{namespace, o.Name}, slices.Sorted(slices.Values(spec.GetExportTo())), LabelsOf(Selector(o))}
+		if rule.selector != (Labels{}) {
+			rule.exportTo, t.selectors = []string{"."}, append(t.selectors, rule.selector)
+		}
+		host := Qualify(c, spec.GetHost(), namespace)
+		if Exported(rule.exportTo, defaultExport, namespace, namespace) {
+			t.home.add(host, rule)
+		}
+		if !rule.private(defaultExport) {
+			t.abroad.add(host, rule)
+		}
+	}
+	return t
+}, deepEqual)
+
+func (t *ruleTable) add(host string, rule ruleGroup) {
+	groups, absorbed := t.byHost[host], false
+	if wildcarded(host) && groups == nil {
+		t.wildcards = append(t.wildcards, host)
+		slices.SortStableFunc(t.wildcards, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	}
+	for i := range groups {
+		if absorbed = groups[i].absorbs(rule); absorbed {
+			groups[i].id.names += "," + rule.id.names
+		}
+	}
+	if !absorbed { // by the newest group: merging into an older one does not keep a rule from standing alone too
+		t.byHost[host] = append(groups, rule)
+	}
+}
+
+// choose looks only at the most specific host that has rules. Of those exported to the client, the first
+// that selects it wins, else the last with no selector. found is set even if all of them select others.
+func (t *ruleTable) choose(host string, client Client, defaultExport []string) (id RuleID, found bool) {
+	for _, g := range t.closest(host) {
+		if !Exported(g.exportTo, defaultExport, g.id.namespace, client.Namespace) {
+			continue
+		}
+		if found = true; g.selector == (Labels{}) {
+			id = g.id
+		} else if client.Selected.Match(g.selector.Map()) {
+			return g.id, true
+		}
+	}
+	return id, found
+}
+
+func (t *ruleTable) closest(host string) []ruleGroup {
+	if groups, ok := t.byHost[host]; ok {
+		return groups
+	}
+	if i := slices.IndexFunc(t.wildcards, func(wildcard string) bool { return HostCovers(wildcard, host) }); i >= 0 {
+		return t.byHost[t.wildcards[i]]
+	}
+	return nil
+}
+
+func (g ruleGroup) private(defaultExport []string) bool {
+	exportTo := g.exportTo
+	if len(exportTo) == 0 {
+		exportTo = defaultExport
+	}
+	return len(exportTo) == 1 && (exportTo[0] == "." || exportTo[0] == g.id.namespace)
+}
+
+// RuleFor returns the rule that a client applies to a service, or nil. Clients
+// that get the same rule get the same pointer, until the rule changes.
+func RuleFor(c *memo.Ctx, client Client, service ServiceID) *Rule {
+	return RuleOf(c, RuleIDFor(c, client, service))
+}
+
+// RuleIDFor looks in the client's namespace, then the service's, then the root namespace, and stops at the first with a rule for the host.
+func RuleIDFor(c *memo.Ctx, client Client, service ServiceID) RuleID {
+	config := Config(c)
+	for _, namespace := range [...]string{client.Namespace, service.Namespace, config.GetRootNamespace()} {
+		tables := rulesIn.Get(c, namespace)
+		table := &tables.abroad
+		if namespace == client.Namespace {
+			table = &tables.home
+		}
+		if id, found := table.choose(service.Host, client, config.GetDefaultDestinationRuleExportTo()); found {
+			return id
+		}
+	}
+	return RuleID{}
+}
+
+// RuleOf returns a rule, or nil for the zero RuleID.
+func RuleOf(c *memo.Ctx, id RuleID) *Rule {
+	if id == (RuleID{}) {
+		return nil
+	}
+	return rules.Get(c, id)
+}
+
+// In a merge the first traffic policy stands, as does the first subset of each name.
+var rules = memo.Define("mesh.rule", func(c *memo.Ctx, key RuleID) *Rule {
+	r := &Rule{}
+	for name := range strings.SplitSeq(key.names, ",") {
+		ref := finding.Ref{Kind: resource.DestinationRule, Namespace: key.namespace, Name: name}
+		spec := resource.Spec[*networking.DestinationRule](Object(c, ref))
+		if r.Merged = append(r.Merged, ref); r.Spec == nil {
+			r.Object = ref
+			r.Spec = &networking.DestinationRule{
+				Host: Qualify(c, spec.GetHost(), ref.Namespace), ExportTo: spec.GetExportTo(), WorkloadSelector: spec.GetWorkloadSelector(),
+			}
+		}
+		if r.Spec.TrafficPolicy == nil && spec.GetTrafficPolicy() != nil {
+			r.Spec.TrafficPolicy, r.PolicyOrigin = spec.GetTrafficPolicy(), ref.At("spec.trafficPolicy")
+		}
+		for i, subset := range spec.GetSubsets() {
+			if r.Subset(subset.GetName()) == nil {
+				r.Spec.Subsets, r.SubsetOrigins = append(r.Spec.Subsets, subset), append(r.SubsetOrigins, ref.At("spec.subsets[%d]", i))
+			}
+		}
+	}
+	return r
+}, func(a, b *Rule) bool {
+	return a.PolicyOrigin == b.PolicyOrigin && slices.Equal(a.SubsetOrigins, b.SubsetOrigins) && proto.Equal(a.Spec, b.Spec)
+})
+
+// Subsets returns the rule's subsets. The rule may be nil.
+func (r *Rule) Subsets() []*networking.Subset {
+	if r == nil {
+		return nil
+	}
+	return r.Spec.GetSubsets()
+}
+
+// Subset returns the subset of that name, or nil. The rule may be nil.
+func (r *Rule) Subset(name string) *networking.Subset {
+	for _, subset := range r.Subsets() {
+		if subset.GetName() == name {
+			return subset
+		}
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package mesh
+
+import (
+	"maps"
+	"slices"
+
+	networking "istio.io/api/networking/v1alpha3"
+	istiotype "istio.io/api/type/v1beta1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"telltale/internal/base/memo"
+	"telltale/internal/model/resource"
+)
+
+// Selector returns the labels that an object's selector asks for; none if it has no selector.
+func Selector(o *resource.Object) map[string]string {
+	if o == nil {
+		return nil
+	}
+	switch spec := o.Spec.(type) {
+	case interface {
+		GetSelector() *istiotype.WorkloadSelector
+	}:
+		if o.Invalid && resource.IsSecurityPolicy(o.Kind) {
+			return possibleLabels(spec.GetSelector().GetMatchLabels())
+		}
+		return spec.GetSelector().GetMatchLabels()
+	case interface {
+		GetWorkloadSelector() *networking.WorkloadSelector
+	}:
+		return spec.GetWorkloadSelector().GetLabels()
+	case *networking.DestinationRule:
+		return spec.GetWorkloadSelector().GetMatchLabels()
+	case *networking.Gateway:
+		return spec.GetSelector()
+	case *corev1.Service:
+		if spec != nil {
+			return spec.Spec.Selector
+		}
+	}
+	return nil
+}
+
+// possibleLabels leaves out what no workload can have, such as app: "web*". With that in its selector a broken policy would deny nothing.
+func possibleLabels(selector map[string]string) map[string]string {
+	kept := maps.Clone(selector)
+	maps.DeleteFunc(kept, func(key, value string) bool {
+		return len(validation.IsQualifiedName(key)) > 0 || len(validation.IsValidLabelValue(value)) > 0
+	})
+	return kept
+}
+
+// UsesTargetRefs reports whether a policy attaches by targetRef or targetRefs, and so selects no workload.
+func UsesTargetRefs(o *resource.Object) bool {
+	one, hasOne := o.Spec.(interface {
+		GetTargetRef() *istiotype.PolicyTargetReference
+	})
+	many, hasMany := o.Spec.(interface {
+		GetTargetRefs() []*istiotype.PolicyTargetReference
+	})
+	return hasOne && one.GetTargetRef() != nil || hasMany && len(many.GetTargetRefs()) > 0
+}
+
+// An anchor is the one pair of its selector under which an object is indexed. An empty selector has an empty pair.
+type anchor struct {
+	kindIn
+	key, value string
+}
+
+func anchorOf(o *resource.Object) anchor {
+	a, selector := anchor{kindIn: kindIn{o.Kind, o.Namespace}}, Selector(o)
+	if len(selector) > 0 {
+		a.key = slices.Min(slices.Collect(maps.Keys(selector)))
+		a.value = selector[a.key]
+	}
+	return a
+}
+
+var byAnchor = NewIndex("mesh.byAnchor", func(o *resource.Object, _ Options) []anchor {
+	if UsesTargetRefs(o) && len(Selector(o)) == 0 { // with both it is invalid, and must still deny what it selects
+		return nil
+	}
+	return []anchor{anchorOf(o)}
+},
+	resource.AuthorizationPolicy, resource.DestinationRule, resource.EnvoyFilter, resource.Gateway,
+	resource.PeerAuthentication, resource.ProxyConfig, resource.RequestAuthentication, resource.Service,
+	resource.ServiceEntry, resource.Sidecar, resource.Telemetry, resource.WasmPlugin,
+)
+
+// anchorKeys spares a workload from looking up each of its labels, most of which nothing selects.
+var anchorKeys = memo.Define("mesh.anchorKeys", func(c *memo.Ctx, in kindIn) []string {
+	if !Discovered(c, in.namespace) {
+		return nil
+	}
+	keys := map[string]bool{}
+	for _, ref := range byNamespace.Refs(c, in) {
+		keys[anchorOf(Object(c, ref)).key] = true
+	}
+	return slices.Sorted(maps.Keys(keys))
+}, slices.Equal)
+
+// Selecting returns the objects of a kind in one namespace whose selector matches the labels
+// or is empty, oldest first. Objects that use targetRefs are left out. It
+// depends only on objects that could match. For any kind with a selector or workloadSelector.
+func Selecting(c *memo.Ctx, kind, namespace string, labels Labels) []*resource.Object {
+	in := kindIn{kind, namespace}
+	var found []*resource.Object
+	for _, key := range anchorKeys.Get(c, in) {
+		value, ok := labels.Lookup(key)
+		if !ok && key != "" {
+			continue
+		}
+		for _, ref := range byAnchor.Refs(c, anchor{in, key, value}) {
+			if o := Object(c, ref); labels.Match(Selector(o)) {
+				found = append(found, o)
+			}
+		}
+	}
+	slices.SortFunc(found, resource.CompareAge)
+	return found
+}

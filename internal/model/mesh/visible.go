@@ -1,0 +1,224 @@
+package mesh
+
+import (
+	"cmp"
+	"slices"
+
+	"telltale/internal/base/memo"
+)
+
+// Services returns every service that the scope has clusters for, oldest first: those
+// imported, and the destinations of imported VirtualServices.
+func Services(c *memo.Ctx, scope Scope) []*Service { return scopeServices.Get(c, scope) }
+
+var scopeServices = memo.Define("mesh.scopeServices", func(c *memo.Ctx, scope Scope) []*Service {
+	listeners := Egresses(c, scope)
+	hidden := func(s *Service) bool { return !s.VisibleIn(scope.Namespace) }
+	if listeners[0].Listener == nil && (scope.Gateway || !slices.ContainsFunc(ServicesIn(c, scope.Namespace), hidden)) { // no route can add anything
+		return listeners[0].Services
+	}
+	var all []*Service
+	at := map[string]int{}
+	add := func(s *Service) {
+		if i, seen := at[s.Host]; seen {
+			all[i] = widen(c, all[i], s)
+			return
+		}
+		at[s.Host], all = len(all), append(all, s)
+	}
+	for _, e := range listeners {
+		for _, s := range slices.Concat(e.Services, e.routed(c, scope)) {
+			add(s)
+		}
+	}
+	return inAgeOrder(all)
+}, slices.Equal)
+
+// routed returns the services that the listener's VirtualServices route to, with only
+// the ports that they name. If the listener has a port, then only that one, named or not.
+func (e Egress) routed(c *memo.Ctx, scope Scope) []*Service {
+	var found []*Service
+	for _, binding := range EgressBindings(c, scope, e.Index) {
+		for _, d := range binding.Destinations {
+			s, port := routedService(c, scope, d.Host), cmp.Or(e.onlyPort(), d.Port)
+			if s == nil || s.ExternalName != "" || d.onlyFrom != "" && d.onlyFrom != scope.Namespace {
+				continue
+			}
+			if _, ok := s.Port(port); ok || port == 0 {
+				found = append(found, narrow(c, s, s.portsFor(scope, port), everyAlias))
+			}
+		}
+	}
+	return found
+}
+
+// routedService is the service that a route brings into a scope: that of the scope's
+// own namespace, exported or not, else the visible one whose namespace sorts first.
+func routedService(c *memo.Ctx, scope Scope, host string) *Service {
+	var best *Service
+	for _, s := range ServicesNamed(c, host) {
+		switch {
+		case s.Namespace == scope.Namespace:
+			return s
+		case !s.VisibleIn(scope.Namespace), best != nil && best.Kubernetes():
+		case best == nil, s.Kubernetes(), s.Namespace < best.Namespace:
+			best = s
+		}
+	}
+	return best
+}
+
+// InScope reports whether the scope has clusters for a host.
+func InScope(c *memo.Ctx, scope Scope, host string) bool {
+	visible := func(s *Service) bool { return s.ExternalName == "" && s.VisibleIn(scope.Namespace) }
+	if len(SidecarOf(c, scope).GetEgress()) == 0 && slices.ContainsFunc(ServicesNamed(c, host), visible) {
+		return true // without depending on every other service
+	}
+	return scopeHosts.Get(c, scope)[host]
+}
+
+var scopeHosts = memo.Define("mesh.scopeHosts", func(c *memo.Ctx, scope Scope) map[string]bool {
+	hosts := map[string]bool{}
+	for _, s := range Services(c, scope) {
+		hosts[s.Host] = true
+	}
+	return hosts
+}, deepEqual)
+
+// ServiceFor returns the service that a full host name means in the scope, or nil.
+// For an ExternalName Service it is the service behind it. The service
+// need not be imported (see InScope), so the answer depends on that host alone.
+func ServiceFor(c *memo.Ctx, scope Scope, host string) *Service {
+	if s := visibleService(c, scope, Unalias(c, scope, host)); s != nil && s.ExternalName == "" {
+		return asSeenIn(c, scope, s)
+	}
+	return nil
+}
+
+// Unalias returns the host that an ExternalName Service stands for, in the registry or not. Any other host stands for itself.
+func Unalias(c *memo.Ctx, scope Scope, host string) string {
+	var seen []string
+	for !slices.Contains(seen, host) {
+		s := visibleService(c, scope, host)
+		if s == nil || s.ExternalName == "" {
+			break
+		}
+		seen, host = append(seen, host), s.ExternalName
+	}
+	return host
+}
+
+func visibleService(c *memo.Ctx, scope Scope, host string) *Service {
+	named := ServicesNamed(c, host)
+	if len(named) == 0 {
+		return nil
+	}
+	if len(named) == 1 && named[0].VisibleIn(scope.Namespace) {
+		return named[0]
+	}
+	visible := slices.DeleteFunc(slices.Clone(named), func(s *Service) bool { return !s.VisibleIn(scope.Namespace) })
+	for _, e := range egressListeners(c, scope) {
+		imported := slices.DeleteFunc(slices.Clone(visible), func(s *Service) bool { return !e.takes(scope, s.ServiceID, HostCovers) })
+		if len(imported) > 0 {
+			return oneAHost(imported, scope)[0]
+		}
+	}
+	return routedService(c, scope, host)
+}
+
+// oneAHost settles who has a host that several namespaces define: a sidecar's own
+// namespace, else Kubernetes, else the oldest that is exported to the namespace by name, else the oldest.
+// It reuses the list, which must be oldest first.
+func oneAHost(list []*Service, scope Scope) []*Service {
+	holders := map[string]*Service{} // only of hosts that a ServiceEntry has, since no two Services clash
+	byName := func(s *Service) bool { return slices.Contains(s.ExportTo, scope.Namespace) }
+	for _, s := range list {
+		if holder := holders[s.Host]; !s.Kubernetes() && (holder == nil || byName(s) && !byName(holder)) {
+			holders[s.Host] = s
+		}
+	}
+	if len(holders) == 0 {
+		return list
+	}
+	own := func(s *Service) bool { return !scope.Gateway && s.Namespace == scope.Namespace }
+	for _, s := range list {
+		if holder := holders[s.Host]; holder != nil && !own(holder) && (own(s) || s.Kubernetes()) {
+			holders[s.Host] = s
+		}
+	}
+	return slices.DeleteFunc(list, func(s *Service) bool { return holders[s.Host] != nil && holders[s.Host] != s })
+}
+
+// A view is a service with some of its ports and aliases left out. Each mask has a byte an entry, 1 to keep it.
+type view struct {
+	id             ServiceID
+	ports, aliases string
+}
+
+// Scopes that keep the same parts share one pointer.
+var views = memo.Define("mesh.view", func(c *memo.Ctx, v view) *Service {
+	whole := ServiceOf(c, v.id)
+	if whole == nil {
+		return nil
+	}
+	s := *whole
+	s.Ports, s.Aliases = masked(s.Ports, v.ports), masked(s.Aliases, v.aliases)
+	return &s
+}, deepEqual)
+
+// portsFor keeps the ports that are exported to a scope, and of those only one unless that is 0.
+// A service that is not exported to it at all is there because a route names it, and keeps them all.
+func (s *Service) portsFor(scope Scope, only uint32) func(Port) bool {
+	return func(p Port) bool {
+		return (only == 0 || p.Number == only) && (s.exportsPort(p.Number, scope.Namespace) || !s.VisibleIn(scope.Namespace))
+	}
+}
+
+func everyAlias(ServiceID) bool { return true }
+
+// asSeenIn takes a whole service, or nil.
+func asSeenIn(c *memo.Ctx, scope Scope, s *Service) *Service {
+	if s == nil || s.pooled == nil {
+		return s
+	}
+	return narrow(c, s, s.portsFor(scope, 0), everyAlias)
+}
+
+// narrow returns a whole service with only the ports and aliases to keep.
+func narrow(c *memo.Ctx, s *Service, keepPort func(Port) bool, keepAlias func(ServiceID) bool) *Service {
+	ports, aliases := mask(s.Ports, keepPort), mask(s.Aliases, keepAlias)
+	if !slices.Contains(ports, 0) && !slices.Contains(aliases, 0) {
+		return s
+	}
+	return views.Get(c, view{s.ServiceID, string(ports), string(aliases)})
+}
+
+// widen joins two views of one service. If they are of different namespaces, the first stands.
+func widen(c *memo.Ctx, a, b *Service) *Service {
+	if a == b || a.ServiceID != b.ServiceID {
+		return a
+	}
+	return narrow(c, ServiceOf(c, a.ServiceID),
+		func(p Port) bool { return slices.Contains(a.Ports, p) || slices.Contains(b.Ports, p) },
+		func(id ServiceID) bool { return slices.Contains(a.Aliases, id) || slices.Contains(b.Aliases, id) })
+}
+
+func mask[T any](list []T, keep func(T) bool) []byte {
+	kept := make([]byte, len(list))
+	for i, entry := range list {
+		if keep(entry) {
+			kept[i] = 1
+		}
+	}
+	return kept
+}
+
+func masked[T any](list []T, mask string) []T {
+	var kept []T
+	for i, entry := range list {
+		if i < len(mask) && mask[i] == 1 {
+			kept = append(kept, entry)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,98 @@
+package resource
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource/tree"
+)
+
+// identify works out which object n is. It returns neither result for YAML that is no manifest.
+func identify(n *tree.Node, opts Options) (*reader, *tree.Error) {
+	apiVersion, kind := n.Get("apiVersion").Str(), n.Get("kind").Str()
+	if problem := checkType(n, apiVersion, kind); problem != nil || apiVersion == "" || kind == "" {
+		return nil, problem
+	}
+	r := &reader{root: n, Object: &Object{APIVersion: apiVersion, Ref: finding.Ref{Kind: kind}}}
+	if info, known := kinds[kind]; known && meansGroup(groupOf(apiVersion), info.group) {
+		r.info = info
+	} else if known || kind == KeySet {
+		r.Kind += "." + groupOf(apiVersion)
+	}
+	name := cmp.Or(n.Get("metadata", "name"), n.Get("metadata", "generateName"))
+	if name == nil || name.Text == "" {
+		if r.info.versions == nil {
+			return nil, nil // a Kustomization, a kubeconfig or the like
+		}
+		at := blamedPlace(cmp.Or(n.Get("metadata"), n), true)
+		return nil, &tree.Error{At: at, Message: "the " + kind + " has no metadata.name", Fix: "give it a name"}
+	}
+	r.Name = name.Text
+	namespace := n.Get("metadata", "namespace")
+	switch {
+	case ClusterScoped(r.Kind):
+		n.Get("metadata").Delete("namespace")
+	case namespace == nil || namespace.Is(tree.String) && namespace.Text == "":
+		r.Namespace = cmp.Or(opts.Namespace, "default")
+		n.Get("metadata").Set(tree.Node{Kind: tree.String, Key: "namespace", Text: r.Namespace})
+	default:
+		r.Namespace = cmp.Or(namespace.Text, opts.Namespace, "default")
+	}
+	return r, nil
+}
+
+func groupOf(apiVersion string) string {
+	if group, _, found := strings.Cut(apiVersion, "/"); found {
+		return group
+	}
+	return ""
+}
+
+// meansGroup tells a slip in apiVersion from another project's kind of the same name.
+// A policy with such a slip must be refused, not passed over as foreign.
+func meansGroup(written, group string) bool {
+	return written == group || !strings.Contains(written, ".") || strings.HasSuffix(written, "istio.io") ||
+		strings.HasSuffix(group, "istio.io") && distance(written, group) <= 3
+}
+
+// checkType refuses what was plainly meant as a manifest but has no usable apiVersion and kind.
+func checkType(n *tree.Node, apiVersion, kind string) *tree.Error {
+	info, known := kinds[kind]
+	group := groupOf(apiVersion)
+	istio := slices.Contains([]string{networkingGroup, securityGroup, "telemetry.istio.io", "extensions.istio.io"}, group)
+	hasBody := n.Get("metadata") != nil || n.Get("spec") != nil
+	miscased := slices.IndexFunc(n.Children, func(m tree.Node) bool {
+		return m.Key != "apiVersion" && strings.EqualFold(m.Key, "apiVersion") && strings.Contains(m.Text, "istio.io/")
+	})
+	switch {
+	case apiVersion == "" && miscased >= 0:
+		return &tree.Error{At: n.Children[miscased].KeyAt, Message: "the object has no apiVersion", Fix: "write apiVersion, kind, metadata and spec in just that case"}
+	case known && apiVersion == "" && hasBody:
+		return &tree.Error{At: n.At, Message: "the " + kind + " has no apiVersion", Fix: "add apiVersion: " + info.apiVersion()}
+	case kind == "" && (istio || apiVersion != "" && n.Get("metadata", "name") != nil):
+		return &tree.Error{At: n.At, Message: "the object has no kind", Fix: "add a line such as kind: VirtualService"}
+	case known || kind == "" || kind == "TrafficExtension" || strings.HasSuffix(kind, "List"):
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(kinds)) {
+		if kinds[name].group == group && apiVersion != "" && hasBody && distance(strings.ToLower(name), strings.ToLower(kind)) <= min(len(name)/3, 2) {
+			return unknownKind(n, fmt.Sprintf("did you mean %q?", name))
+		}
+	}
+	if !istio {
+		if apiVersion != "" && hasBody && strings.ContainsFunc(kind, func(r rune) bool { return r > '~' || r == ' ' || r == '.' }) {
+			return unknownKind(n, "write the kind in plain letters")
+		}
+		return nil
+	}
+	return unknownKind(n, cmp.Or(didYouMean(kind, slices.Collect(maps.Keys(kinds))), "use one of "+strings.Join(IstioKinds(), ", ")))
+}
+
+func unknownKind(n *tree.Node, fix string) *tree.Error {
+	kind := n.Get("kind")
+	return &tree.Error{At: kind.At, Message: fmt.Sprintf("%s has no kind %q", n.Get("apiVersion").Str(), kind.Text), Fix: fix}
+}
