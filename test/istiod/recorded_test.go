@@ -1,0 +1,80 @@
+package istiod
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"telltale/test/testbed"
+)
+
+// proxy is an xDS client, as case.json describes one.
+type proxy struct {
+	Name      string
+	Node      json.RawMessage
+	Listeners []string // The names that a proxyless gRPC client asks for.
+}
+
+func TestRecorded(t *testing.T) {
+	files, err := filepath.Glob("testdata/recorded/*/case.json")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("found no recorded cases: %v", err)
+	}
+	for _, file := range files {
+		dir := filepath.Dir(file)
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			t.Parallel()
+			var recorded struct {
+				About   string
+				Proxies []proxy
+			}
+			text, err := os.ReadFile(file)
+			testbed.Must(t, err)
+			testbed.Must(t, json.Unmarshal(text, &recorded))
+			if len(recorded.Proxies) == 0 {
+				t.Fatalf("%s names no proxy", file)
+			}
+			for _, p := range recorded.Proxies {
+				istiod := readRecording(t, filepath.Join(dir, p.Name+".json.gz"))
+				if found := compare(istiod, render(t, p, filepath.Join(dir, "input.yaml"))); len(found) > 0 {
+					t.Errorf("%s\nThe config of %s differs:\n%s", recorded.About, p.Name, report(found))
+				}
+			}
+		})
+	}
+}
+
+func readRecording(t *testing.T, path string) (recorded config) {
+	t.Helper()
+	packed, err := os.ReadFile(path)
+	testbed.Must(t, err)
+	text, err := gzip.NewReader(bytes.NewReader(packed))
+	testbed.Must(t, err)
+	testbed.Must(t, json.NewDecoder(text).Decode(&recorded))
+	return recorded
+}
+
+// render runs telltale render for one proxy.
+func render(t *testing.T, p proxy, manifests string) (rendered config) {
+	t.Helper()
+	args := []string{"render", "-o", "json", "--node", "-", manifests}
+	for _, name := range p.Listeners {
+		args = append(args, "--listener", name)
+	}
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(t.Context(), testbed.Binary(t), args...)
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(p.Node), &stderr
+	output, err := cmd.Output()
+	// With exit code 1 the config is printed, although Envoy would refuse it. istiod sends such config too.
+	if err != nil && cmd.ProcessState.ExitCode() != 1 {
+		t.Fatalf("render for %s: %v\n%s", p.Name, err, &stderr)
+	}
+	if err := json.Unmarshal(output, &rendered); err != nil {
+		t.Fatalf("render for %s printed no config: %v\n%s", p.Name, err, &stderr)
+	}
+	return rendered
+}
