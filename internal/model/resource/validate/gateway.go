@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/base/hostname"
 )
 
 func gateway(f field, g *networking.Gateway) {
@@ -62,7 +64,7 @@ func scopedHost(f field, written string, inGateway bool) {
 		cannotBe(f, written, "write NAMESPACE/HOST, as in ./* or */api.example.com")
 	case namespace != "*" && namespace != "." && !isLabel(namespace) && (namespace != "~" || inGateway):
 		cannotBe(f, written, `before the slash, write a namespace, "." or "*"`)
-	case host == "*" || inGateway && isIP(host) && strings.Contains(host, "."):
+	case host == "*" || inGateway && hostname.IsIP(host) && strings.Contains(host, "."):
 	case !strings.Contains(host, "."):
 		cannotBe(f, written, "write the host's full name, as in reviews.shop.svc.cluster.local")
 	case host[0] == '*' && host[1] != '.':

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/base/hostname"
 )
 
 func serviceEntry(f field, entry *networking.ServiceEntry, namespace string) {
@@ -28,7 +30,7 @@ func serviceEntry(f field, entry *networking.ServiceEntry, namespace string) {
 	switch entry.Resolution {
 	case networking.ServiceEntry_DNS, networking.ServiceEntry_DNS_ROUND_ROBIN:
 		each(f, "hosts", entry.Hosts, func(f field, host string) {
-			if len(entry.Endpoints) == 0 && strings.HasPrefix(host, "*") {
+			if len(entry.Endpoints) == 0 && hostname.IsWildcard(host) {
 				f.refuse(fmt.Sprintf("wildcard host %q cannot be looked up in DNS", host), "use resolution NONE, or list endpoints")
 			}
 		})
@@ -51,7 +53,7 @@ func entryEndpoint(f field, endpoint *networking.WorkloadEntry, entry *networkin
 		if len(entry.Ports) != 1 {
 			f.at("address").refuse("a Unix socket can serve only a ServiceEntry with exactly one port", "give each port its own ServiceEntry")
 		}
-	case !isIP(address) && (address != "" || endpoint.Network == ""):
+	case !hostname.IsIP(address) && (address != "" || endpoint.Network == ""):
 		cannotBe(f.at("address"), address, "use an IP address, or resolution DNS")
 	}
 }
@@ -62,7 +64,7 @@ func dynamicDNS(f field, entry *networking.ServiceEntry) {
 	f.forbid(len(entry.Addresses) > 0, "addresses", when)
 	f.forbid(entry.Location != networking.ServiceEntry_MESH_EXTERNAL, "location", " to MESH_INTERNAL"+when)
 	each(f, "hosts", entry.Hosts, func(f field, host string) {
-		if !strings.HasPrefix(host, "*") {
+		if !hostname.IsWildcard(host) {
 			cannotBe(f, host, "use a wildcard host"+when+", or resolution DNS")
 		}
 	})

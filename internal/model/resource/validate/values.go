@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"telltale/internal/base/hostname"
 )
 
 const labelFix = "use up to 63 letters, digits and dashes, with no dash at either end"
@@ -38,19 +40,14 @@ func label(f field, s string) {
 	}
 }
 
-func isIP(s string) bool {
-	_, err := netip.ParseAddr(s)
-	return err == nil
-}
-
 func ip(f field, s string) {
-	if !isIP(s) {
+	if !hostname.IsIP(s) {
 		cannotBe(f, s, "use an IP address")
 	}
 }
 
 func ipOrRange(f field, s string) {
-	if _, err := netip.ParsePrefix(s); err != nil && !isIP(s) {
+	if _, err := netip.ParsePrefix(s); err != nil && !hostname.IsIP(s) {
 		cannotBe(f, s, "use an IP address, or a range such as 10.0.0.0/8")
 	}
 }
@@ -70,7 +67,7 @@ func hostFault(host string, wildcard bool) string {
 	switch last := parts[len(parts)-1]; {
 	case host == "" || len(host) > 255:
 		return "use a DNS name of 1 to 255 characters"
-	case isIP(host):
+	case hostname.IsIP(host):
 		return "use a DNS name; a ServiceEntry can give an address one"
 	case strings.ContainsAny(host, ":/"):
 		return "write the name alone, with no scheme, port or path"
@@ -104,15 +101,9 @@ func wildcardHost(f field, host string) {
 }
 
 func hostOrIP(f field, host string) {
-	if !isIP(host) {
+	if !hostname.IsIP(host) {
 		exactHost(f, host)
 	}
-}
-
-// covers reports whether every name that matches host also matches pattern.
-func covers(pattern, host string) bool {
-	suffix, wild := strings.CutPrefix(pattern, "*")
-	return pattern == host || wild && strings.HasSuffix(host, suffix)
 }
 
 func port[T int32 | uint32 | int](f field, number T) {

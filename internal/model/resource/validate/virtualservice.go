@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/base/hostname"
 )
 
 func virtualService(f field, vs *networking.VirtualService, namespace string) {
@@ -42,16 +44,16 @@ func virtualService(f field, vs *networking.VirtualService, namespace string) {
 
 func virtualHosts(f field, hosts []string, forSidecars bool) {
 	seen := once[string]{}
-	wildcards := slices.DeleteFunc(slices.Clone(hosts), func(host string) bool { return !strings.HasPrefix(host, "*") })
+	wildcards := slices.DeleteFunc(slices.Clone(hosts), func(host string) bool { return !hostname.IsWildcard(host) })
 	each(f, "hosts", hosts, func(f field, host string) {
-		if !isIP(host) {
+		if !hostname.IsIP(host) {
 			wildcardHost(f, host)
 		}
 		if host == "*" && forSidecars {
 			f.refuse(`host "*" cannot be used for sidecars`, "name the hosts, or list gateways and leave out mesh")
 		}
 		seen.check(f, host)
-		if i := slices.IndexFunc(wildcards, func(w string) bool { return w != host && covers(w, host) }); i >= 0 {
+		if i := slices.IndexFunc(wildcards, func(w string) bool { return w != host && hostname.Covers(w, host) }); i >= 0 {
 			f.refuse(fmt.Sprintf("host %q is already covered by %q", host, wildcards[i]), "remove one, or move it to a VirtualService of its own")
 		}
 	})
@@ -89,10 +91,10 @@ func tlsMatch(f field, match *networking.TLSMatchAttributes, hosts []string) {
 	connectionMatch(f, match)
 	f.need(len(match.SniHosts) > 0, "sniHosts", "")
 	each(f, "sniHosts", match.SniHosts, func(f field, sni string) {
-		if !isIP(sni) {
+		if !hostname.IsIP(sni) {
 			wildcardHost(f, sni)
 		}
-		if !slices.ContainsFunc(hosts, func(host string) bool { return covers(host, sni) }) {
+		if !slices.ContainsFunc(hosts, func(host string) bool { return hostname.Covers(host, sni) }) {
 			f.refuse(fmt.Sprintf("SNI host %q is not within the VirtualService's hosts", sni), "add it to spec.hosts")
 		}
 	})
