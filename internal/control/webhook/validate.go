@@ -30,7 +30,8 @@ func Validate(e *engine.Engine, options mesh.Options, concerns func(labels map[s
 	// Each check compiles on a graph of its own, so that it delays no push; one at a time bounds the memory.
 	turn := make(chan struct{}, 1)
 	return decide(func(ctx context.Context, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
-		if !strings.HasSuffix(request.Kind.Group, ".istio.io") || resource.NewSpec(request.Kind.Kind) == nil || !editsSpec(request) {
+		group, _ := resource.Served(request.Kind.Kind)
+		if request.Kind.Group != group || !resource.Validated.Of(request.Kind.Kind) || !editsSpec(request) {
 			return allow()
 		}
 		o, err := resource.FromJSON(request.Object.Raw, resource.Options{Namespace: request.Namespace})
@@ -39,7 +40,7 @@ func Validate(e *engine.Engine, options mesh.Options, concerns func(labels map[s
 			return refuse(err.Error())
 		case !concerns(o.Labels):
 			return allow()
-		case o.Invalid, o.Kind == resource.WorkloadEntry: // entries come and go as pods do, and Envoy refuses none that is valid
+		case o.Invalid, !resource.Held.Of(o.Kind): // WorkloadEntries come and go as pods do, and Envoy refuses none that is valid
 			return answer(o, o.Findings)
 		case o.Created.IsZero():
 			o.Created = time.Now()

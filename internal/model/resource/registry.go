@@ -94,12 +94,10 @@ func NewSpec(kind string) proto.Message {
 	return nil
 }
 
-// IsSecurityPolicy reports whether objects of the kind decide who may connect.
-func IsSecurityPolicy(kind string) bool { return kinds[kind].group == securityGroup }
-
 // AddsRequiredFilter reports whether the object may add a filter that no request is meant to get past unseen.
 func (o *Object) AddsRequiredFilter() bool {
-	return o.Kind == EnvoyFilter || o.Kind == WasmPlugin && Spec[*extensions.WasmPlugin](o).GetFailStrategy() != extensions.FailStrategy_FAIL_OPEN
+	failsOpen := Spec[*extensions.WasmPlugin](o).GetFailStrategy() == extensions.FailStrategy_FAIL_OPEN
+	return o.Kind == EnvoyFilter || o.Kind == WasmPlugin && !failsOpen
 }
 
 var clusterScoped = strings.Fields(`APIService CSIDriver CSINode CertificateSigningRequest ComponentStatus

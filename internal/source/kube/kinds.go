@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,22 +43,22 @@ func endpointOf[List runtime.Object](client typedClient[List]) endpoint {
 	}
 }
 
-func builtInWatches(client *Client) []*kindWatch {
+// kindWatches has a watch for each watched kind. Kubernetes' own kinds come through typed clients, and the rest as plain JSON.
+func kindWatches(client *Client) (watches []*kindWatch) {
 	core := client.CoreV1()
-	return []*kindWatch{
-		{kind: resource.ConfigMap, example: &corev1.ConfigMap{}, builtIn: endpointOf(core.ConfigMaps(""))},
-		{kind: resource.EndpointSlice, example: &discoveryv1.EndpointSlice{}, builtIn: endpointOf(client.DiscoveryV1().EndpointSlices(""))},
-		{kind: resource.Namespace, example: &corev1.Namespace{}, builtIn: endpointOf(core.Namespaces())},
-		{kind: resource.Node, example: &corev1.Node{}, builtIn: endpointOf(core.Nodes())},
-		{kind: resource.Pod, example: &corev1.Pod{}, builtIn: endpointOf(core.Pods(""))},
-		{kind: resource.Secret, example: &corev1.Secret{}, builtIn: endpointOf(core.Secrets(""))},
-		{kind: resource.Service, example: &corev1.Service{}, builtIn: endpointOf(core.Services(""))},
+	typed := map[string]*kindWatch{
+		resource.ConfigMap:     {example: &corev1.ConfigMap{}, builtIn: endpointOf(core.ConfigMaps(""))},
+		resource.EndpointSlice: {example: &discoveryv1.EndpointSlice{}, builtIn: endpointOf(client.DiscoveryV1().EndpointSlices(""))},
+		resource.Namespace:     {example: &corev1.Namespace{}, builtIn: endpointOf(core.Namespaces())},
+		resource.Node:          {example: &corev1.Node{}, builtIn: endpointOf(core.Nodes())},
+		resource.Pod:           {example: &corev1.Pod{}, builtIn: endpointOf(core.Pods(""))},
+		resource.Secret:        {example: &corev1.Secret{}, builtIn: endpointOf(core.Secrets(""))},
+		resource.Service:       {example: &corev1.Service{}, builtIn: endpointOf(core.Services(""))},
 	}
-}
-
-func istioWatches() (watches []*kindWatch) {
-	for _, kind := range resource.IstioKinds() {
-		watches = append(watches, &kindWatch{kind: kind, example: &unstructured.Unstructured{}})
+	for _, kind := range resource.Watched.Kinds() {
+		w := cmp.Or(typed[kind], &kindWatch{example: &unstructured.Unstructured{}})
+		w.kind = kind
+		watches = append(watches, w)
 	}
 	return watches
 }

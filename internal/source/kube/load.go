@@ -26,21 +26,18 @@ type Snapshot struct {
 	Forbidden []string
 }
 
-// The role view, which is what most people have, leaves out the first two.
-var dispensable = []string{resource.Secret, resource.Node, resource.ConfigMap}
-
 // Load reads once what a Source watches, with GET requests alone. It takes invalid objects as they are, as istiod does.
 func Load(ctx context.Context, client *Client, meshConfigMap finding.Ref) (Snapshot, error) {
 	options := Options{MeshConfigMap: meshConfigMap, Installed: time.Now().AddDate(1, 0, 0)}
 	var mu sync.Mutex
 	var all Snapshot
 	group, ctx := errgroup.WithContext(ctx)
-	for _, w := range slices.Concat(builtInWatches(client), istioWatches()) {
+	for _, w := range kindWatches(client) {
 		group.Go(func() error {
 			objects, err := w.load(ctx, client, options)
 			mu.Lock()
 			defer mu.Unlock()
-			if apierrors.IsForbidden(err) && slices.Contains(dispensable, w.kind) {
+			if apierrors.IsForbidden(err) && resource.Dispensable.Of(w.kind) {
 				all.Forbidden = append(all.Forbidden, w.kind)
 			} else if err != nil {
 				return fmt.Errorf("reading the cluster at %s: %w", client.Host, err)

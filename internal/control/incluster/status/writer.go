@@ -58,7 +58,7 @@ type write struct {
 func (w *Writer) Run(ctx context.Context) {
 	w.unsettled, w.changes = map[string]map[finding.Ref]*entry{}, w.Source.Follow()
 	defer w.changes.Stop()
-	for _, kind := range resource.IstioKinds() {
+	for _, kind := range resource.HasStatus.Kinds() {
 		for _, live := range w.Source.Live(kind) {
 			w.unsettle(live.Object.Ref, live, false)
 		}
@@ -114,9 +114,8 @@ func (w *Writer) takeNews() {
 			}
 		}
 	}
-	kinds := resource.IstioKinds()
 	for ref := range changed {
-		if slices.Contains(kinds, ref.Kind) {
+		if resource.HasStatus.Of(ref.Kind) {
 			w.unsettle(ref, w.Source.Get(ref), true)
 		}
 	}
