@@ -11,6 +11,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/analysis/trace"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
@@ -64,15 +65,16 @@ func distinctProbes(probes []probe) []probe {
 
 // deriver reads probes off one side's hosts, ports, routes and rules.
 type deriver struct {
-	c      *memo.Ctx
-	routes map[string][]*mesh.VirtualService // by gateway, and for the mesh by host
-	wild   []*mesh.VirtualService            // of the mesh, with a wildcard among their hosts
-	rules  map[string][]sample               // of the workloads behind a host
-	probes []probe
+	c        *memo.Ctx
+	attached map[mesh.Parent][]*mesh.Route // by Gateway
+	routes   map[string][]*mesh.Route      // of the sidecars, by host
+	wild     []*mesh.Route                 // of the sidecars, with a wildcard among their hosts
+	rules    map[string][]sample           // of the workloads behind a host
+	probes   []probe
 }
 
 func probesOf(c *memo.Ctx, pairs []pair, which int) []probe {
-	d := &deriver{c: c, routes: map[string][]*mesh.VirtualService{}, rules: map[string][]sample{}}
+	d := &deriver{c: c, attached: map[mesh.Parent][]*mesh.Route{}, routes: map[string][]*mesh.Route{}, rules: map[string][]sample{}}
 	routed := d.indexRoutes()
 	for _, s := range mesh.AllServices(c) {
 		for _, port := range s.Ports {
@@ -104,18 +106,18 @@ func probesOf(c *memo.Ctx, pairs []pair, which int) []probe {
 // indexRoutes returns the hosts that the mesh has routes for.
 func (d *deriver) indexRoutes() (hosts []string) {
 	for _, ref := range mesh.RefsOfKind(d.c, resource.VirtualService) {
-		vs := mesh.VirtualServiceOf(d.c, ref)
+		vs := mesh.RouteOf(d.c, ref)
 		if vs == nil {
 			continue
 		}
-		for _, gateway := range vs.Gateways {
-			if gateway != mesh.MeshGateway {
-				d.routes[gateway] = append(d.routes[gateway], vs)
+		for _, gateway := range vs.Parents {
+			if gateway != mesh.Sidecars {
+				d.attached[gateway] = append(d.attached[gateway], vs)
 				continue
 			}
 			for _, host := range vs.Hosts {
 				d.routes[host], hosts = append(d.routes[host], vs), append(hosts, host)
-				if strings.HasPrefix(host, "*") {
+				if hostname.IsWildcard(host) {
 					d.wild = append(d.wild, vs)
 				}
 			}
@@ -151,7 +153,7 @@ func concrete(host string) string {
 func (d *deriver) callHost(host, service string, port uint32, scheme string) {
 	routes := slices.Clone(d.routes[service])
 	for _, vs := range d.wild {
-		if slices.ContainsFunc(vs.Hosts, func(h string) bool { return mesh.HostsOverlap(h, service) }) {
+		if hostname.OverlapAny(service, vs.Hosts) {
 			routes = append(routes, vs)
 		}
 	}
@@ -160,15 +162,15 @@ func (d *deriver) callHost(host, service string, port uint32, scheme string) {
 
 func (d *deriver) enterGateway(index int, gateway *mesh.Proxy) {
 	rules := ruleSamples(d.c, gateway.Namespace, gateway.Labels)
-	for _, server := range mesh.Servers(d.c, mesh.EdgeOf(d.c, gateway)) {
-		base := probe{gateway: index, scheme: schemeOf(server.Protocol), port: server.Spec.GetPort().GetNumber()}
+	for _, server := range mesh.Listeners(d.c, mesh.GatewayProxyOf(d.c, gateway)) {
+		base := probe{gateway: index, scheme: schemeOf(server.Protocol), port: server.Declared.Number}
 		base.byService = exposes(d.c, gateway, base.port)
-		switch mode := server.Spec.GetTls().GetMode(); {
+		switch mode := server.TLS.GetMode(); {
 		case !server.UsesTLS():
 		case mode == networking.ServerTLSSettings_ISTIO_MUTUAL || server.AutoPassthrough():
 			continue // only proxies come here, and the probes from inside follow them
 		case mode == networking.ServerTLSSettings_MUTUAL:
-			base.clientCert = append(slices.Clip(server.Spec.GetTls().GetSubjectAltNames()), "client.example")[0]
+			base.clientCert = append(slices.Clip(server.TLS.GetSubjectAltNames()), "client.example")[0]
 			fallthrough
 		default:
 			if base.scheme = "tls"; server.Protocol == mesh.HTTPS && server.Terminates() {
@@ -179,10 +181,10 @@ func (d *deriver) enterGateway(index int, gateway *mesh.Proxy) {
 			base.host = concrete(host.Host)
 			d.add(base, nil, rules)
 		}
-		for _, vs := range d.routes[server.Gateway()] {
+		for _, vs := range d.attached[server.Parent()] {
 			for _, host := range server.Admit(vs.Namespace, vs.Hosts) {
 				base.host = concrete(host)
-				d.add(base, []*mesh.VirtualService{vs}, rules)
+				d.add(base, []*mesh.Route{vs}, rules)
 			}
 		}
 	}
@@ -193,7 +195,7 @@ func exposes(c *memo.Ctx, gateway *mesh.Proxy, port uint32) bool {
 }
 
 // add tries each match of the routes and each of the rules, alone and together with the rules where the match leads.
-func (d *deriver) add(base probe, routes []*mesh.VirtualService, rules []sample) {
+func (d *deriver) add(base probe, routes []*mesh.Route, rules []sample) {
 	try := func(match sample, rules []sample) {
 		for _, rule := range append([]sample{{}}, rules...) {
 			p := base
@@ -205,17 +207,17 @@ func (d *deriver) add(base probe, routes []*mesh.VirtualService, rules []sample)
 	for _, vs := range routes {
 		for _, route := range vs.HTTP {
 			further := slices.Clone(rules)
-			for _, to := range route.GetRoute() {
-				further = append(further, d.rulesBehind(to.GetDestination().GetHost())...)
+			for _, to := range route.Backends {
+				further = append(further, d.rulesBehind(to.Host)...)
 			}
-			for _, match := range routeSamples(route.HTTPRoute) {
+			for _, match := range routeSamples(route) {
 				try(match, further)
 			}
 		}
 		for _, route := range vs.TLS {
-			for _, match := range route.GetMatch() {
-				for _, name := range match.GetSniHosts() {
-					if p := base; p.scheme == "tls" && cmp.Or(match.GetPort(), p.port) == p.port {
+			for _, match := range route.Matches {
+				for _, name := range match.ServerNames {
+					if p := base; p.scheme == "tls" && cmp.Or(match.Caller.Port, p.port) == p.port {
 						p.host = concrete(name)
 						d.probes = append(d.probes, p)
 					}

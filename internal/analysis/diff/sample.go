@@ -2,15 +2,13 @@ package diff
 
 import (
 	"cmp"
-	"maps"
 	"net/url"
 	"regexp/syntax"
 	"slices"
 	"strings"
 
-	networking "istio.io/api/networking/v1alpha3"
-
 	"telltale/internal/analysis/trace"
+	"telltale/internal/model/mesh"
 )
 
 // sample is the parts of a request that some match or rule asks for. The zero value is GET /.
@@ -49,26 +47,27 @@ func (s sample) fill(r *trace.Request) {
 	}
 }
 
-// routeSamples returns a request or two for each match of a route.
-func routeSamples(route *networking.HTTPRoute) (samples []sample) {
-	matches := route.GetMatch()
+// routeSamples returns a request or two for each match of a rule.
+func routeSamples(rule *mesh.RouteRule) (samples []sample) {
+	matches := rule.Matches
 	if len(matches) == 0 {
-		matches = []*networking.HTTPMatchRequest{{Uri: &networking.StringMatch{MatchType: &networking.StringMatch_Prefix{Prefix: "/"}}}}
+		anyPath := mesh.RequestMatch{Part: mesh.Path, StringMatch: mesh.StringMatch{Comparison: mesh.Prefix, Value: "/"}}
+		matches = []mesh.Match{{Request: []mesh.RequestMatch{anyPath}}}
 	}
 	for _, m := range matches {
-		s := sample{method: example(m.GetMethod()), path: example(m.GetUri()), authority: example(m.GetAuthority())}
-		if s.prefix = m.GetUri().GetPrefix(); s.prefix != "" {
-			s.rewritten = route.GetRewrite().GetUri()
+		s := sample{method: example(m.On(mesh.Method)), path: example(m.On(mesh.Path)), authority: example(m.On(mesh.Authority))}
+		if s.prefix = m.On(mesh.Path).As(mesh.Prefix); s.prefix != "" {
+			s.rewritten = rule.Rewrite.GetUri()
 		}
-		for _, name := range slices.Sorted(maps.Keys(m.GetQueryParams())) {
-			s.query += "&" + name + "=" + url.QueryEscape(example(m.GetQueryParams()[name]))
+		for _, param := range m.Each(mesh.QueryParam, false) {
+			s.query += "&" + param.Name + "=" + url.QueryEscape(example(param))
 		}
-		s = s.withHeaders(m.GetHeaders())
+		s = s.withHeaders(m.Each(mesh.Header, false))
 		samples = append(samples, s)
-		if len(m.GetWithoutHeaders()) > 0 {
-			samples = append(samples, s.withHeaders(m.GetWithoutHeaders()))
+		if excluded := m.Each(mesh.Header, true); len(excluded) > 0 {
+			samples = append(samples, s.withHeaders(excluded))
 		}
-		if m.GetIgnoreUriCase() {
+		if m.IgnorePathCase {
 			upper := s
 			upper.path = strings.ToUpper(s.path)
 			samples = append(samples, upper)
@@ -84,9 +83,9 @@ func routeSamples(route *networking.HTTPRoute) (samples []sample) {
 // below is a path that has a prefix and is not equal to it.
 func below(prefix string) string { return strings.TrimSuffix(prefix, "/") + "/x" }
 
-func (s sample) withHeaders(matches map[string]*networking.StringMatch) sample {
-	for _, name := range slices.Sorted(maps.Keys(matches)) {
-		value := cmp.Or(example(matches[name]), "x")
+func (s sample) withHeaders(headers []mesh.RequestMatch) sample {
+	for _, header := range headers {
+		name, value := header.Name, cmp.Or(example(header), "x")
 		if claim, ok := strings.CutPrefix(name, "@request.auth.claims"); ok {
 			s.claims = mergeClaims(s.claims, claimAt(claim, value))
 		} else {
@@ -97,11 +96,11 @@ func (s sample) withHeaders(matches map[string]*networking.StringMatch) sample {
 }
 
 // example is a text that a match accepts.
-func example(m *networking.StringMatch) string {
-	if regex, err := syntax.Parse(m.GetRegex(), syntax.Perl); err == nil && m.GetRegex() != "" {
+func example(m mesh.RequestMatch) string {
+	if regex, err := syntax.Parse(m.Value, syntax.Perl); err == nil && m.Comparison == mesh.Regex {
 		return accepted(regex.Simplify())
 	}
-	return m.GetExact() + m.GetPrefix()
+	return m.As(mesh.Exact, mesh.Prefix)
 }
 
 // accepted takes each repeated part once, and the first of any alternatives.

@@ -28,10 +28,8 @@ func factsFor(c *memo.Ctx, proxy *mesh.Proxy, set *compiled.Set) portFacts {
 	switch resources := set.Resources(); {
 	case len(resources) == 0:
 	case resources[0].Type == compiled.Route && proxy.Type == mesh.Router:
-		edge := mesh.EdgeOf(c, proxy)
-		for _, server := range mesh.Servers(c, edge) {
-			written := server.Spec.GetPort().GetNumber()
-			fmt.Fprintf(&pairs, "%d=%d ", edge.ListenPort(written), written)
+		for _, listener := range mesh.Listeners(c, mesh.GatewayProxyOf(c, proxy)) {
+			fmt.Fprintf(&pairs, "%d=%d ", listener.Port, listener.Declared.Number)
 		}
 	case resources[0].Type == compiled.Cluster && set.HasPrefix("inbound|"):
 		for _, target := range mesh.Targets(c, proxy) {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
 )
@@ -107,7 +108,7 @@ func serviceEndpoints(c *memo.Ctx, ref finding.Ref, service *corev1.Service, num
 			if w.Object.Kind == resource.WorkloadEntry && !w.Healthy {
 				continue
 			}
-			if target := w.serviceTarget(port); target != 0 && len(w.Addresses) > 0 && isIP(w.Addresses[0]) {
+			if target := w.serviceTarget(port); target != 0 && len(w.Addresses) > 0 && hostname.IsIP(w.Addresses[0]) {
 				e := w.endpoint(w.Addresses[0], target, finding.Origin{Object: w.Object})
 				e.Healthy = e.Healthy || service.Spec.PublishNotReadyAddresses
 				found = append(found, e)
@@ -216,7 +217,7 @@ func entryEndpoints(c *memo.Ctx, ref finding.Ref, spec *networking.ServiceEntry,
 		if len(w.Addresses) == 0 || !w.Healthy {
 			return
 		}
-		if e := w.endpoint(w.Addresses[0], w.entryTarget(port), origin); byDNS || e.Port == 0 || isIP(e.Address) {
+		if e := w.endpoint(w.Addresses[0], w.entryTarget(port), origin); byDNS || e.Port == 0 || hostname.IsIP(e.Address) {
 			if s.Resolution != networking.ServiceEntry_DNS_ROUND_ROBIN {
 				e.Repeats = max(len(spec.GetAddresses()), 1) - 1
 			}

@@ -7,41 +7,17 @@ import (
 
 	networking "istio.io/api/networking/v1alpha3"
 
-	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
 )
 
-// Edge is as much of a gateway proxy as decides which servers it runs.
-type Edge struct {
-	Namespace    string
-	Labels       Labels
-	Unprivileged bool   // cannot bind a port below 1024
-	targetPorts  Labels // by service port
-}
-
-// EdgeOf returns the Edge of a gateway proxy.
-func EdgeOf(c *memo.Ctx, p *Proxy) Edge {
-	ports := map[string]string{}
-	for _, t := range slices.Backward(Targets(c, p)) {
-		ports[strconv.Itoa(int(t.Port.Number))] = strconv.Itoa(int(t.TargetPort))
-	}
-	return Edge{p.Namespace, p.Labels, p.Metadata["UNPRIVILEGED_POD"] != "", LabelsOf(ports)}
-}
-
-// ListenPort is the port that a Service in front of the proxy maps a server's port to, or that port itself.
-func (e Edge) ListenPort(port uint32) uint32 {
-	if target, err := strconv.ParseUint(e.targetPorts.Get(strconv.Itoa(int(port))), 10, 16); err == nil {
-		return uint32(target)
-	}
-	return port
-}
+// This file finds the Gateways of a proxy, and lowers their servers into Listeners.
 
 type gatewayLabel struct{ key, value string }
 
 // A Gateway is filed under one pair of its selector, or under the zero pair if it has none.
 var gatewaysByLabel = NewIndex("mesh.gatewaysByLabel", func(o *resource.Object, _ Options) []gatewayLabel {
-	for key, value := range LabelsOf(resource.Spec[*networking.Gateway](o).GetSelector()).All() {
+	for key, value := range LabelsOf(Selector(o)).All() {
 		return []gatewayLabel{{key, value}}
 	}
 	return []gatewayLabel{{}}
@@ -54,120 +30,79 @@ func GatewaysSelecting(c *memo.Ctx, labels Labels) []*resource.Object {
 		found = append(found, gatewaysByLabel.Objects(c, gatewayLabel{key, value})...)
 	}
 	found = slices.DeleteFunc(found, func(o *resource.Object) bool {
-		return o.Invalid || !Discovered(c, o.Namespace) || !labels.Match(resource.Spec[*networking.Gateway](o).GetSelector())
+		return o.Invalid || !Discovered(c, o.Namespace) || !labels.Match(Selector(o))
 	})
 	slices.SortFunc(found, resource.CompareAge)
 	return slices.Compact(found)
 }
 
-// Server is an entry of a Gateway's spec.servers, as one proxy runs it.
-type Server struct {
-	Origin   finding.Origin // spec.servers[i]
-	Spec     *networking.Server
-	Protocol Protocol
-	Port     uint32 // that the proxy listens on
-	Hosts    []ServerHost
-	// RouteName names the server's route table. It is empty if the server does not read HTTP.
-	RouteName string
-	// Dropped says why the proxy does not run the server, and Rival which older server took its place.
-	Dropped DropReason
-	Rival   finding.Origin
+// WrittenListeners returns the listeners of a Gateway, which may be nil, before any proxy has mapped their ports or dropped one.
+func WrittenListeners(gateway *resource.Object) []*Listener {
+	return lowerListeners(gateway, GatewayProxy{})
 }
 
-// ServerHost is a host that a server offers to the VirtualServices of one namespace, or of * for all.
-type ServerHost struct{ Namespace, Host string }
-
-// ServerOf reads spec.servers[i] of a Gateway, for a proxy that maps ports as edge does.
-func ServerOf(gateway *resource.Object, i int, edge Edge) *Server {
-	spec := resource.Spec[*networking.Gateway](gateway).GetServers()[i]
-	s := &Server{
-		Origin: gateway.At("spec.servers[%d]", i), Spec: spec,
-		Protocol: ParseProtocol(spec.GetPort().GetProtocol()), Port: edge.ListenPort(spec.GetPort().GetNumber()),
+func lowerListeners(gateway *resource.Object, proxy GatewayProxy) []*Listener {
+	var all []*Listener
+	for i, server := range resource.Spec[*networking.Gateway](gateway).GetServers() {
+		at, port := gateway.At("spec.servers[%d]", i), server.GetPort()
+		l := &Listener{
+			Origin: at, Name: server.GetName(), Protocol: ParseProtocol(port.GetProtocol()), Bind: server.GetBind(),
+			Port: proxy.ListenPort(port.GetNumber()), Hosts: lowerListenerHosts(server.GetHosts(), gateway.Namespace),
+			TLS: server.GetTls(), Spec: server,
+		}
+		l.Declared = Port{Name: port.GetName(), Number: port.GetNumber(), Protocol: l.Protocol, Origin: within(at, ".port")}
+		if l.TLS.GetHttpsRedirect() {
+			l.HTTPSRedirect = within(at, ".tls.httpsRedirect")
+		}
+		l.Handshake = lowerHandshake(l.TLS, l.Protocol)
+		l.RouteName = l.routeName()
+		all = append(all, l)
 	}
-	for _, written := range spec.GetHosts() {
-		namespace, host, ok := strings.Cut(written, "/")
+	return all
+}
+
+func lowerListenerHosts(written []string, home string) []ListenerHost {
+	if slices.Contains(written, "*/*") { // it makes the others redundant
+		return []ListenerHost{{"*", "*"}}
+	}
+	var hosts []ListenerHost
+	for _, entry := range written {
+		namespace, host, ok := strings.Cut(entry, "/")
 		if !ok {
-			namespace, host = "*", written
+			namespace, host = "*", entry
 		} else if namespace == "." {
-			namespace = gateway.Namespace
+			namespace = home
 		}
-		if written == "*/*" { // it makes the others redundant
-			s.Hosts = []ServerHost{{namespace, host}}
-			break
-		}
-		s.Hosts = append(s.Hosts, ServerHost{namespace, host})
+		hosts = append(hosts, ListenerHost{namespace, host})
 	}
-	s.RouteName = s.routeName()
-	return s
+	return hosts
 }
 
-func (s *Server) routeName() string {
+func lowerHandshake(tls *networking.ServerTLSSettings, protocol Protocol) Handshake {
+	switch {
+	case tls == nil || protocol.IsHTTP():
+		return NoTLS
+	case tls.GetMode() == networking.ServerTLSSettings_PASSTHROUGH:
+		return PassTLS
+	case tls.GetMode() == networking.ServerTLSSettings_AUTO_PASSTHROUGH:
+		return PassMeshTLS
+	}
+	return TerminateTLS
+}
+
+// routeName follows Istio, because EnvoyFilters match on it.
+func (l *Listener) routeName() string {
 	var parts []string
-	switch port, gateway := s.Spec.GetPort(), s.Origin.Object; {
-	case s.Protocol.IsHTTP():
-		parts = []string{"http", strconv.Itoa(int(s.Port))}
-	case s.Protocol == HTTPS && s.Terminates():
-		parts = []string{"https", strconv.Itoa(int(port.GetNumber())), port.GetName(), gateway.Name, gateway.Namespace}
+	switch gateway := l.Origin.Object; {
+	case l.Protocol.IsHTTP():
+		parts = []string{"http", strconv.Itoa(int(l.Port))}
+	case l.Protocol == HTTPS && l.Terminates():
+		parts = []string{"https", strconv.Itoa(int(l.Declared.Number)), l.Declared.Name, gateway.Name, gateway.Namespace}
 	default:
 		return ""
 	}
-	if bind := s.Spec.GetBind(); bind != "" {
-		parts = append(parts, bind)
+	if l.Bind != "" {
+		parts = append(parts, l.Bind)
 	}
 	return strings.Join(parts, ".")
-}
-
-// Gateway is the name by which VirtualServices bind to the server.
-func (s *Server) Gateway() string { return s.Origin.Object.Namespace + "/" + s.Origin.Object.Name }
-
-// UsesTLS reports whether the server expects a TLS handshake. An HTTP server has tls only to redirect.
-func (s *Server) UsesTLS() bool { return s.Spec.GetTls() != nil && !s.Protocol.IsHTTP() }
-
-// Terminates reports whether the proxy itself answers the TLS handshake.
-func (s *Server) Terminates() bool {
-	return s.UsesTLS() && s.Spec.Tls.Mode != networking.ServerTLSSettings_PASSTHROUGH && !s.AutoPassthrough()
-}
-
-// AutoPassthrough reports whether the server forwards mesh TLS to the cluster that the SNI spells out.
-func (s *Server) AutoPassthrough() bool {
-	return s.UsesTLS() && s.Spec.Tls.Mode == networking.ServerTLSSettings_AUTO_PASSTHROUGH
-}
-
-// Admit returns the hosts that the server and an object of that namespace share: of two that overlap, the narrower.
-func (s *Server) Admit(namespace string, hosts []string) []string {
-	var shared []string
-	for _, offered := range s.Hosts {
-		if offered.Namespace != "*" && offered.Namespace != namespace {
-			continue
-		}
-		for _, host := range hosts {
-			if HostCovers(offered.Host, host) {
-				shared = append(shared, host)
-			} else if HostCovers(host, offered.Host) {
-				shared = append(shared, offered.Host)
-			}
-		}
-	}
-	slices.Sort(shared)
-	return slices.Compact(shared)
-}
-
-type gatewayView struct {
-	gateway, namespace string
-	l4                 bool
-}
-
-var gatewayBindings = memo.Define("mesh.gatewayBindings", func(c *memo.Ctx, view gatewayView) []*Binding {
-	return visibleBindings(c, groupBindings.Get(c, bindingGroup{view.gateway, "*", view.l4}), view.namespace)
-}, slices.Equal)
-
-// GatewayBindings returns the VirtualServices that name a Gateway (namespace/name) and are visible in
-// the proxy's namespace, in order of precedence. Server.Admit tells which hosts of each a server takes.
-func GatewayBindings(c *memo.Ctx, gateway, namespace string) []*Binding {
-	return gatewayBindings.Get(c, gatewayView{gateway, namespace, false})
-}
-
-// GatewayL4 returns those of GatewayBindings that have tcp or tls routes.
-func GatewayL4(c *memo.Ctx, gateway, namespace string) []*VirtualService {
-	return resolveBindings(c, gatewayBindings.Get(c, gatewayView{gateway, namespace, true}))
 }

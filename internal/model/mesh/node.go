@@ -11,6 +11,8 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/types/known/structpb"
 	meshconfig "istio.io/api/mesh/v1alpha1"
+
+	"telltale/internal/base/hostname"
 )
 
 // ParseNode reads what a node says of itself.
@@ -28,9 +30,9 @@ func ParseNode(node *corev3.Node, options Options) (*Proxy, error) {
 	case meta["GENERATOR"] == "grpc":
 		p.Type = Proxyless
 	}
-	p.IPs = slices.DeleteFunc(strings.Split(meta["INSTANCE_IPS"], ","), func(ip string) bool { return !isIP(ip) })
+	p.IPs = slices.DeleteFunc(strings.Split(meta["INSTANCE_IPS"], ","), func(ip string) bool { return !hostname.IsIP(ip) })
 	if len(p.IPs) == 0 {
-		if !isIP(parts[1]) {
+		if !hostname.IsIP(parts[1]) {
 			return nil, fmt.Errorf("node id %q: %q is not an IP address", node.GetId(), parts[1])
 		}
 		p.IPs = []string{parts[1]}

@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"iter"
+	"slices"
 
 	networking "istio.io/api/networking/v1alpha3"
 
@@ -103,13 +104,5 @@ func (e Endpoint) ExpectsMutualTLS(c *memo.Ctx) bool {
 
 // RoutesByMeshSNI reports whether a gateway has an AUTO_PASSTHROUGH server, and so needs clusters named for the SNI.
 func RoutesByMeshSNI(c *memo.Ctx, p *Proxy) bool {
-	if p.Type != Router {
-		return false
-	}
-	for _, server := range Servers(c, EdgeOf(c, p)) {
-		if server.AutoPassthrough() {
-			return true
-		}
-	}
-	return false
+	return p.Type == Router && slices.ContainsFunc(Listeners(c, GatewayProxyOf(c, p)), (*Listener).AutoPassthrough)
 }

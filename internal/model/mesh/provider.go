@@ -21,8 +21,8 @@ func Provider(c *memo.Ctx, name string) *meshconfig.MeshConfig_ExtensionProvider
 	return nil
 }
 
-// Backend is the server behind an extension provider.
-type Backend struct{ Host, Cluster string }
+// ProviderServer is the server behind an extension provider.
+type ProviderServer struct{ Host, Cluster string }
 
 // Addressed is the part of a provider that says where its server is.
 type Addressed interface {
@@ -30,8 +30,8 @@ type Addressed interface {
 	GetPort() uint32
 }
 
-// BackendOf resolves a provider's service, which is written HOST or NAMESPACE/HOST.
-func BackendOf(c *memo.Ctx, provider Addressed) (Backend, error) {
+// ProviderServerOf resolves a provider's service, which is written HOST or NAMESPACE/HOST.
+func ProviderServerOf(c *memo.Ctx, provider Addressed) (ProviderServer, error) {
 	namespace, host, qualified := strings.Cut(provider.GetService(), "/")
 	if !qualified {
 		namespace, host = "", namespace
@@ -46,9 +46,9 @@ func BackendOf(c *memo.Ctx, provider Addressed) (Backend, error) {
 	homes = slices.Compact(homes)
 	switch len(homes) {
 	case 0:
-		return Backend{}, fmt.Errorf("no Service or ServiceEntry has the host %q", provider.GetService())
+		return ProviderServer{}, fmt.Errorf("no Service or ServiceEntry has the host %q", provider.GetService())
 	case 1:
-		return Backend{host, clustername.Outbound(provider.GetPort(), "", host)}, nil
+		return ProviderServer{host, clustername.Outbound(provider.GetPort(), "", host)}, nil
 	}
-	return Backend{}, fmt.Errorf("host %q is in the namespaces %s; write it as NAMESPACE/HOST", host, strings.Join(homes, ", "))
+	return ProviderServer{}, fmt.Errorf("host %q is in the namespaces %s; write it as NAMESPACE/HOST", host, strings.Join(homes, ", "))
 }

@@ -10,6 +10,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
 )
@@ -103,7 +104,7 @@ var rulesIn = memo.Define("mesh.rulesIn", func(c *memo.Ctx, namespace string) *n
 
 func (t *ruleTable) add(host string, rule ruleGroup) {
 	groups, absorbed := t.byHost[host], false
-	if wildcarded(host) && groups == nil {
+	if hostname.IsWildcard(host) && groups == nil {
 		t.wildcards = append(t.wildcards, host)
 		slices.SortStableFunc(t.wildcards, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	}
@@ -137,7 +138,7 @@ func (t *ruleTable) closest(host string) []ruleGroup {
 	if groups, ok := t.byHost[host]; ok {
 		return groups
 	}
-	if i := slices.IndexFunc(t.wildcards, func(wildcard string) bool { return HostCovers(wildcard, host) }); i >= 0 {
+	if i := slices.IndexFunc(t.wildcards, func(wildcard string) bool { return hostname.Covers(wildcard, host) }); i >= 0 {
 		return t.byHost[t.wildcards[i]]
 	}
 	return nil

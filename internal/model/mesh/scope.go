@@ -9,6 +9,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
 )
@@ -132,7 +133,7 @@ func parseImport(written string, scope Scope) (Import, bool) {
 // Imports reports whether an egress listener's hosts take in a host that is defined in that namespace.
 // A wildcard host is taken in if any part of it is, which is the rule for VirtualServices.
 func (e Egress) Imports(scope Scope, namespace, host string) bool {
-	return e.takes(scope, ServiceID{host, namespace}, HostsOverlap)
+	return e.takes(scope, ServiceID{host, namespace}, hostname.Overlap)
 }
 
 func (e Egress) takes(scope Scope, id ServiceID, match func(imported, host string) bool) bool {
@@ -145,7 +146,7 @@ func (e Egress) takes(scope Scope, id ServiceID, match func(imported, host strin
 // candidates reads as little of the registry as the import allows.
 func (i Import) candidates(c *memo.Ctx) []*Service {
 	switch {
-	case !wildcarded(i.Host):
+	case !hostname.IsWildcard(i.Host):
 		return ServicesNamed(c, i.Host)
 	case i.Namespace != "*":
 		return ServicesIn(c, i.Namespace)
@@ -156,7 +157,7 @@ func (i Import) candidates(c *memo.Ctx) []*Service {
 }
 
 var servicesUnder = memo.Define("mesh.servicesUnder", func(c *memo.Ctx, wildcard string) []*Service {
-	return slices.DeleteFunc(slices.Clone(AllServices(c)), func(s *Service) bool { return !HostCovers(wildcard, s.Host) })
+	return slices.DeleteFunc(slices.Clone(AllServices(c)), func(s *Service) bool { return !hostname.Covers(wildcard, s.Host) })
 }, slices.Equal)
 
 // onlyPort is the one port of its services that the listener takes, or 0 for all.
@@ -174,7 +175,7 @@ func (e Egress) imported(c *memo.Ctx, scope Scope) []*Service {
 		candidates := i.candidates(c)
 		found = slices.Grow(found, len(candidates))
 		for _, s := range candidates {
-			if _, hasPort := s.Port(port); (port == 0 || hasPort && s.exportsPort(port, scope.Namespace)) && s.VisibleIn(scope.Namespace) && e.takes(scope, s.ServiceID, HostCovers) {
+			if _, hasPort := s.Port(port); (port == 0 || hasPort && s.exportsPort(port, scope.Namespace)) && s.VisibleIn(scope.Namespace) && e.takes(scope, s.ServiceID, hostname.Covers) {
 				found = append(found, s)
 			}
 		}
@@ -187,7 +188,7 @@ func (e Egress) imported(c *memo.Ctx, scope Scope) []*Service {
 		if port != 0 || len(s.Aliases) > 0 || s.pooled != nil {
 			found[i] = narrow(c, s, s.portsFor(scope, port), func(alias ServiceID) bool {
 				// An alias is imported as if it were of its target's namespace.
-				return e.takes(scope, ServiceID{alias.Host, s.Namespace}, HostCovers)
+				return e.takes(scope, ServiceID{alias.Host, s.Namespace}, hostname.Covers)
 			})
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
 )
@@ -93,7 +94,7 @@ func compareServices(a, b *Service) int {
 // hostsOf returns the hosts that a Service or ServiceEntry defines.
 func hostsOf(o *resource.Object, options Options) []string {
 	if o.Kind == resource.Service {
-		return []string{o.Name + "." + o.Namespace + ".svc." + options.Domain}
+		return []string{hostname.OfService(o.Name, o.Namespace, options.Domain)}
 	}
 	return resource.Spec[*networking.ServiceEntry](o).GetHosts()
 }

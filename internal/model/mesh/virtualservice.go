@@ -2,69 +2,40 @@ package mesh
 
 import (
 	"cmp"
+	"slices"
+	"strconv"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
-	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/resource"
 )
 
-// MeshGateway is the name under which a VirtualService binds to sidecars.
-const MeshGateway = "mesh"
+// This file and virtualservice_delegate.go lower a VirtualService into a Route.
 
-// VirtualService has full host names, gateways as namespace/name, and its delegates merged in.
-type VirtualService struct {
-	finding.Ref
-	Hosts    []string
-	Gateways []string // never empty
-	HTTP     []HTTPRule
-	TLS      []*networking.TLSRoute // at the same indexes as in spec.tls
-	TCP      []*networking.TCPRoute // at the same indexes as in spec.tcp
-}
+// RouteOf returns the route of an object in effect, with its delegates' rules in place.
+// It is nil if the object is missing, invalid or outside the mesh.
+func RouteOf(c *memo.Ctx, ref finding.Ref) *Route { return routes.Get(c, ref) }
 
-// HTTPRule is an entry of spec.http, or a delegate's entry merged with the one that delegates to it.
-type HTTPRule struct {
-	*networking.HTTPRoute
-	Origin finding.Origin
-	// moved has the parts that were written elsewhere than their path says.
-	moved map[string]finding.Origin
-}
-
-// At returns where a part of the rule, such as match[0].uri, was written.
-func (r HTTPRule) At(path string) finding.Origin {
-	origin, depth := r.Origin.At(".%s", path), 0
-	for part, home := range r.moved {
-		if len(part) > depth && compiled.Within(path, part) {
-			origin, depth = home.At("%s", path[len(part):]), len(part)
-		}
-	}
-	return origin
-}
-
-// VirtualServiceOf returns a resolved VirtualService, or nil if it is missing, invalid or outside the mesh.
-func VirtualServiceOf(c *memo.Ctx, ref finding.Ref) *VirtualService {
-	return virtualServiceOf.Get(c, ref)
-}
-
-var virtualServiceOf = memo.Define("mesh.virtualService", func(c *memo.Ctx, ref finding.Ref) *VirtualService {
-	spec := qualifiedVirtualService(c, ref)
-	if spec == nil {
+var routes = memo.Define("mesh.route", func(c *memo.Ctx, ref finding.Ref) *Route {
+	o := Object(c, ref)
+	spec := validVirtualService(o)
+	if spec == nil || !Discovered(c, ref.Namespace) {
 		return nil
 	}
-	vs := &VirtualService{Ref: ref, Hosts: spec.Hosts, Gateways: spec.Gateways, TLS: spec.Tls, TCP: spec.Tcp}
-	for i, route := range spec.Http {
-		rule := HTTPRule{HTTPRoute: route, Origin: ref.At("spec.http[%d]", i)}
-		if route.GetDelegate() == nil {
-			vs.HTTP = append(vs.HTTP, rule)
+	route := WrittenRoute(o, OptionsOf(c))
+	var resolved []*RouteRule
+	for i, rule := range route.HTTP {
+		if rule.Delegate == (finding.Ref{}) {
+			resolved = append(resolved, rule)
 		} else {
-			vs.HTTP = append(vs.HTTP, delegatedRules(c, rule)...)
+			resolved = append(resolved, delegateRules(c, rule, spec.GetHttp()[i])...)
 		}
 	}
-	return vs
+	route.HTTP = resolved
+	return route
 }, nil)
 
 func validVirtualService(o *resource.Object) *networking.VirtualService {
@@ -74,86 +45,208 @@ func validVirtualService(o *resource.Object) *networking.VirtualService {
 	return resource.Spec[*networking.VirtualService](o)
 }
 
-// qualifiedVirtualService returns a private copy of the spec with every name in full.
-func qualifiedVirtualService(c *memo.Ctx, ref finding.Ref) *networking.VirtualService {
-	spec := validVirtualService(Object(c, ref))
-	if spec == nil || !Discovered(c, ref.Namespace) {
-		return nil
+// WrittenRoute returns the route of one version of an object, in effect or not, without following its delegates.
+// It reads nothing else, so it can give the keys of an Index. A nil object gives a route with nothing in it.
+func WrittenRoute(o *resource.Object, options Options) *Route {
+	if o == nil {
+		return &Route{}
 	}
-	spec = proto.CloneOf(spec)
-	for i, host := range spec.Hosts {
-		spec.Hosts[i] = Qualify(c, host, ref.Namespace)
+	spec := resource.Spec[*networking.VirtualService](o)
+	route := &Route{Ref: o.Ref, Parents: routeParents(spec, o.Namespace)}
+	for _, host := range spec.GetHosts() {
+		route.Hosts = append(route.Hosts, options.Qualify(host, o.Namespace))
 	}
-	spec.Gateways = boundGateways(spec, ref.Namespace)
-	qualifyGateways := func(names []string) {
-		for i, name := range names {
-			names[i] = GatewayName(name, ref.Namespace)
+	whole := finding.Origin{Object: o.Ref, Field: "spec"}
+	for i, written := range spec.GetHttp() {
+		route.HTTP = append(route.HTTP, lowerHTTPRule(written, entryAt(whole, "http", i), nil, options))
+	}
+	for i, written := range spec.GetTls() {
+		rule := lowerConnectionRule(TLSRules, written.GetMatch(), written.GetRoute(), entryAt(whole, "tls", i), options)
+		for j, match := range written.GetMatch() {
+			rule.Matches[j].ServerNames = match.GetSniHosts()
 		}
+		route.TLS = append(route.TLS, rule)
 	}
-	qualify := func(d *networking.Destination) { d.Host = Qualify(c, d.Host, ref.Namespace) }
-	for _, route := range spec.Http {
-		for _, match := range route.GetMatch() {
-			qualifyGateways(match.GetGateways())
-		}
-		eachHTTPDestination(route, qualify)
+	for i, written := range spec.GetTcp() {
+		route.TCP = append(route.TCP, lowerConnectionRule(TCPRules, written.GetMatch(), written.GetRoute(), entryAt(whole, "tcp", i), options))
 	}
-	for _, route := range spec.Tls {
-		for _, match := range route.GetMatch() {
-			qualifyGateways(match.GetGateways())
-		}
-		eachDestination(route.GetRoute(), qualify)
-	}
-	for _, route := range spec.Tcp {
-		for _, match := range route.GetMatch() {
-			qualifyGateways(match.GetGateways())
-		}
-		eachDestination(route.GetRoute(), qualify)
-	}
-	return spec
+	return route
 }
 
-func boundGateways(spec *networking.VirtualService, namespace string) []string {
+// HostOrigin returns where Hosts[i] is written.
+func (r *Route) HostOrigin(i int) finding.Origin { return r.At("spec.hosts[%d]", i) }
+
+// ParentOrigin returns where Parents[i] is written.
+func (r *Route) ParentOrigin(i int) finding.Origin { return r.At("spec.gateways[%d]", i) }
+
+// ValueOrigin returns where the value of the condition is written.
+func (r RequestMatch) ValueOrigin() finding.Origin { return within(r.Origin, "."+string(r.Comparison)) }
+
+func entryAt(parent finding.Origin, list string, i int) finding.Origin {
+	parent.Field += "." + list + "[" + strconv.Itoa(i) + "]"
+	return parent
+}
+
+func routeParents(spec *networking.VirtualService, namespace string) []Parent {
 	if len(spec.GetGateways()) == 0 {
-		return []string{MeshGateway}
+		return []Parent{Sidecars}
 	}
-	names := make([]string, len(spec.GetGateways()))
-	for i, name := range spec.GetGateways() {
-		names[i] = GatewayName(name, namespace)
-	}
-	return names
+	return lowerParents(spec.GetGateways(), namespace)
 }
 
-// GatewayName turns a gateway as written in that namespace into "mesh" or namespace/name.
-func GatewayName(written, namespace string) string {
-	if written == MeshGateway {
-		return written
-	}
-	if home, name, ok := strings.Cut(written, "/"); ok {
-		if home == "." {
-			home = namespace
+// lowerParents reads a list of gateways. Each is mesh, NAME, NAMESPACE/NAME, ./NAME or the old form NAME.NAMESPACE.svc.cluster.local.
+func lowerParents(gateways []string, home string) []Parent {
+	var parents []Parent
+	for _, written := range gateways {
+		namespace, name, hasSlash := strings.Cut(written, "/")
+		switch {
+		case written == Sidecars.String():
+			parents = append(parents, Sidecars)
+			continue
+		case !hasSlash:
+			labels := append(strings.Split(written, "."), "")
+			name, namespace = labels[0], cmp.Or(labels[1], home)
+		case namespace == ".":
+			namespace = home
 		}
-		return home + "/" + name
+		parents = append(parents, Parent{Kind: resource.Gateway, Namespace: namespace, Name: name})
 	}
-	// The old form is name.namespace.svc.cluster.local.
-	name, rest, _ := strings.Cut(written, ".")
-	home, _, _ := strings.Cut(rest, ".")
-	return cmp.Or(home, namespace) + "/" + name
+	return parents
 }
 
-func eachDestination[T interface {
+// lowerHTTPRule lowers an entry of spec.http. inherited has the origins of the settings that a delegate took from the rule above it.
+func lowerHTTPRule(in *networking.HTTPRoute, at finding.Origin, inherited map[string]finding.Origin, options Options) *RouteRule {
+	rule := &RouteRule{
+		Kind: HTTPRules, Origin: at, Name: in.GetName(), Backends: lowerBackends(in.GetRoute(), at, options),
+		Redirect: in.GetRedirect(), DirectResponse: in.GetDirectResponse(), Rewrite: in.GetRewrite(), Headers: in.GetHeaders(),
+		Timeout: in.GetTimeout(), Retries: in.GetRetries(), Fault: in.GetFault(), CORS: in.GetCorsPolicy(), elsewhere: inherited,
+	}
+	for i, match := range in.GetMatch() {
+		rule.Matches = append(rule.Matches, lowerHTTPMatch(match, entryAt(at, "match", i)))
+	}
+	for i, backend := range in.GetRoute() {
+		rule.Backends[i].Headers = backend.GetHeaders()
+	}
+	if in.GetMirror() != nil {
+		mirror := lowerMirror(in.GetMirror(), in.GetMirrorPercentage(), rule.At("mirror"), "", options)
+		if whole := in.GetMirrorPercent(); whole != nil && !mirror.Fractional { //nolint:staticcheck // still honoured
+			mirror.Percent = float64(whole.GetValue())
+		}
+		rule.Mirrors = append(rule.Mirrors, mirror)
+	}
+	for i, mirror := range in.GetMirrors() {
+		entry := rule.At("mirrors").At("[%d]", i)
+		rule.Mirrors = append(rule.Mirrors, lowerMirror(mirror.GetDestination(), mirror.GetPercentage(), entry, ".destination", options))
+	}
+	if to := in.GetDelegate(); to != nil {
+		rule.Delegate = finding.Ref{Kind: resource.VirtualService, Namespace: cmp.Or(to.GetNamespace(), at.Object.Namespace), Name: to.GetName()}
+	}
+	return rule
+}
+
+// writtenMatch is what Istio's HTTP, TLS and TCP matches have in common.
+type writtenMatch interface {
+	GetGateways() []string
+	GetSourceNamespace() string
+	GetSourceLabels() map[string]string
+	GetPort() uint32
+}
+
+func lowerMatch(in writtenMatch, at finding.Origin) Match {
+	return Match{Origin: at, Caller: CallerMatch{
+		Parents:   lowerParents(in.GetGateways(), at.Object.Namespace),
+		Namespace: in.GetSourceNamespace(), Labels: in.GetSourceLabels(), Port: in.GetPort(),
+	}}
+}
+
+func lowerHTTPMatch(in *networking.HTTPMatchRequest, at finding.Origin) Match {
+	m := lowerMatch(in, at)
+	m.Name, m.StatPrefix, m.IgnorePathCase = in.GetName(), in.GetStatPrefix(), in.GetIgnoreUriCase()
+	one := func(part RequestPart, field string, value *networking.StringMatch) {
+		if value != nil {
+			m.Request = append(m.Request, RequestMatch{Part: part, StringMatch: StringMatchOf(value), Origin: within(at, field)})
+		}
+	}
+	named := func(part RequestPart, negated bool, field string, values map[string]*networking.StringMatch) {
+		for name, value := range values {
+			m.Request = append(m.Request, RequestMatch{part, name, negated, StringMatchOf(value), at.At("%s[%q]", field, name)})
+		}
+	}
+	one(Path, ".uri", in.GetUri())
+	one(Method, ".method", in.GetMethod())
+	one(Authority, ".authority", in.GetAuthority())
+	one(Scheme, ".scheme", in.GetScheme())
+	named(Header, false, ".headers", in.GetHeaders())
+	named(Header, true, ".withoutHeaders", in.GetWithoutHeaders())
+	named(QueryParam, false, ".queryParams", in.GetQueryParams())
+	slices.SortFunc(m.Request, compareSubjects)
+	return m
+}
+
+// StringMatchOf lowers one of Istio's string matches, which may be nil.
+func StringMatchOf(in *networking.StringMatch) StringMatch {
+	switch m := in.GetMatchType().(type) {
+	case *networking.StringMatch_Exact:
+		return StringMatch{Exact, m.Exact}
+	case *networking.StringMatch_Prefix:
+		return StringMatch{Prefix, m.Prefix}
+	case *networking.StringMatch_Regex:
+		return StringMatch{Regex, m.Regex}
+	}
+	return StringMatch{}
+}
+
+type writtenConnectionMatch interface {
+	writtenMatch
+	GetDestinationSubnets() []string
+}
+
+func lowerConnectionRule[M writtenConnectionMatch](
+	kind RuleKind, matches []M, backends []*networking.RouteDestination, at finding.Origin, options Options,
+) *RouteRule {
+	rule := &RouteRule{Kind: kind, Origin: at, Backends: lowerBackends(backends, at, options)}
+	for i, written := range matches {
+		m := lowerMatch(written, entryAt(at, "match", i))
+		m.Subnets = written.GetDestinationSubnets()
+		rule.Matches = append(rule.Matches, m)
+	}
+	return rule
+}
+
+type writtenBackend interface {
 	GetDestination() *networking.Destination
-}](entries []T, visit func(*networking.Destination)) {
-	for _, entry := range entries {
-		if d := entry.GetDestination(); d != nil {
-			visit(d)
-		}
-	}
+	GetWeight() int32
 }
 
-func eachHTTPDestination(route *networking.HTTPRoute, visit func(*networking.Destination)) {
-	eachDestination(route.GetRoute(), visit)
-	if d := route.GetMirror(); d != nil {
-		visit(d)
+func lowerBackends[B writtenBackend](written []B, rule finding.Origin, options Options) []Backend {
+	backends := make([]Backend, len(written))
+	var total float64
+	for i, in := range written {
+		backends[i] = lowerDestination(in.GetDestination(), entryAt(rule, "route", i), ".destination", options)
+		backends[i].Weight = uint32(max(in.GetWeight(), 0))
+		total += float64(backends[i].Weight)
 	}
-	eachDestination(route.GetMirrors(), visit)
+	if len(backends) > 1 {
+		for i := range backends {
+			backends[i].Percent = 100 * float64(backends[i].Weight) / max(total, 1)
+		}
+	}
+	return backends
+}
+
+func lowerMirror(to *networking.Destination, share *networking.Percent, entry finding.Origin, field string, options Options) Backend {
+	mirror := lowerDestination(to, entry, field, options)
+	mirror.Mirror = true
+	if share != nil {
+		mirror.Percent, mirror.Fractional = share.GetValue(), true
+	}
+	return mirror
+}
+
+// lowerDestination completes a short host with the namespace of the object in which it is written.
+func lowerDestination(to *networking.Destination, entry finding.Origin, field string, options Options) Backend {
+	return Backend{
+		Host: options.Qualify(to.GetHost(), entry.Object.Namespace), Subset: to.GetSubset(), Port: to.GetPort().GetNumber(),
+		Origin: within(entry, field), Entry: entry, Percent: 100,
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 )
 
@@ -39,7 +40,7 @@ var scopeServices = memo.Define("mesh.scopeServices", func(c *memo.Ctx, scope Sc
 func (e Egress) routed(c *memo.Ctx, scope Scope) []*Service {
 	var found []*Service
 	for _, binding := range EgressBindings(c, scope, e.Index) {
-		for _, d := range binding.Destinations {
+		for _, d := range binding.Ports {
 			s, port := routedService(c, scope, d.Host), cmp.Or(e.onlyPort(), d.Port)
 			if s == nil || s.ExternalName != "" || d.onlyFrom != "" && d.onlyFrom != scope.Namespace {
 				continue
@@ -118,7 +119,7 @@ func visibleService(c *memo.Ctx, scope Scope, host string) *Service {
 	}
 	visible := slices.DeleteFunc(slices.Clone(named), func(s *Service) bool { return !s.VisibleIn(scope.Namespace) })
 	for _, e := range egressListeners(c, scope) {
-		imported := slices.DeleteFunc(slices.Clone(visible), func(s *Service) bool { return !e.takes(scope, s.ServiceID, HostCovers) })
+		imported := slices.DeleteFunc(slices.Clone(visible), func(s *Service) bool { return !e.takes(scope, s.ServiceID, hostname.Covers) })
 		if len(imported) > 0 {
 			return oneAHost(imported, scope)[0]
 		}

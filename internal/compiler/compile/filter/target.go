@@ -3,18 +3,18 @@ package filter
 import (
 	"cmp"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 
 	tcpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
-	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/clustername"
+	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/resource"
 )
 
 // ToService returns the target that is a port of a service. Clients under the same DestinationRule get the same pointer.
@@ -38,96 +38,78 @@ var serviceTargets = memo.Define("filter.serviceTarget", func(c *memo.Ctx, k ser
 	return t
 }, (*Target).equal)
 
-// Route names an entry of a VirtualService's tcp or tls list.
-type Route struct {
-	VirtualService finding.Ref
-	TLS            bool
-	Index          int
-}
-
-// Origin is the field that holds the route.
-func (r Route) Origin() finding.Origin {
-	if r.TLS {
-		return r.VirtualService.At("spec.tls[%d]", r.Index)
-	}
-	return r.VirtualService.At("spec.tcp[%d]", r.Index)
-}
-
-func (r Route) destinations(c *memo.Ctx) []*networking.RouteDestination {
-	spec := resource.Spec[*networking.VirtualService](mesh.Object(c, r.VirtualService))
-	switch {
-	case r.TLS && r.Index < len(spec.GetTls()):
-		return spec.GetTls()[r.Index].GetRoute()
-	case !r.TLS && r.Index < len(spec.GetTcp()):
-		return spec.GetTcp()[r.Index].GetRoute()
-	}
-	return nil
-}
-
-// ToRoute returns the target of a route, for connections that arrive on port. It is nil if the route has no destination.
-func ToRoute(c *memo.Ctx, client mesh.Client, route Route, port mesh.Port) *Target {
-	return routeTargets.Get(c, routedPort{client, route, port})
+// ToRule returns the target of a TLS or TCP rule, for connections that arrive on port. It is nil if the rule has no backend.
+func ToRule(c *memo.Ctx, client mesh.Client, rule *mesh.RouteRule, port mesh.Port) *Target {
+	return ruleTargets.Get(c, routedPort{client, rule.Origin, port})
 }
 
 type routedPort struct {
 	client mesh.Client
-	route  Route
+	rule   finding.Origin // and not the rule itself, so that the key outlasts edits of the route
 	port   mesh.Port
 }
 
-var routeTargets = memo.Define("filter.routeTarget", func(c *memo.Ctx, k routedPort) *Target {
-	destinations := k.route.destinations(c)
-	if len(destinations) == 0 {
+func (k routedPort) backends(c *memo.Ctx) []mesh.Backend {
+	if route := mesh.RouteOf(c, k.rule.Object); route != nil {
+		for _, rule := range slices.Concat(route.TLS, route.TCP) {
+			if rule.Origin == k.rule {
+				return rule.Backends
+			}
+		}
+	}
+	return nil
+}
+
+var ruleTargets = memo.Define("filter.routeTarget", func(c *memo.Ctx, k routedPort) *Target {
+	backends := k.backends(c)
+	if len(backends) == 0 {
 		return nil
 	}
-	first := destinations[0].GetDestination()
-	cluster, service := k.resolve(c, first)
-	t, subset := ToCluster(cluster), first.GetSubset()
-	t.marks.Add("", k.route.Origin())
-	if len(destinations) > 1 {
-		k.split(c, t, destinations)
+	cluster, service := k.resolve(c, backends[0])
+	t, subset := ToCluster(cluster), backends[0].Subset
+	t.marks.Add("", k.rule)
+	if len(backends) > 1 {
+		k.split(c, t, backends)
 		subset = ""
 	} else {
-		t.marks.Add("cluster", k.route.Origin().At(".route[0].destination"))
+		t.marks.Add("cluster", backends[0].Origin)
 		if pattern := mesh.Config(c).GetOutboundClusterStatName(); pattern != "" && service != nil {
 			t.proxy.StatPrefix = outboundStatName(pattern, service, subset, k.port)
 		}
 	}
-	// One proxy has one policy, so that of the first destination holds for all.
+	// A TCP proxy has only one policy, so that of the first backend holds for all.
 	if service != nil {
 		t.applyRule(mesh.RuleFor(c, k.client, service.ServiceID), subset)
 	}
 	return t
 }, (*Target).equal)
 
-func (k routedPort) split(c *memo.Ctx, t *Target, destinations []*networking.RouteDestination) {
+func (k routedPort) split(c *memo.Ctx, t *Target, backends []mesh.Backend) {
 	split := &tcpv3.TcpProxy_WeightedCluster{}
-	for i, d := range destinations {
-		if d.GetWeight() <= 0 {
+	for _, backend := range backends {
+		if backend.Idle() {
 			continue
 		}
-		cluster, _ := k.resolve(c, d.GetDestination())
-		path := "weighted_clusters.clusters[" + strconv.Itoa(len(split.Clusters)) + "]"
-		t.marks.Add(path, k.route.Origin().At(".route[%d]", i))
-		split.Clusters = append(split.Clusters, &tcpv3.TcpProxy_WeightedCluster_ClusterWeight{Name: cluster, Weight: uint32(d.GetWeight())})
+		cluster, _ := k.resolve(c, backend)
+		t.marks.Add(compiled.Index("weighted_clusters.clusters", len(split.Clusters)), backend.Entry)
+		split.Clusters = append(split.Clusters, &tcpv3.TcpProxy_WeightedCluster_ClusterWeight{Name: cluster, Weight: backend.Weight})
 	}
-	t.proxy.StatPrefix = k.route.VirtualService.Name + "." + k.route.VirtualService.Namespace
+	t.proxy.StatPrefix = k.rule.Object.Name + "." + k.rule.Object.Namespace
 	t.proxy.ClusterSpecifier = &tcpv3.TcpProxy_WeightedClusters{WeightedClusters: split}
 }
 
-// resolve returns an ExternalName Service as it is, with the cluster of the host behind it.
-func (k routedPort) resolve(c *memo.Ctx, d *networking.Destination) (cluster string, service *mesh.Service) {
-	written := mesh.Qualify(c, d.GetHost(), k.route.VirtualService.Namespace)
-	host, port := mesh.Unalias(c, k.client.Scope, written), k.port.Number
-	if host == written {
+// resolve returns a backend's cluster and service. For an ExternalName Service, the cluster is that of the host behind it.
+func (k routedPort) resolve(c *memo.Ctx, backend mesh.Backend) (cluster string, service *mesh.Service) {
+	host, port := mesh.Unalias(c, k.client.Scope, backend.Host), k.port.Number
+	if host == backend.Host {
 		service = mesh.ServiceFor(c, k.client.Scope, host)
 	} else {
-		service = mesh.ServicesNamed(c, written)[0]
+		service = mesh.ServicesNamed(c, backend.Host)[0]
 	}
 	if service != nil && len(service.Ports) == 1 {
 		port = service.Ports[0].Number
 	}
-	return clustername.Outbound(cmp.Or(d.GetPort().GetNumber(), port), d.GetSubset(), host), service
+	return clustername.Outbound(cmp.Or(backend.Port, port), backend.Subset, host), service
 }
 
 // applyRule sets the parts of a DestinationRule that live in the TCP proxy and not in the cluster.

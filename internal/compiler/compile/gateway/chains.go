@@ -22,7 +22,7 @@ const handshakeTimeout = 15 * time.Second
 func (w workload) chains(c *memo.Ctx, s *socket) []*compiled.Piece {
 	var chains []*compiled.Piece
 	routed := map[string]bool{} // the server names that tls routes have taken
-	firstHTTP := slices.IndexFunc(s.servers, func(server *mesh.Server) bool { return server.Protocol.IsHTTP() })
+	firstHTTP := slices.IndexFunc(s.servers, func(server *mesh.Listener) bool { return server.Protocol.IsHTTP() })
 	for i, server := range s.servers {
 		switch {
 		case server.Protocol.IsHTTP() && i > firstHTTP:
@@ -31,7 +31,7 @@ func (w workload) chains(c *memo.Ctx, s *socket) []*compiled.Piece {
 			chains = append(chains, httpChains.Get(c, httpChain{w.stack, server, s.name()}))
 		case server.AutoPassthrough():
 			chains = append(chains, w.autoPassthroughChains(c, server)...)
-		case server.UsesTLS() && !server.Terminates():
+		case server.Handshake == mesh.PassTLS:
 			chains = append(chains, w.passthroughChains(c, server, routed)...)
 		default:
 			chains = append(chains, w.tcpChains(c, server)...)
@@ -42,28 +42,28 @@ func (w workload) chains(c *memo.Ctx, s *socket) []*compiled.Piece {
 
 type httpChain struct {
 	stack    filter.Stack
-	server   *mesh.Server
+	server   *mesh.Listener
 	listener string
 }
 
 var httpChains = memo.Define("gateway.httpChain", func(c *memo.Ctx, key httpChain) *compiled.Piece {
 	http := filter.HTTP{Port: key.server.Port, StatPrefix: "outbound_" + key.listener, Protocol: key.server.Protocol, RDS: key.server.RouteName}
 	if key.server.Terminates() { // plain servers share a chain, which so takes the name of none
-		http.StatName = key.server.Spec.GetName()
+		http.StatName = key.server.Name
 	}
 	return sealChain(c, key.server, ownHosts(key.server), key.stack.HTTP(http))
 }, (*compiled.Piece).Equal)
 
 type tcpChain struct {
 	network filter.Network
-	server  *mesh.Server
+	server  *mesh.Listener
 	match   chainMatch
 	to      *filter.Target
 }
 
 var tcpChains = memo.Define("gateway.tcpChain", func(c *memo.Ctx, key tcpChain) *compiled.Piece {
 	build := key.network.TCP
-	if key.server.Spec.GetTls().GetMode() == networking.ServerTLSSettings_ISTIO_MUTUAL {
+	if key.server.TLS.GetMode() == networking.ServerTLSSettings_ISTIO_MUTUAL {
 		build = key.network.MeshTCP
 	}
 	return sealChain(c, key.server, key.match, build(key.to, key.server.Port, key.server.Protocol))
@@ -77,7 +77,7 @@ type chainMatch struct {
 }
 
 // ownHosts matches the hosts of a server that terminates TLS.
-func ownHosts(server *mesh.Server) chainMatch {
+func ownHosts(server *mesh.Listener) chainMatch {
 	if !server.Terminates() {
 		return chainMatch{}
 	}
@@ -96,7 +96,7 @@ func sniMatch(names []string, origin finding.Origin) chainMatch {
 	return chainMatch{serverNames: route.NamesOf(slices.Compact(slices.Sorted(slices.Values(names)))), origin: origin}
 }
 
-func sealChain(c *memo.Ctx, server *mesh.Server, match chainMatch, filters filter.Filters) *compiled.Piece {
+func sealChain(c *memo.Ctx, server *mesh.Listener, match chainMatch, filters filter.Filters) *compiled.Piece {
 	chain := &listenerv3.FilterChain{Filters: filters.Value, TransportSocketConnectTimeout: durationpb.New(handshakeTimeout)}
 	var marks compiled.Marks
 	marks.Add("", server.Origin)
@@ -109,7 +109,7 @@ func sealChain(c *memo.Ctx, server *mesh.Server, match chainMatch, filters filte
 		}
 	}
 	if server.Terminates() {
-		socket := security.Terminate(c, server.Spec.GetTls(), server.Origin.At(".tls"), server.Protocol)
+		socket := security.Terminate(c, server.TLS, server.Origin.At(".tls"), server.Protocol)
 		chain.TransportSocket = socket.Value
 		marks.Nest("transport_socket", socket.Marks)
 	}

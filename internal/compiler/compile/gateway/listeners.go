@@ -22,7 +22,7 @@ import (
 // Listeners returns a gateway proxy's listeners. A socket whose servers have nowhere to send traffic gets none.
 func Listeners(c *memo.Ctx, p *mesh.Proxy) compiled.Layers {
 	return compiled.Layers{listenerSets.Get(c, workload{
-		edge:          mesh.EdgeOf(c, p),
+		proxy:         mesh.GatewayProxyOf(c, p),
 		client:        mesh.ClientOf(c, p.Class),
 		stack:         filter.StackOf(c, p, mesh.SideGateway),
 		proxyProtocol: filter.ProxyConfig(c, p).GetGatewayTopology().GetProxyProtocol() != nil,
@@ -32,7 +32,7 @@ func Listeners(c *memo.Ctx, p *mesh.Proxy) compiled.Layers {
 
 // workload is as much of a proxy as its listeners depend on.
 type workload struct {
-	edge          mesh.Edge
+	proxy         mesh.GatewayProxy
 	client        mesh.Client
 	stack         filter.Stack
 	proxyProtocol bool
@@ -43,14 +43,14 @@ type workload struct {
 type socket struct {
 	bind    string
 	port    uint32
-	servers []*mesh.Server
+	servers []*mesh.Listener
 }
 
 func (s *socket) name() string { return s.bind + "_" + strconv.Itoa(int(s.port)) }
 
 var listenerSets = memo.Define("gateway.listeners", func(c *memo.Ctx, w workload) *compiled.Set {
 	var all []*compiled.Resource
-	for _, s := range sockets(mesh.Servers(c, w.edge)) {
+	for _, s := range sockets(mesh.Listeners(c, w.proxy)) {
 		if chains := w.chains(c, s); len(chains) > 0 {
 			all = append(all, w.listener(s, chains))
 		}
@@ -58,11 +58,11 @@ var listenerSets = memo.Define("gateway.listeners", func(c *memo.Ctx, w workload
 	return compiled.NewSet(all)
 }, (*compiled.Set).Equal)
 
-func sockets(servers []*mesh.Server) []*socket {
+func sockets(servers []*mesh.Listener) []*socket {
 	var all []*socket
 	byName := map[string]*socket{}
 	for _, server := range servers {
-		s := &socket{bind: cmp.Or(server.Spec.GetBind(), "0.0.0.0"), port: server.Port}
+		s := &socket{bind: cmp.Or(server.Bind, "0.0.0.0"), port: server.Port}
 		if known := byName[s.name()]; known != nil {
 			s = known
 		} else {
@@ -84,7 +84,7 @@ func (w workload) listener(s *socket, chains []*compiled.Piece) *compiled.Resour
 	for _, server := range s.servers {
 		marks.Add("", server.Origin)
 	}
-	marks.Add("address", s.servers[0].Origin.At(".port"))
+	marks.Add("address", s.servers[0].Declared.Origin)
 	if w.proxyProtocol {
 		l.ListenerFilters = append(l.ListenerFilters, filter.ProxyProtocol())
 	}

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/route"
 	"telltale/internal/envoy/compiled"
@@ -17,13 +17,13 @@ import (
 
 // Routes returns a gateway proxy's route tables of those names. A name that no server has gets an empty table.
 func Routes(c *memo.Ctx, p *mesh.Proxy, names []string) compiled.Layers {
-	r := router{mesh.EdgeOf(c, p), mesh.ClientOf(c, p.Class), route.StyleOf(c, p)}
+	r := router{mesh.GatewayProxyOf(c, p), mesh.ClientOf(c, p.Class), route.StyleOf(c, p)}
 	return compiled.Layers{tableSets.Get(c, tableSetKey{r, route.NamesOf(names)})}
 }
 
 // router is as much of a proxy as its route tables depend on.
 type router struct {
-	edge   mesh.Edge
+	proxy  mesh.GatewayProxy
 	client mesh.Client
 	style  route.Style
 }
@@ -47,7 +47,7 @@ type tableKey struct {
 }
 
 var tables = memo.Define("gateway.table", func(c *memo.Ctx, key tableKey) *compiled.Resource {
-	servers := serversByTable.Get(c, key.edge)[key.name]
+	servers := serversByTable.Get(c, key.proxy)[key.name]
 	if len(servers) == 0 {
 		return route.Empty(key.name)
 	}
@@ -61,9 +61,9 @@ var tables = memo.Define("gateway.table", func(c *memo.Ctx, key tableKey) *compi
 	return route.Table(key.name, pieces)
 }, (*compiled.Resource).Equal)
 
-var serversByTable = memo.Define("gateway.serversByTable", func(c *memo.Ctx, edge mesh.Edge) map[string][]*mesh.Server {
-	byTable := map[string][]*mesh.Server{}
-	for _, server := range mesh.Servers(c, edge) {
+var serversByTable = memo.Define("gateway.serversByTable", func(c *memo.Ctx, proxy mesh.GatewayProxy) map[string][]*mesh.Listener {
+	byTable := map[string][]*mesh.Listener{}
+	for _, server := range mesh.Listeners(c, proxy) {
 		if server.RouteName != "" {
 			byTable[server.RouteName] = append(byTable[server.RouteName], server)
 		}
@@ -72,14 +72,14 @@ var serversByTable = memo.Define("gateway.serversByTable", func(c *memo.Ctx, edg
 }, nil)
 
 // notFoundHost answers 404 on a server that no VirtualService is bound to.
-func notFoundHost(server *mesh.Server) *compiled.Piece {
-	host := &routev3.VirtualHost{Name: route.HostName("blackhole", server.Spec.GetPort().GetNumber()), Domains: []string{"*"}}
+func notFoundHost(server *mesh.Listener) *compiled.Piece {
+	host := &routev3.VirtualHost{Name: route.HostName("blackhole", server.Declared.Number), Domains: []string{"*"}}
 	return compiled.SealVirtualHost(host, compiled.Marks{{Origin: server.Origin}})
 }
 
 var plans = memo.Define("gateway.plan", func(c *memo.Ctx, key tableKey) []route.Planned {
 	p := planner{router: key.router, sites: map[string]*site{}, bound: map[boundKey]route.Source{}}
-	for _, server := range serversByTable.Get(c, key.edge)[key.name] {
+	for _, server := range serversByTable.Get(c, key.proxy)[key.name] {
 		p.addServer(c, server)
 	}
 	return p.plan()
@@ -97,24 +97,24 @@ type boundKey struct{ gateway, virtualService finding.Ref }
 
 // site is one host name of a table.
 type site struct {
-	server   *mesh.Server // the first that has it
+	server   *mesh.Listener // the first that has it
 	sources  []route.Source
 	redirect finding.Origin
 }
 
-func (p planner) site(host string, server *mesh.Server) *site {
+func (p planner) site(host string, server *mesh.Listener) *site {
 	host = strings.ToLower(host)
 	if p.sites[host] == nil {
 		p.sites[host] = &site{server: server}
 	}
-	if server.Spec.GetTls().GetHttpsRedirect() {
-		p.sites[host].redirect = server.Origin.At(".tls.httpsRedirect")
+	if server.HTTPSRedirect != (finding.Origin{}) {
+		p.sites[host].redirect = server.HTTPSRedirect
 	}
 	return p.sites[host]
 }
 
-func (p planner) addServer(c *memo.Ctx, server *mesh.Server) {
-	for _, b := range mesh.GatewayBindings(c, server.Gateway(), p.edge.Namespace) {
+func (p planner) addServer(c *memo.Ctx, server *mesh.Listener) {
+	for _, b := range mesh.AttachedBindings(c, server.Parent(), p.proxy.Namespace) {
 		hosts := server.Admit(b.Namespace, b.Hosts)
 		if len(hosts) == 0 {
 			continue
@@ -126,7 +126,7 @@ func (p planner) addServer(c *memo.Ctx, server *mesh.Server) {
 			}
 		}
 	}
-	if server.Spec.GetTls().GetHttpsRedirect() {
+	if server.HTTPSRedirect != (finding.Origin{}) {
 		for _, offered := range server.Hosts {
 			// As in Istio, a host keeps its namespace here, and so matches no request:
 			// namespace/host is redirected only if a VirtualService serves it.
@@ -135,21 +135,19 @@ func (p planner) addServer(c *memo.Ctx, server *mesh.Server) {
 	}
 }
 
-func (p planner) bind(c *memo.Ctx, b *mesh.Binding, server *mesh.Server) (route.Source, bool) {
+func (p planner) bind(c *memo.Ctx, b *mesh.Binding, server *mesh.Listener) (route.Source, bool) {
 	key := boundKey{server.Origin.Object, b.Ref}
 	if source, ok := p.bound[key]; ok {
 		return source, true
 	}
-	caller := mesh.Caller{
-		Gateway: server.Gateway(), Namespace: p.edge.Namespace, Labels: p.edge.Labels, Port: server.Spec.GetPort().GetNumber(),
-	}
+	caller := server.Caller(p.proxy.Namespace, p.proxy.Labels)
 	source, ok := route.Bind(c, b, caller, p.client.Scope, func(host string) *mesh.Service {
 		return mesh.ServiceOrAlias(c, p.client.Scope, host)
 	})
 	if !ok {
 		return source, false
 	}
-	if server.Spec.GetTls() != nil {
+	if server.TLS != nil {
 		source = source.OverTLS()
 	}
 	p.bound[key] = source.WithHashing(c, p.client, b)
@@ -164,7 +162,7 @@ func (p planner) plan() []route.Planned {
 	}
 	var order []behaviour
 	domains := map[behaviour][]string{}
-	for _, host := range slices.SortedFunc(maps.Keys(p.sites), compareSpecificity) {
+	for _, host := range slices.SortedFunc(maps.Keys(p.sites), hostname.CompareSpecificity) {
 		s := p.sites[host]
 		b := behaviour{memo.ListOf(s.sources...), s.redirect != finding.Origin{}}
 		if domains[b] == nil {
@@ -177,15 +175,9 @@ func (p planner) plan() []route.Planned {
 		name := domains[b][0]
 		s := p.sites[name]
 		planned[i] = route.Host{
-			Name: route.HostName(name, s.server.Spec.GetPort().GetNumber()), Domains: route.NamesOf(domains[b]),
+			Name: route.HostName(name, s.server.Declared.Number), Domains: route.NamesOf(domains[b]),
 			Style: p.style, Sources: b.sources, Origin: s.server.Origin, Redirect: s.redirect,
 		}.Plan()
 	}
 	return planned
-}
-
-// compareSpecificity puts names before wildcards, and longer before shorter.
-func compareSpecificity(a, b string) int {
-	wildness := func(host string) int { return len(host) - len(strings.TrimPrefix(host, "*")) }
-	return cmp.Or(cmp.Compare(wildness(a), wildness(b)), cmp.Compare(len(b), len(a)), cmp.Compare(a, b))
 }

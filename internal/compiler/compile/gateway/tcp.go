@@ -3,8 +3,6 @@ package gateway
 import (
 	"slices"
 
-	networking "istio.io/api/networking/v1alpha3"
-
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/filter"
 	"telltale/internal/compiler/compile/route"
@@ -13,58 +11,49 @@ import (
 	"telltale/internal/model/mesh"
 )
 
-// boundL4 returns the VirtualServices with tcp or tls routes that share a host with the server.
-func (w workload) boundL4(c *memo.Ctx, server *mesh.Server) []*mesh.VirtualService {
-	return slices.DeleteFunc(mesh.GatewayL4(c, server.Gateway(), w.edge.Namespace), func(vs *mesh.VirtualService) bool {
-		return len(server.Admit(vs.Namespace, vs.Hosts)) == 0
+// attachedL4 returns the routes with TLS or TCP rules that share a host with the server.
+func (w workload) attachedL4(c *memo.Ctx, server *mesh.Listener) []*mesh.Route {
+	return slices.DeleteFunc(mesh.AttachedL4(c, server.Parent(), w.proxy.Namespace), func(r *mesh.Route) bool {
+		return len(server.Admit(r.Namespace, r.Hosts)) == 0
 	})
 }
 
-// applies reports whether a tcp or tls match is for the server. A gateway cannot know a connection's source workload.
-func applies(match mesh.SourceMatch, server *mesh.Server) bool {
-	return (match.GetPort() == 0 || match.GetPort() == server.Spec.GetPort().GetNumber()) &&
-		(len(match.GetGateways()) == 0 || slices.Contains(match.GetGateways(), server.Gateway()))
-}
-
-// routeChain gives one chain, or none if the route leads nowhere.
-func (w workload) routeChain(c *memo.Ctx, server *mesh.Server, match chainMatch, r filter.Route) []*compiled.Piece {
-	port := server.Spec.GetPort()
-	to := filter.ToRoute(c, w.client, r, mesh.Port{Name: port.GetName(), Number: port.GetNumber(), Protocol: server.Protocol})
+// ruleChain gives one chain, or none if the rule leads nowhere.
+func (w workload) ruleChain(c *memo.Ctx, server *mesh.Listener, match chainMatch, rule *mesh.RouteRule) []*compiled.Piece {
+	to := filter.ToRule(c, w.client, rule, server.Declared)
 	if to == nil {
 		return nil
 	}
 	return []*compiled.Piece{tcpChains.Get(c, tcpChain{w.stack.Network, server, match, to})}
 }
 
-// tcpChains sends all of a server's connections along the first tcp route that applies.
-func (w workload) tcpChains(c *memo.Ctx, server *mesh.Server) []*compiled.Piece {
-	forServer := func(m *networking.L4MatchAttributes) bool { return applies(m, server) }
-	for _, vs := range w.boundL4(c, server) {
-		for i, tcp := range vs.TCP {
-			if len(tcp.GetMatch()) == 0 || slices.ContainsFunc(tcp.GetMatch(), forServer) {
-				return w.routeChain(c, server, ownHosts(server), filter.Route{VirtualService: vs.Ref, Index: i})
+// tcpChains sends all of a server's connections along the first TCP rule that applies.
+func (w workload) tcpChains(c *memo.Ctx, server *mesh.Listener) []*compiled.Piece {
+	for _, r := range w.attachedL4(c, server) {
+		for _, rule := range r.TCP {
+			if rule.AppliesTo(server.Caller(w.proxy.Namespace, w.proxy.Labels)) {
+				return w.ruleChain(c, server, ownHosts(server), rule)
 			}
 		}
 	}
 	return nil
 }
 
-// passthroughChains gives each tls match a chain, unless an earlier one on the socket has one of its names.
-func (w workload) passthroughChains(c *memo.Ctx, server *mesh.Server, routed map[string]bool) []*compiled.Piece {
+// passthroughChains gives each TLS match a chain, unless an earlier one on the socket has one of its names.
+func (w workload) passthroughChains(c *memo.Ctx, server *mesh.Listener, routed map[string]bool) []*compiled.Piece {
 	var chains []*compiled.Piece
+	caller := server.Caller(w.proxy.Namespace, w.proxy.Labels)
 	taken := func(name string) bool { return routed[name] }
-	for _, vs := range w.boundL4(c, server) {
-		for i, tls := range vs.TLS {
-			r := filter.Route{VirtualService: vs.Ref, TLS: true, Index: i}
-			for j, match := range tls.GetMatch() {
-				if !applies(match, server) || slices.ContainsFunc(match.GetSniHosts(), taken) {
+	for _, r := range w.attachedL4(c, server) {
+		for _, rule := range r.TLS {
+			for _, match := range rule.Matches {
+				if !match.Caller.Accepts(rule.Kind, caller) || slices.ContainsFunc(match.ServerNames, taken) {
 					continue
 				}
-				for _, name := range match.GetSniHosts() {
+				for _, name := range match.ServerNames {
 					routed[name] = true
 				}
-				sni := sniMatch(match.GetSniHosts(), r.Origin().At(".match[%d].sniHosts", j))
-				chains = append(chains, w.routeChain(c, server, sni, r)...)
+				chains = append(chains, w.ruleChain(c, server, sniMatch(match.ServerNames, match.Origin.At(".sniHosts")), rule)...)
 			}
 		}
 	}
@@ -72,11 +61,10 @@ func (w workload) passthroughChains(c *memo.Ctx, server *mesh.Server, routed map
 }
 
 // autoPassthroughChains gives a chain to each port and subset of each mesh service that the server's hosts take in.
-func (w workload) autoPassthroughChains(c *memo.Ctx, server *mesh.Server) []*compiled.Piece {
+func (w workload) autoPassthroughChains(c *memo.Ctx, server *mesh.Listener) []*compiled.Piece {
 	var chains []*compiled.Piece
 	for _, service := range mesh.Services(c, w.client.Scope) {
-		offers := func(h mesh.ServerHost) bool { return mesh.HostsOverlap(h.Host, service.Host) }
-		if !service.External && slices.ContainsFunc(server.Hosts, offers) {
+		if !service.External && server.Offers(service.Host) {
 			rule := mesh.RuleFor(c, w.client, service.ServiceID)
 			chains = append(chains, serviceChains.Get(c, exposedService{w.stack.Unguarded(), server, service, rule})...)
 		}
@@ -86,7 +74,7 @@ func (w workload) autoPassthroughChains(c *memo.Ctx, server *mesh.Server) []*com
 
 type exposedService struct {
 	network filter.Network
-	server  *mesh.Server
+	server  *mesh.Listener
 	service *mesh.Service
 	rule    *mesh.Rule
 }

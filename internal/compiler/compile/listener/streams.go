@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/filter"
 	"telltale/internal/model/mesh"
@@ -42,42 +43,27 @@ func (l *planned) addStream(s stream) {
 	}
 }
 
-// routeIndex finds the VirtualServices whose tcp and tls routes apply to a host.
+// routeIndex finds the routes whose TLS and TCP rules apply to a host.
 type routeIndex struct {
-	all       []*mesh.VirtualService // in order of precedence
-	exact     map[string][]int
-	wildcards []int
+	all    []*mesh.Route // in order of precedence
+	byHost hostname.Index
 }
 
-func indexRoutes(all []*mesh.VirtualService) routeIndex {
-	index := routeIndex{all: all, exact: map[string][]int{}}
-	for i, vs := range all {
-		for _, host := range vs.Hosts {
-			if strings.HasPrefix(host, "*") {
-				index.wildcards = append(index.wildcards, i)
-			} else {
-				index.exact[host] = append(index.exact[host], i)
-			}
+func indexRoutes(all []*mesh.Route) routeIndex {
+	index := routeIndex{all: all}
+	for i, route := range all {
+		for _, host := range route.Hosts {
+			index.byHost.Add(host, i)
 		}
 	}
 	return index
 }
 
-func (index routeIndex) find(host string) []*mesh.VirtualService {
-	overlaps := func(vs *mesh.VirtualService) bool {
-		return slices.ContainsFunc(vs.Hosts, func(own string) bool { return mesh.HostsOverlap(own, host) })
+func (index routeIndex) find(host string) (found []*mesh.Route) {
+	for _, i := range index.byHost.Overlapping(host) {
+		found = append(found, index.all[i])
 	}
-	var found []*mesh.VirtualService
-	if strings.HasPrefix(host, "*") {
-		found = slices.Clone(index.all)
-	} else {
-		candidates := slices.Concat(index.exact[host], index.wildcards)
-		slices.Sort(candidates)
-		for _, i := range slices.Compact(candidates) {
-			found = append(found, index.all[i])
-		}
-	}
-	return slices.DeleteFunc(found, func(vs *mesh.VirtualService) bool { return !overlaps(vs) })
+	return found
 }
 
 // streams returns the chains of a service port: those of its routes, and then the service itself if they leave room.
@@ -125,20 +111,19 @@ func serverNames(names []string) words {
 	return wordsOf(names...)
 }
 
-func (p *planner) tlsStreams(routes []*mesh.VirtualService, port mesh.Port, base stream) (streams []stream, complete bool) {
-	for _, vs := range routes {
-		for i, rule := range vs.TLS {
-			route := filter.Route{VirtualService: vs.Ref, TLS: true, Index: i}
-			for j, match := range rule.GetMatch() {
-				if !p.meets(match, port) {
+func (p *planner) tlsStreams(routes []*mesh.Route, port mesh.Port, base stream) (streams []stream, complete bool) {
+	for _, route := range routes {
+		for _, rule := range route.TLS {
+			for _, match := range rule.Matches {
+				if !p.accepts(rule, match, port) {
 					continue
 				}
 				// As in Istio, subnets carry over to later matches that name none.
-				if subnets := match.GetDestinationSubnets(); len(subnets) > 0 {
-					base.subnets = wordsOf(subnets...)
+				if len(match.Subnets) > 0 {
+					base.subnets = wordsOf(match.Subnets...)
 				}
-				s := p.routed(base, route, port)
-				s.serverNames, s.origin = serverNames(match.GetSniHosts()), s.origin.At(".match[%d]", j)
+				s := p.routed(base, rule, port)
+				s.serverNames, s.origin = serverNames(match.ServerNames), match.Origin
 				streams = append(streams, s)
 			}
 		}
@@ -147,25 +132,24 @@ func (p *planner) tlsStreams(routes []*mesh.VirtualService, port mesh.Port, base
 }
 
 // tcpStreams stops at the first rule that takes every connection.
-func (p *planner) tcpStreams(routes []*mesh.VirtualService, port mesh.Port, base stream) (streams []stream, complete bool) {
-	for _, vs := range routes {
-		for i, rule := range vs.TCP {
-			route := filter.Route{VirtualService: vs.Ref, Index: i}
-			takesAll := len(rule.GetMatch()) == 0
+func (p *planner) tcpStreams(routes []*mesh.Route, port mesh.Port, base stream) (streams []stream, complete bool) {
+	for _, route := range routes {
+		for _, rule := range route.TCP {
+			takesAll := len(rule.Matches) == 0
 			var subnets []string
-			for _, match := range rule.GetMatch() {
-				if p.meets(match, port) {
-					takesAll = takesAll || len(match.GetDestinationSubnets()) == 0
-					subnets = append(subnets, match.GetDestinationSubnets()...)
+			for _, match := range rule.Matches {
+				if p.accepts(rule, match, port) {
+					takesAll = takesAll || len(match.Subnets) == 0
+					subnets = append(subnets, match.Subnets...)
 				}
 			}
 			if takesAll {
-				return append(streams, p.routed(base, route, port)), true
+				return append(streams, p.routed(base, rule, port)), true
 			}
 			if len(subnets) == 0 {
 				continue
 			}
-			s := p.routed(base, route, port)
+			s := p.routed(base, rule, port)
 			s.subnets, s.config = wordsOf(subnets...), finding.Ref{}
 			if streams = append(streams, s); s.subnets == base.subnets {
 				return streams, true
@@ -175,18 +159,14 @@ func (p *planner) tcpStreams(routes []*mesh.VirtualService, port mesh.Port, base
 	return streams, false
 }
 
-func (p *planner) routed(base stream, route filter.Route, port mesh.Port) stream {
-	base.to, base.config, base.origin = filter.ToRoute(p.c, p.client, route, port), route.VirtualService, route.Origin()
+func (p *planner) routed(base stream, rule *mesh.RouteRule, port mesh.Port) stream {
+	base.to, base.config, base.origin = filter.ToRule(p.c, p.client, rule, port), rule.Origin.Object, rule.Origin
 	return base
 }
 
-// meets reports whether a tcp or tls match applies to this caller and port.
-func (p *planner) meets(match mesh.SourceMatch, port mesh.Port) bool {
-	gateways, namespace := match.GetGateways(), match.GetSourceNamespace()
-	return (match.GetPort() == 0 || match.GetPort() == port.Number) &&
-		(len(gateways) == 0 || slices.Contains(gateways, mesh.MeshGateway)) &&
-		(namespace == "" || namespace == p.client.Namespace) &&
-		p.source.Match(match.GetSourceLabels())
+// accepts reports whether a match of a TLS or TCP rule applies to this sidecar and port.
+func (p *planner) accepts(rule *mesh.RouteRule, match mesh.Match, port mesh.Port) bool {
+	return match.Caller.Accepts(rule.Kind, mesh.Caller{Parent: mesh.Sidecars, Namespace: p.client.Namespace, Labels: p.source, Port: port.Number})
 }
 
 type label struct{ key, value string }
@@ -194,21 +174,13 @@ type label struct{ key, value string }
 // askedLabels are the labels that the scope's tcp and tls routes match callers by.
 var askedLabels = memo.Define("listener.askedLabels", func(c *memo.Ctx, scope mesh.Scope) map[label]bool {
 	asked := map[label]bool{}
-	ask := func(match mesh.SourceMatch) {
-		for key, value := range match.GetSourceLabels() {
-			asked[label{key, value}] = true
-		}
-	}
 	for _, egress := range mesh.Egresses(c, scope) {
-		for _, vs := range mesh.EgressL4(c, scope, egress.Index) {
-			for _, rule := range vs.TCP {
-				for _, match := range rule.GetMatch() {
-					ask(match)
-				}
-			}
-			for _, rule := range vs.TLS {
-				for _, match := range rule.GetMatch() {
-					ask(match)
+		for _, route := range mesh.EgressL4(c, scope, egress.Index) {
+			for _, rule := range slices.Concat(route.TLS, route.TCP) {
+				for _, match := range rule.Matches {
+					for key, value := range match.Caller.Labels {
+						asked[label{key, value}] = true
+					}
 				}
 			}
 		}

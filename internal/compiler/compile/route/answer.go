@@ -18,7 +18,7 @@ var redirectCodes = map[uint32]routev3.RedirectAction_RedirectResponseCode{
 }
 
 func (b *builder) redirect() {
-	in := b.rule.GetRedirect()
+	in := b.rule.Redirect
 	code, known := redirectCodes[in.GetRedirectCode()]
 	if !known {
 		// Envoy has no such redirect. Istio leaves the route with no action, and Envoy refuses the table.
@@ -56,7 +56,7 @@ func (b *builder) redirectPort(in *networking.HTTPRedirect) uint32 {
 }
 
 func (b *builder) directResponse() {
-	in := b.rule.GetDirectResponse()
+	in := b.rule.DirectResponse
 	out := &routev3.DirectResponseAction{Status: in.GetStatus()}
 	switch body := in.GetBody().GetSpecifier().(type) {
 	case *networking.HTTPBody_String_:

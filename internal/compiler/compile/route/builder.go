@@ -17,7 +17,7 @@ import (
 type builder struct {
 	source         Source
 	style          Style
-	rule           mesh.HTTPRule
+	rule           *mesh.RouteRule
 	defaultRetries *networking.HTTPRetry
 
 	route *routev3.Route
@@ -27,18 +27,18 @@ type builder struct {
 // mark ties the part of the route at path to a field of the rule.
 func (b *builder) mark(path, field string) { b.marks.Add(path, b.rule.At(field)) }
 
-// build compiles the rule for its match of that index, or for -1 with none. It works on a copy of b.
-func (b builder) build(match int) markedRoute {
-	b.route = &routev3.Route{Name: b.rule.GetName(), Match: matchAll(), Metadata: b.metadata()}
+// build compiles the rule for one of its matches, or for nil if it has none. It works on a copy of b.
+func (b builder) build(match *mesh.Match) markedRoute {
+	b.route = &routev3.Route{Name: b.rule.Name, Match: matchAll(), Metadata: b.metadata()}
 	b.marks.Add("", b.rule.Origin)
-	if match >= 0 {
-		b.match(b.rule.GetMatch()[match], compiled.Index("match", match))
+	if match != nil {
+		b.match(match)
 	}
-	authority := b.headers(routeHeaders(b.route), "", b.rule.GetHeaders(), "headers")
+	authority := b.headers(routeHeaders(b.route), "", b.rule.Headers, b.rule.At("headers"))
 	switch {
-	case b.rule.GetRedirect() != nil:
+	case b.rule.Redirect != nil:
 		b.redirect()
-	case b.rule.GetDirectResponse() != nil:
+	case b.rule.DirectResponse != nil:
 		b.directResponse()
 	default:
 		b.forward(authority)
@@ -51,7 +51,7 @@ func (b builder) build(match int) markedRoute {
 
 // metadata names the VirtualService as Istio does, since istioctl and Kiali read it.
 func (b *builder) metadata() *corev3.Metadata {
-	vs := b.source.virtualService
+	vs := b.source.route
 	path := "/apis/networking.istio.io/v1/namespaces/" + vs.Namespace + "/virtual-service/" + vs.Name
 	return &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{
 		"istio": {Fields: map[string]*structpb.Value{"config": structpb.NewStringValue(path)}},
@@ -68,7 +68,7 @@ func (b *builder) operation() string {
 	if cluster, ok := clustername.Parse(b.route.GetRoute().GetCluster()); ok {
 		return cluster.Host + ":" + decimal(cluster.Port) + path
 	}
-	return b.source.virtualService.Name + ":" + decimal(b.source.caller.Port) + path
+	return b.source.route.Name + ":" + decimal(b.source.caller.Port) + path
 }
 
 // configure sets an HTTP filter's config for this route, and returns its path.

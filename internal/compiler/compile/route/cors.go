@@ -11,12 +11,13 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
 )
 
 const corsFilter = "envoy.filters.http.cors"
 
 func (b *builder) cors() {
-	in := b.rule.GetCorsPolicy()
+	in := b.rule.CORS
 	if in == nil {
 		return
 	}
@@ -35,7 +36,9 @@ func (b *builder) cors() {
 	list := compiled.Key("typed_per_filter_config", corsFilter) + ".allow_origin_string_match"
 	for i, origin := range origins {
 		if matcher := stringMatcher(origin); matcher != nil {
-			b.markString(compiled.Index(list, len(out.AllowOriginStringMatch)), compiled.Index(field, i), origin)
+			b.markCondition(compiled.Index(list, len(out.AllowOriginStringMatch)), mesh.RequestMatch{
+				StringMatch: origin, Origin: b.rule.At(compiled.Index(field, i)),
+			})
 			out.AllowOriginStringMatch = append(out.AllowOriginStringMatch, matcher)
 		}
 	}
@@ -43,12 +46,15 @@ func (b *builder) cors() {
 }
 
 // allowedOrigins falls back on the older list of exact origins.
-func allowedOrigins(in *networking.CorsPolicy) (origins []*networking.StringMatch, field string) {
-	if len(in.GetAllowOrigins()) > 0 {
-		return in.GetAllowOrigins(), "corsPolicy.allowOrigins"
+func allowedOrigins(in *networking.CorsPolicy) (origins []mesh.StringMatch, field string) {
+	for _, origin := range in.GetAllowOrigins() {
+		origins = append(origins, mesh.StringMatchOf(origin))
+	}
+	if len(origins) > 0 {
+		return origins, "corsPolicy.allowOrigins"
 	}
 	for _, origin := range in.GetAllowOrigin() { //nolint:staticcheck // still honoured
-		origins = append(origins, &networking.StringMatch{MatchType: &networking.StringMatch_Exact{Exact: origin}})
+		origins = append(origins, mesh.StringMatch{Comparison: mesh.Exact, Value: origin})
 	}
 	return origins, "corsPolicy.allowOrigin"
 }

@@ -2,11 +2,11 @@ package route
 
 import (
 	"net"
-	"net/netip"
 	"strings"
 
 	networking "istio.io/api/networking/v1alpha3"
 
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 )
@@ -44,7 +44,7 @@ func serviceNames(c *memo.Ctx, s *mesh.Service, port uint32, isService func(host
 	var names []string
 	for _, host := range fullNames(s) {
 		names = append(names, host)
-		if _, err := netip.ParseAddr(host); err == nil {
+		if hostname.IsIP(host) {
 			continue
 		}
 		others := []string{host + "."}
@@ -87,9 +87,8 @@ func withPodNames(s *mesh.Service, names []string) []string {
 type searchName struct{ name, namespace string }
 
 func kubernetesName(c *memo.Ctx, host string) (searchName, bool) {
-	qualified, inCluster := strings.CutSuffix(host, ".svc."+mesh.OptionsOf(c).Domain)
-	name, namespace, ok := strings.Cut(qualified, ".")
-	return searchName{name, namespace}, inCluster && ok
+	name, namespace, ok := hostname.SplitService(host, mesh.OptionsOf(c).Domain)
+	return searchName{name, namespace}, ok
 }
 
 // kubernetesNames takes a service that may be nil.
@@ -100,7 +99,7 @@ func kubernetesNames(c *memo.Ctx, s *mesh.Service) []searchName {
 	var names []searchName
 	for _, host := range fullNames(s) {
 		// The bare form of *.shop.svc.cluster.local would take every request.
-		if name, ok := kubernetesName(c, host); ok && !isWildcard(host) {
+		if name, ok := kubernetesName(c, host); ok && !hostname.IsWildcard(host) {
 			names = append(names, name)
 		}
 	}

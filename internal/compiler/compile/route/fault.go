@@ -11,11 +11,11 @@ import (
 )
 
 func (b *builder) fault() {
-	in := b.rule.GetFault()
-	out := &faultv3.HTTPFault{Delay: faultDelay(in.GetDelay()), Abort: faultAbort(in.GetAbort())}
+	in := b.rule.Fault
 	if in == nil {
 		return
 	}
+	out := &faultv3.HTTPFault{Delay: faultDelay(in.GetDelay()), Abort: faultAbort(in.GetAbort())}
 	path := b.configure("envoy.filters.http.fault", out, "fault")
 	if out.Delay != nil {
 		b.mark(path+".delay", "fault.delay")
@@ -31,7 +31,7 @@ func faultDelay(in *networking.HTTPFaultInjection_Delay) *commonfaultv3.FaultDel
 	}
 	out := &commonfaultv3.FaultDelay{FaultDelaySecifier: &commonfaultv3.FaultDelay_FixedDelay{FixedDelay: in.GetFixedDelay()}}
 	if in.GetPercentage() != nil {
-		out.Percentage = fraction(in.GetPercentage())
+		out.Percentage = fraction(in.GetPercentage().GetValue())
 	} else {
 		out.Percentage = &typev3.FractionalPercent{Numerator: uint32(in.GetPercent())} //nolint:staticcheck // still honoured
 	}
@@ -53,7 +53,7 @@ func faultAbort(in *networking.HTTPFaultInjection_Abort) *faultv3.FaultAbort {
 		return nil
 	}
 	if in.GetPercentage() != nil {
-		out.Percentage = fraction(in.GetPercentage())
+		out.Percentage = fraction(in.GetPercentage().GetValue())
 	}
 	return out
 }

@@ -9,9 +9,9 @@ import (
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
-	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
 )
 
 // forward starts an action. With no timeout there is none, where Envoy's own default is 15 s.
@@ -26,39 +26,40 @@ func (s Style) forward(timeout *durationpb.Duration) *routev3.RouteAction {
 	return action
 }
 
-// forward sends the request on to the rule's destinations.
+// forward sends the request on to the rule's backends.
 func (b *builder) forward(host hostRewrite) {
-	action := b.style.forward(b.rule.GetTimeout())
+	action := b.style.forward(b.rule.Timeout)
 	b.route.Action = &routev3.Route_Route{Route: action}
-	if b.rule.GetTimeout() != nil {
+	if b.rule.Timeout != nil {
 		b.mark("route.timeout", "timeout")
 	}
 	b.rewritePath(action)
-	action.AppendXForwardedHost = b.style.forwardHost && b.rule.GetRewrite() != nil
-	if authority := b.rule.GetRewrite().GetAuthority(); authority != "" {
-		host = hostRewrite{authority, "rewrite.authority"}
+	action.AppendXForwardedHost = b.style.forwardHost && b.rule.Rewrite != nil
+	if authority := b.rule.Rewrite.GetAuthority(); authority != "" {
+		host = hostRewrite{authority, b.rule.At("rewrite.authority")}
 	}
-	if destinations := b.rule.GetRoute(); len(destinations) == 1 {
-		action.ClusterSpecifier = &routev3.RouteAction_Cluster{Cluster: b.destination(action, 0, "route.cluster")}
-		own := b.headers(routeHeaders(b.route), "", destinations[0].GetHeaders(), "route[0].headers")
+	if len(b.rule.Backends) == 1 {
+		only := b.rule.Backends[0]
+		action.ClusterSpecifier = &routev3.RouteAction_Cluster{Cluster: b.backend(action, only, "route.cluster")}
+		own := b.headers(routeHeaders(b.route), "", only.Headers, only.Entry.At(".headers"))
 		host = cmp.Or(host, own)
 	} else {
 		action.ClusterSpecifier = &routev3.RouteAction_WeightedClusters{WeightedClusters: b.split(action)}
 	}
 	if host.host != "" {
 		action.HostRewriteSpecifier = &routev3.RouteAction_HostRewriteLiteral{HostRewriteLiteral: host.host}
-		b.mark("route.host_rewrite_literal", host.field)
+		b.marks.Add("route.host_rewrite_literal", host.origin)
 	}
 	sticky := len(action.HashPolicy) > 0 && action.GetWeightedClusters() == nil
-	action.RetryPolicy = retryPolicy(cmp.Or(b.rule.GetRetries(), b.defaultRetries), sticky)
-	if b.rule.GetRetries() != nil {
+	action.RetryPolicy = retryPolicy(cmp.Or(b.rule.Retries, b.defaultRetries), sticky)
+	if b.rule.Retries != nil {
 		b.mark("route.retry_policy", "retries")
 	}
 	b.mirrors(action)
 }
 
 func (b *builder) rewritePath(action *routev3.RouteAction) {
-	switch rewrite := b.rule.GetRewrite(); {
+	switch rewrite := b.rule.Rewrite; {
 	case rewrite.GetUriRegexRewrite() != nil:
 		action.RegexRewrite = &matcherv3.RegexMatchAndSubstitute{
 			Pattern:      &matcherv3.RegexMatcher{Regex: rewrite.UriRegexRewrite.GetMatch()},
@@ -72,33 +73,32 @@ func (b *builder) rewritePath(action *routev3.RouteAction) {
 	}
 }
 
-// destination returns the cluster of the rule's route[i], which goes at path, and adds its hash policy to the action.
-func (b *builder) destination(action *routev3.RouteAction, i int, path string) string {
-	d := b.rule.GetRoute()[i].GetDestination()
-	to := b.source.target(d)
-	b.mark(path, compiled.Index("route", i)+".destination")
-	if policy, origin := hashPolicy(to.rule, d.GetSubset(), d.GetPort().GetNumber()); policy != nil {
+// backend returns the name of a backend's cluster, which goes at path, and adds its hash policy to the action.
+func (b *builder) backend(action *routev3.RouteAction, backend mesh.Backend, path string) string {
+	to := b.source.targetOf(backend.Host, backend.Port)
+	b.marks.Add(path, backend.Origin)
+	if policy, origin := hashPolicy(to.rule, backend.Subset, backend.Port); policy != nil {
 		b.marks.Add(compiled.Index("route.hash_policy", len(action.HashPolicy)), origin)
 		action.HashPolicy = append(action.HashPolicy, policy)
 	}
-	return to.cluster(d.GetSubset())
+	return to.cluster(backend.Subset)
 }
 
 func (b *builder) split(action *routev3.RouteAction) *routev3.WeightedCluster {
 	out := &routev3.WeightedCluster{}
 	b.mark("route.weighted_clusters", "route")
-	for i, share := range b.rule.GetRoute() {
-		if share.GetWeight() <= 0 {
+	for _, backend := range b.rule.Backends {
+		if backend.Idle() {
 			continue
 		}
-		path, field := compiled.Index("route.weighted_clusters.clusters", len(out.Clusters)), compiled.Index("route", i)
-		b.mark(path, field)
+		path := compiled.Index("route.weighted_clusters.clusters", len(out.Clusters))
+		b.marks.Add(path, backend.Entry)
 		cluster := &routev3.WeightedCluster_ClusterWeight{
-			Name: b.destination(action, i, path+".name"), Weight: wrapperspb.UInt32(uint32(share.GetWeight())),
+			Name: b.backend(action, backend, path+".name"), Weight: wrapperspb.UInt32(backend.Weight),
 		}
-		if host := b.headers(clusterHeaders(cluster), path, share.GetHeaders(), field+".headers"); host.host != "" {
+		if host := b.headers(clusterHeaders(cluster), path, backend.Headers, backend.Entry.At(".headers")); host.host != "" {
 			cluster.HostRewriteSpecifier = &routev3.WeightedCluster_ClusterWeight_HostRewriteLiteral{HostRewriteLiteral: host.host}
-			b.mark(path+".host_rewrite_literal", host.field)
+			b.marks.Add(path+".host_rewrite_literal", host.origin)
 		}
 		out.Clusters = append(out.Clusters, cluster)
 	}
@@ -106,39 +106,24 @@ func (b *builder) split(action *routev3.RouteAction) *routev3.WeightedCluster {
 }
 
 func (b *builder) mirrors(action *routev3.RouteAction) {
-	add := func(d *networking.Destination, share *typev3.FractionalPercent, field string) {
-		if d == nil || share == nil {
-			return
+	for _, mirror := range b.rule.Mirrors {
+		if mirror.Percent <= 0 {
+			continue
 		}
-		b.mark(compiled.Index("route.request_mirror_policies", len(action.RequestMirrorPolicies)), field)
+		share := &typev3.FractionalPercent{Numerator: uint32(mirror.Percent)}
+		if mirror.Fractional {
+			share = fraction(mirror.Percent)
+		}
+		b.marks.Add(compiled.Index("route.request_mirror_policies", len(action.RequestMirrorPolicies)), mirror.Origin)
 		action.RequestMirrorPolicies = append(action.RequestMirrorPolicies, &routev3.RouteAction_RequestMirrorPolicy{
-			Cluster:                       b.source.target(d).cluster(d.GetSubset()),
+			Cluster:                       b.source.targetOf(mirror.Host, mirror.Port).cluster(mirror.Subset),
 			RuntimeFraction:               &corev3.RuntimeFractionalPercent{DefaultValue: share},
 			TraceSampled:                  wrapperspb.Bool(false),
 			DisableShadowHostSuffixAppend: true,
 		})
 	}
-	add(b.rule.GetMirror(), mirrorShare(b.rule.GetMirrorPercentage(), b.rule.GetMirrorPercent()), "mirror") //nolint:staticcheck // still honoured
-	for i, mirror := range b.rule.GetMirrors() {
-		add(mirror.GetDestination(), mirrorShare(mirror.GetPercentage(), nil), compiled.Index("mirrors", i)+".destination")
-	}
 }
 
-// mirrorShare is nil if nothing is to be mirrored.
-func mirrorShare(percentage *networking.Percent, whole *wrapperspb.UInt32Value) *typev3.FractionalPercent {
-	switch {
-	case percentage.GetValue() > 0:
-		return fraction(percentage)
-	case percentage != nil:
-		return nil
-	case whole == nil:
-		return &typev3.FractionalPercent{Numerator: 100}
-	case whole.GetValue() > 0:
-		return &typev3.FractionalPercent{Numerator: whole.GetValue()}
-	}
-	return nil
-}
-
-func fraction(percentage *networking.Percent) *typev3.FractionalPercent {
-	return &typev3.FractionalPercent{Numerator: uint32(percentage.GetValue() * 10_000), Denominator: typev3.FractionalPercent_MILLION}
+func fraction(percent float64) *typev3.FractionalPercent {
+	return &typev3.FractionalPercent{Numerator: uint32(percent * 10_000), Denominator: typev3.FractionalPercent_MILLION}
 }

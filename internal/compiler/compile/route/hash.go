@@ -8,6 +8,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
@@ -21,7 +22,7 @@ var hashingRules = mesh.NewIndex("route.hashingRules", func(o *resource.Object, 
 	switch {
 	case !hashes(spec.GetTrafficPolicy()) && !slices.ContainsFunc(spec.GetSubsets(), subsetHashes):
 		return nil
-	case strings.HasPrefix(spec.GetHost(), "*"):
+	case hostname.IsWildcard(spec.GetHost()):
 		return []string{"*"}
 	}
 	return []string{firstLabel(spec.GetHost()), ""}

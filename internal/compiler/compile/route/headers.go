@@ -9,6 +9,7 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	networking "istio.io/api/networking/v1alpha3"
 
+	"telltale/internal/base/finding"
 	"telltale/internal/envoy/compiled"
 )
 
@@ -35,36 +36,43 @@ func clusterHeaders(w *routev3.WeightedCluster_ClusterWeight) headerFields {
 }
 
 // hostRewrite is a new Host header and the field that asks for it.
-type hostRewrite struct{ host, field string }
+type hostRewrite struct {
+	host   string
+	origin finding.Origin
+}
 
 // headers appends the edits to the message at path. Envoy lets no edit touch
 // the Host header, so a value for that is returned, to be applied as a rewrite.
-func (b *builder) headers(out headerFields, path string, in *networking.Headers, field string) hostRewrite {
-	b.editHeaders(out.response, compiled.Join(path, "response_headers"), in.GetResponse(), field+".response")
-	return b.editHeaders(out.request, compiled.Join(path, "request_headers"), in.GetRequest(), field+".request")
+func (b *builder) headers(out headerFields, path string, in *networking.Headers, at finding.Origin) hostRewrite {
+	if in == nil {
+		return hostRewrite{}
+	}
+	b.editHeaders(out.response, compiled.Join(path, "response_headers"), in.GetResponse(), at.At(".response"))
+	return b.editHeaders(out.request, compiled.Join(path, "request_headers"), in.GetRequest(), at.At(".request"))
 }
 
-func (b *builder) editHeaders(out headerLists, path string, in *networking.Headers_HeaderOperations, field string) hostRewrite {
+func (b *builder) editHeaders(out headerLists, path string, in *networking.Headers_HeaderOperations, at finding.Origin) hostRewrite {
 	var rewrite hostRewrite
 	write := func(values map[string]string, field string, action corev3.HeaderValueOption_HeaderAppendAction) {
 		for _, name := range slices.Sorted(maps.Keys(values)) {
+			origin := at.At(".%s[%q]", field, name)
 			if strings.EqualFold(name, "host") || strings.EqualFold(name, ":authority") {
-				rewrite = hostRewrite{values[name], compiled.Key(field, name)}
+				rewrite = hostRewrite{values[name], origin}
 			}
 			if reservedHeader(name) {
 				continue
 			}
-			b.mark(compiled.Index(path+"_to_add", len(*out.add)), compiled.Key(field, name))
+			b.marks.Add(compiled.Index(path+"_to_add", len(*out.add)), origin)
 			*out.add = append(*out.add, &corev3.HeaderValueOption{
 				Header: &corev3.HeaderValue{Key: name, Value: values[name]}, AppendAction: action,
 			})
 		}
 	}
-	write(in.GetSet(), field+".set", corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD)
-	write(in.GetAdd(), field+".add", corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD)
+	write(in.GetSet(), "set", corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD)
+	write(in.GetAdd(), "add", corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD)
 	for i, name := range in.GetRemove() {
 		if !reservedHeader(name) {
-			b.mark(compiled.Index(path+"_to_remove", len(*out.remove)), compiled.Index(field+".remove", i))
+			b.marks.Add(compiled.Index(path+"_to_remove", len(*out.remove)), at.At(".remove[%d]", i))
 			*out.remove = append(*out.remove, name)
 		}
 	}

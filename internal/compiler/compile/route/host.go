@@ -65,7 +65,7 @@ var virtualHosts = memo.Define("route.virtualHost", func(c *memo.Ctx, planned Pl
 	var marks compiled.Marks
 	var specific, catchAlls []markedRoute
 	for source := range h.Sources.All() {
-		marks.Add("", source.virtualService.At("spec.hosts"))
+		marks.Add("", source.route.At("spec.hosts"))
 		for _, r := range source.routes(c, h.Style) {
 			if matchesAll(r.Value.Match) {
 				catchAlls = append(catchAlls, r)

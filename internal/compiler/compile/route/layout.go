@@ -74,14 +74,14 @@ func servicesByPort(services []*mesh.Service) map[uint32][]*mesh.Service {
 func newLayout(c *memo.Ctx, entries []*entry, bareNames map[string]bool) *layout {
 	l := &layout{byNamespace: map[string][]*entry{}, bareNames: bareNames}
 	hashing := hashingInUse.Get(c, struct{}{})
-	mayHash := func(d mesh.Destination) bool { return hashing.covers(c, d.Host) }
+	mayHash := func(d mesh.RoutedPort) bool { return hashing.covers(c, d.Host) }
 	for _, e := range entries {
 		for _, name := range kubernetesNames(c, e.service) {
 			if list := l.byNamespace[name.namespace]; len(list) == 0 || list[len(list)-1] != e {
 				l.byNamespace[name.namespace] = append(list, e)
 			}
 		}
-		if e.binding == nil && hashing.covers(c, e.service.Host) || e.binding != nil && slices.ContainsFunc(e.binding.Destinations, mayHash) {
+		if e.binding == nil && hashing.covers(c, e.service.Host) || e.binding != nil && slices.ContainsFunc(e.binding.Ports, mayHash) {
 			l.hashed = append(l.hashed, e)
 		}
 	}

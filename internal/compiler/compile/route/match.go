@@ -1,121 +1,102 @@
 package route
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
-	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
 )
 
-func (b *builder) match(in *networking.HTTPMatchRequest, field string) {
-	b.mark("match", field)
-	if in.GetName() != "" {
-		b.route.Name += "." + in.GetName()
+func (b *builder) match(in *mesh.Match) {
+	b.marks.Add("match", in.Origin)
+	if in.Name != "" {
+		b.route.Name += "." + in.Name
 	}
-	b.route.StatPrefix = in.GetStatPrefix()
+	b.route.StatPrefix = in.StatPrefix
 	out := b.route.Match
-	out.CaseSensitive = wrapperspb.Bool(!in.GetIgnoreUriCase())
-	switch uri := in.GetUri().GetMatchType().(type) {
-	case *networking.StringMatch_Exact:
-		out.PathSpecifier = &routev3.RouteMatch_Path{Path: uri.Exact}
-		b.mark("match.path", field+".uri.exact")
-	case *networking.StringMatch_Prefix:
-		out.PathSpecifier = &routev3.RouteMatch_Prefix{Prefix: uri.Prefix}
-		b.mark("match.prefix", field+".uri.prefix")
-	case *networking.StringMatch_Regex:
-		out.PathSpecifier = &routev3.RouteMatch_SafeRegex{SafeRegex: &matcherv3.RegexMatcher{Regex: uri.Regex}}
-		b.mark("match.safe_regex", field+".uri.regex")
-	}
-	for _, test := range headerTests(in, field) {
-		if claim := ClaimPath(test.name); claim != nil {
-			b.markString(compiled.Index("match.dynamic_metadata", len(out.DynamicMetadata)), test.field, test.value)
-			out.DynamicMetadata = append(out.DynamicMetadata, test.claimMatcher(claim))
-		} else {
-			b.markString(compiled.Index("match.headers", len(out.Headers)), test.field, test.value)
-			out.Headers = append(out.Headers, test.headerMatcher())
+	out.CaseSensitive = wrapperspb.Bool(!in.IgnorePathCase)
+	var headers []mesh.RequestMatch
+	for _, want := range in.Request {
+		switch claim := ClaimPath(want.Name); {
+		case want.Part == mesh.Path:
+			b.matchPath(want)
+		case want.Part == mesh.QueryParam:
+			b.markCondition(compiled.Index("match.query_parameters", len(out.QueryParameters)), want)
+			out.QueryParameters = append(out.QueryParameters, queryMatcher(want))
+		case claim != nil:
+			b.markCondition(compiled.Index("match.dynamic_metadata", len(out.DynamicMetadata)), want)
+			out.DynamicMetadata = append(out.DynamicMetadata, claimMatcher(want, claim))
+		default:
+			headers = append(headers, want)
 		}
 	}
-	for i, name := range slices.Sorted(maps.Keys(in.GetQueryParams())) {
-		value := in.GetQueryParams()[name]
-		b.markString(compiled.Index("match.query_parameters", i), compiled.Key(field+".queryParams", name), value)
-		out.QueryParameters = append(out.QueryParameters, queryMatcher(name, value))
+	// Istio lists the headers by name, negated or not, and then the pseudo-headers.
+	slices.SortStableFunc(headers, func(a, b mesh.RequestMatch) int {
+		return cmp.Or(cmp.Compare(a.Part, b.Part), cmp.Compare(a.Name, b.Name))
+	})
+	for i, want := range headers {
+		b.markCondition(compiled.Index("match.headers", i), want)
+		out.Headers = append(out.Headers, headerMatcher(want))
 	}
 }
 
-// markString blames a regex itself, since that is what Envoy may refuse.
-func (b *builder) markString(path, field string, value *networking.StringMatch) {
-	if value.GetRegex() != "" {
-		field += ".regex"
+func (b *builder) matchPath(want mesh.RequestMatch) {
+	switch out := b.route.Match; want.Comparison {
+	case mesh.Exact:
+		out.PathSpecifier = &routev3.RouteMatch_Path{Path: want.Value}
+		b.marks.Add("match.path", want.ValueOrigin())
+	case mesh.Prefix:
+		out.PathSpecifier = &routev3.RouteMatch_Prefix{Prefix: want.Value}
+		b.marks.Add("match.prefix", want.ValueOrigin())
+	case mesh.Regex:
+		out.PathSpecifier = &routev3.RouteMatch_SafeRegex{SafeRegex: &matcherv3.RegexMatcher{Regex: want.Value}}
+		b.marks.Add("match.safe_regex", want.ValueOrigin())
 	}
-	b.mark(path, field)
 }
 
-type headerTest struct {
-	name   string
-	value  *networking.StringMatch
-	invert bool
-	field  string
+// markCondition ties the matcher at path to its condition or, for a regex, to the regex itself, since that is what Envoy may refuse.
+func (b *builder) markCondition(path string, want mesh.RequestMatch) {
+	if want.As(mesh.Regex) != "" {
+		b.marks.Add(path, want.ValueOrigin())
+	} else {
+		b.marks.Add(path, want.Origin)
+	}
 }
 
-// headerTests lists headers by name, then JWT claims, then the pseudo-headers.
-func headerTests(in *networking.HTTPMatchRequest, field string) []headerTest {
-	var headers, claims []headerTest
-	collect := func(values map[string]*networking.StringMatch, invert bool, field string) {
-		for _, name := range slices.Sorted(maps.Keys(values)) {
-			test := headerTest{name, values[name], invert, compiled.Key(field, name)}
-			if ClaimPath(name) != nil {
-				claims = append(claims, test)
-			} else {
-				headers = append(headers, test)
-			}
-		}
-	}
-	collect(in.GetHeaders(), false, field+".headers")
-	collect(in.GetWithoutHeaders(), true, field+".withoutHeaders")
-	slices.SortStableFunc(headers, func(a, b headerTest) int { return strings.Compare(a.name, b.name) })
-	pseudo := func(name string, value *networking.StringMatch) {
-		if value != nil {
-			headers = append(headers, headerTest{name: ":" + name, value: value, field: field + "." + name})
-		}
-	}
-	pseudo("method", in.GetMethod())
-	pseudo("authority", in.GetAuthority())
-	pseudo("scheme", in.GetScheme())
-	return append(headers, claims...)
-}
+var pseudoHeaders = map[mesh.RequestPart]string{mesh.Method: ":method", mesh.Authority: ":authority", mesh.Scheme: ":scheme"}
 
-func (t headerTest) headerMatcher() *routev3.HeaderMatcher {
-	out := &routev3.HeaderMatcher{Name: t.name, InvertMatch: t.invert}
-	if asksOnlyPresence(t.value) {
+func headerMatcher(want mesh.RequestMatch) *routev3.HeaderMatcher {
+	out := &routev3.HeaderMatcher{Name: cmp.Or(pseudoHeaders[want.Part], want.Name), InvertMatch: want.Negated}
+	if asksOnlyPresence(want.StringMatch) {
 		out.HeaderMatchSpecifier = &routev3.HeaderMatcher_PresentMatch{PresentMatch: true}
 		return out
 	}
-	out.HeaderMatchSpecifier = &routev3.HeaderMatcher_StringMatch{StringMatch: stringMatcher(t.value)}
+	out.HeaderMatchSpecifier = &routev3.HeaderMatcher_StringMatch{StringMatch: stringMatcher(want.StringMatch)}
 	// Otherwise a request without the header would fail the inverted test too.
-	out.TreatMissingHeaderAsEmpty = t.invert
+	out.TreatMissingHeaderAsEmpty = want.Negated
 	return out
 }
 
 // claimMatcher accepts a claim that is the value, or a list that holds it.
-func (t headerTest) claimMatcher(claim []string) *matcherv3.MetadataMatcher {
-	is := &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_StringMatch{StringMatch: stringMatcher(t.value)}}
+func claimMatcher(want mesh.RequestMatch, claim []string) *matcherv3.MetadataMatcher {
+	is := &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_StringMatch{StringMatch: stringMatcher(want.StringMatch)}}
 	holds := &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_ListMatch{
 		ListMatch: &matcherv3.ListMatcher{MatchPattern: &matcherv3.ListMatcher_OneOf{OneOf: is}},
 	}}
 	out := &matcherv3.MetadataMatcher{
 		Filter: "envoy.filters.http.jwt_authn",
-		Invert: t.invert,
+		Invert: want.Negated,
 		Value: &matcherv3.ValueMatcher{MatchPattern: &matcherv3.ValueMatcher_OrMatch{
 			OrMatch: &matcherv3.OrMatcher{ValueMatchers: []*matcherv3.ValueMatcher{holds, is}},
 		}},
 	}
-	if t.value.GetMatchType() == nil {
+	if want.Comparison == mesh.AnyValue {
 		out.Value.MatchPattern = &matcherv3.ValueMatcher_PresentMatch{PresentMatch: true}
 	}
 	for _, key := range append([]string{"payload"}, claim...) {
@@ -142,29 +123,29 @@ func ClaimPath(header string) []string {
 	return nil
 }
 
-func queryMatcher(name string, value *networking.StringMatch) *routev3.QueryParameterMatcher {
-	out := &routev3.QueryParameterMatcher{Name: name}
-	if asksOnlyPresence(value) {
+func queryMatcher(want mesh.RequestMatch) *routev3.QueryParameterMatcher {
+	out := &routev3.QueryParameterMatcher{Name: want.Name}
+	if asksOnlyPresence(want.StringMatch) {
 		out.QueryParameterMatchSpecifier = &routev3.QueryParameterMatcher_PresentMatch{PresentMatch: true}
 	} else {
-		out.QueryParameterMatchSpecifier = &routev3.QueryParameterMatcher_StringMatch{StringMatch: stringMatcher(value)}
+		out.QueryParameterMatchSpecifier = &routev3.QueryParameterMatcher_StringMatch{StringMatch: stringMatcher(want.StringMatch)}
 	}
 	return out
 }
 
-func asksOnlyPresence(value *networking.StringMatch) bool {
-	return value.GetMatchType() == nil || value.GetRegex() == "*"
+func asksOnlyPresence(value mesh.StringMatch) bool {
+	return value.Comparison == mesh.AnyValue || value.As(mesh.Regex) == "*"
 }
 
-// stringMatcher is nil for a match that names no kind.
-func stringMatcher(in *networking.StringMatch) *matcherv3.StringMatcher {
-	switch m := in.GetMatchType().(type) {
-	case *networking.StringMatch_Exact:
-		return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Exact{Exact: m.Exact}}
-	case *networking.StringMatch_Prefix:
-		return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: m.Prefix}}
-	case *networking.StringMatch_Regex:
-		return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_SafeRegex{SafeRegex: &matcherv3.RegexMatcher{Regex: m.Regex}}}
+// stringMatcher is nil for a match that accepts any value.
+func stringMatcher(in mesh.StringMatch) *matcherv3.StringMatcher {
+	switch in.Comparison {
+	case mesh.Exact:
+		return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Exact{Exact: in.Value}}
+	case mesh.Prefix:
+		return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: in.Value}}
+	case mesh.Regex:
+		return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_SafeRegex{SafeRegex: &matcherv3.RegexMatcher{Regex: in.Value}}}
 	}
 	return nil
 }

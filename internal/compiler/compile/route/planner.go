@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 )
@@ -103,9 +104,9 @@ func (p *planner) sortHosts(b *mesh.Binding, claims mesh.Claims) (services []*me
 	for _, host := range b.Hosts {
 		host = strings.ToLower(host)
 		found := false
-		if isWildcard(host) {
+		if hostname.IsWildcard(host) {
 			for _, s := range p.services {
-				if !mesh.HostsOverlap(host, strings.ToLower(s.Host)) {
+				if !hostname.Overlap(host, strings.ToLower(s.Host)) {
 					continue
 				}
 				if found = true; claims.Winner(s.Host) == b {

@@ -2,6 +2,7 @@ package route
 
 import (
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,7 +43,7 @@ func retryPolicy(in *networking.HTTPRetry, sticky bool) *routev3.RetryPolicy {
 		HostSelectionRetryMaxAttempts: 5,
 	}
 	if in.GetRetryOn() != "" {
-		out.RetryOn, out.RetriableStatusCodes = parseRetryOn(in.GetRetryOn())
+		setRetryConditions(out, in.GetRetryOn())
 	}
 	if elsewhere := in.GetRetryIgnorePreviousHosts(); elsewhere.GetValue() || elsewhere == nil && !sticky {
 		out.RetryHostPredicate = []*routev3.RetryPolicy_RetryHostPredicate{{
@@ -66,21 +67,30 @@ func retryPolicy(in *networking.HTTPRetry, sticky bool) *routev3.RetryPolicy {
 	return out
 }
 
-// parseRetryOn parts Envoy's conditions from the HTTP statuses that Istio allows among them.
-func parseRetryOn(written string) (string, []uint32) {
-	var conditions []string
-	var statuses []uint32
-	for word := range strings.SplitSeq(written, ",") {
-		word = strings.TrimSpace(word)
-		if status, err := strconv.Atoi(word); err == nil && http.StatusText(status) != "" {
-			statuses = append(statuses, uint32(status))
-		} else if word != "" {
-			conditions = append(conditions, word)
+// setRetryConditions reads retryOn, which the API reference describes as a list of Envoy's retry policies and of HTTP status codes.
+// Envoy takes the codes in a field of their own, and heeds that only if the policies include onListedStatus.
+func setRetryConditions(out *routev3.RetryPolicy, retryOn string) {
+	entries := listEntry.FindAllString(retryOn, -1)
+	for _, entry := range entries {
+		if code := statusCode(entry); code != 0 {
+			out.RetriableStatusCodes = append(out.RetriableStatusCodes, code)
 		}
 	}
-	retryOn := strings.Join(conditions, ",")
-	if len(statuses) > 0 && !slices.Contains(conditions, onListedStatus) {
-		retryOn += "," + onListedStatus
+	policies := slices.DeleteFunc(entries, func(entry string) bool { return statusCode(entry) != 0 })
+	out.RetryOn = strings.Join(policies, ",")
+	if out.RetriableStatusCodes != nil && !slices.Contains(policies, onListedStatus) {
+		out.RetryOn += "," + onListedStatus // istiod writes the comma even after an empty list
 	}
-	return retryOn, statuses
+}
+
+// listEntry finds what stands between commas, without the space around it.
+var listEntry = regexp.MustCompile(`[^,\s]([^,]*[^,\s])?`)
+
+// statusCode is 0 unless the text is the number of a registered HTTP status.
+func statusCode(text string) uint32 {
+	code, _ := strconv.Atoi(text) // 0 if it is no number
+	if http.StatusText(code) == "" {
+		return 0
+	}
+	return uint32(code)
 }

@@ -32,17 +32,17 @@ type view struct {
 
 func viewOf(c *memo.Ctx, p *mesh.Proxy) view {
 	client := mesh.ClientOf(c, p.Class)
-	caller := mesh.Caller{Gateway: mesh.MeshGateway, Namespace: p.Namespace, Labels: p.Labels}
+	caller := mesh.Caller{Parent: mesh.Sidecars, Namespace: p.Namespace, Labels: p.Labels}
 	return view{client, asked(sourceConditions.Get(c, client.Scope), caller), StyleOf(c, p)}
 }
 
 // sourceConditions are the distinct sourceLabels and sourceNamespaces of the scope's VirtualServices.
-var sourceConditions = memo.Define("route.sourceConditions", func(c *memo.Ctx, scope mesh.Scope) []mesh.Condition {
-	var all []mesh.Condition
+var sourceConditions = memo.Define("route.sourceConditions", func(c *memo.Ctx, scope mesh.Scope) []mesh.CallerMatch {
+	var all []mesh.CallerMatch
 	seen := map[mesh.Caller]bool{}
 	for i := range max(1, len(mesh.SidecarOf(c, scope).GetEgress())) {
 		for _, b := range mesh.EgressBindings(c, scope, i) {
-			for _, want := range b.Conditions {
+			for _, want := range b.Callers {
 				if (want.Namespace != "" || len(want.Labels) > 0) && !seen[sourceOf(want)] {
 					seen[sourceOf(want)], all = true, append(all, want)
 				}
@@ -50,11 +50,11 @@ var sourceConditions = memo.Define("route.sourceConditions", func(c *memo.Ctx, s
 		}
 	}
 	return all
-}, func(a, b []mesh.Condition) bool {
-	return slices.EqualFunc(a, b, func(a, b mesh.Condition) bool { return sourceOf(a) == sourceOf(b) })
+}, func(a, b []mesh.CallerMatch) bool {
+	return slices.EqualFunc(a, b, func(a, b mesh.CallerMatch) bool { return sourceOf(a) == sourceOf(b) })
 })
 
-func sourceOf(want mesh.Condition) mesh.Caller {
+func sourceOf(want mesh.CallerMatch) mesh.Caller {
 	return mesh.Caller{Namespace: want.Namespace, Labels: mesh.LabelsOf(want.Labels)}
 }
 

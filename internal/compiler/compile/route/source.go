@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	networking "istio.io/api/networking/v1alpha3"
-
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/clustername"
@@ -15,9 +13,9 @@ import (
 
 // Source is a VirtualService as one caller sees it.
 type Source struct {
-	virtualService finding.Ref
-	caller         mesh.Caller // with only what the matches ask about
-	tls            bool        // the proxy terminated TLS
+	route  finding.Ref
+	caller mesh.Caller // with only what the matches ask about
+	tls    bool        // the proxy terminated TLS
 	// targets has the destinations that the registry or a DestinationRule says more about.
 	targets memo.List[resolved]
 }
@@ -42,11 +40,11 @@ type resolved struct {
 // Bind reports false if none of the VirtualService's HTTP routes applies to the caller.
 // lookup returns the service of a destination host, which may be an ExternalName one, or nil.
 func Bind(c *memo.Ctx, b *mesh.Binding, caller mesh.Caller, scope mesh.Scope, lookup func(string) *mesh.Service) (Source, bool) {
-	if !slices.ContainsFunc(b.Conditions, caller.Meets) {
+	if !slices.ContainsFunc(b.Callers, func(want mesh.CallerMatch) bool { return want.Accepts(mesh.HTTPRules, caller) }) {
 		return Source{}, false
 	}
-	s := Source{virtualService: b.Ref, caller: asked(b.Conditions, caller)}
-	return s.retarget(b, func(d mesh.Destination, to *target) {
+	s := Source{route: b.Ref, caller: asked(b.Callers, caller)}
+	return s.retarget(b, func(d mesh.RoutedPort, to *target) {
 		service := lookup(d.Host)
 		if service != nil && d.Port == 0 && len(service.Ports) == 1 {
 			to.port = service.Ports[0].Number
@@ -59,7 +57,7 @@ func Bind(c *memo.Ctx, b *mesh.Binding, caller mesh.Caller, scope mesh.Scope, lo
 
 // WithHashing adds the hash keys that the client's DestinationRules give to the destinations of b, which s was bound from.
 func (s Source) WithHashing(c *memo.Ctx, client mesh.Client, b *mesh.Binding) Source {
-	return s.retarget(b, func(d mesh.Destination, to *target) { to.rule = hashingRule(c, client, d.Host) })
+	return s.retarget(b, func(d mesh.RoutedPort, to *target) { to.rule = hashingRule(c, client, d.Host) })
 }
 
 // OverTLS returns the source for a listener that terminates TLS.
@@ -68,9 +66,9 @@ func (s Source) OverTLS() Source {
 	return s
 }
 
-func (s Source) retarget(b *mesh.Binding, change func(mesh.Destination, *target)) Source {
+func (s Source) retarget(b *mesh.Binding, change func(mesh.RoutedPort, *target)) Source {
 	var targets []resolved
-	for _, d := range b.Destinations {
+	for _, d := range b.Ports {
 		to := s.targetOf(d.Host, d.Port)
 		if change(d, &to); to != (target{host: d.Host, port: cmp.Or(d.Port, s.caller.Port)}) {
 			targets = append(targets, resolved{d.Host, d.Port, to})
@@ -81,7 +79,7 @@ func (s Source) retarget(b *mesh.Binding, change func(mesh.Destination, *target)
 }
 
 // asked keeps only the namespace and labels by which some condition is met. The result meets the same conditions.
-func asked(conditions []mesh.Condition, caller mesh.Caller) mesh.Caller {
+func asked(conditions []mesh.CallerMatch, caller mesh.Caller) mesh.Caller {
 	namespace, labels := "", map[string]string{}
 	for _, want := range conditions {
 		if want.Namespace == caller.Namespace {
@@ -95,10 +93,6 @@ func asked(conditions []mesh.Condition, caller mesh.Caller) mesh.Caller {
 	return caller
 }
 
-func (s Source) target(d *networking.Destination) target {
-	return s.targetOf(d.GetHost(), d.GetPort().GetNumber())
-}
-
 func (s Source) targetOf(host string, port uint32) target {
 	for known := range s.targets.All() {
 		if known.host == host && known.port == port {
@@ -110,21 +104,21 @@ func (s Source) targetOf(host string, port uint32) target {
 
 // routes gives one route for each match that applies, up to the first that takes every request.
 func (s Source) routes(c *memo.Ctx, style Style) []markedRoute {
-	vs := mesh.VirtualServiceOf(c, s.virtualService)
+	vs := mesh.RouteOf(c, s.route)
 	if vs == nil {
 		return nil
 	}
 	var all []markedRoute
 	for _, rule := range vs.HTTP {
 		b := builder{source: s, style: style, rule: rule, defaultRetries: defaultRetries.Get(c, struct{}{})}
-		if len(rule.GetMatch()) == 0 {
-			return append(all, b.build(-1))
+		if len(rule.Matches) == 0 {
+			return append(all, b.build(nil))
 		}
-		for i, match := range rule.GetMatch() {
-			if !s.caller.Meets(mesh.ConditionOf(match)) {
+		for i, match := range rule.Matches {
+			if !match.Caller.Accepts(mesh.HTTPRules, s.caller) {
 				continue
 			}
-			next := b.build(i)
+			next := b.build(&rule.Matches[i])
 			if all = append(all, next); matchesAll(next.Value.Match) {
 				return all
 			}

@@ -118,7 +118,7 @@ func Authorizer(c *memo.Ctx, name string) (*httpauthzv3.ExtAuthz, error) {
 	default:
 		return nil, fmt.Errorf("provider %q is neither envoyExtAuthzHttp nor envoyExtAuthzGrpc", name)
 	}
-	backend, backendErr := mesh.BackendOf(c, provider)
+	backend, backendErr := mesh.ProviderServerOf(c, provider)
 	status, statusErr := errorStatus(provider.GetStatusOnError())
 	if err := errors.Join(backendErr, statusErr, checkPort(provider.GetPort()), checkHTTP(overHTTP)); err != nil {
 		return nil, fmt.Errorf("provider %q: %w", name, err)
@@ -146,7 +146,7 @@ func Authorizer(c *memo.Ctx, name string) (*httpauthzv3.ExtAuthz, error) {
 }
 
 // GRPCService is how Envoy calls a provider's server over gRPC.
-func GRPCService(backend mesh.Backend) *corev3.GrpcService {
+func GRPCService(backend mesh.ProviderServer) *corev3.GrpcService {
 	return &corev3.GrpcService{TargetSpecifier: &corev3.GrpcService_EnvoyGrpc_{
 		EnvoyGrpc: &corev3.GrpcService_EnvoyGrpc{ClusterName: backend.Cluster, Authority: backend.Host},
 	}}
@@ -189,7 +189,7 @@ func errorStatus(text string) (*typev3.HttpStatus, error) {
 	return &typev3.HttpStatus{Code: typev3.StatusCode(code)}, nil
 }
 
-func askOverHTTP(check *httpauthzv3.ExtAuthz, provider *httpProvider, backend mesh.Backend, timeout *durationpb.Duration) {
+func askOverHTTP(check *httpauthzv3.ExtAuthz, provider *httpProvider, backend mesh.ProviderServer, timeout *durationpb.Duration) {
 	service := &httpauthzv3.HttpService{
 		PathPrefix: provider.GetPathPrefix(),
 		ServerUri: &corev3.HttpUri{

@@ -120,7 +120,7 @@ func meshConfigLogs(config *meshconfig.MeshConfig, origin finding.Origin) *Logs 
 		add(file, file, file)
 	}
 	if config.GetEnableEnvoyAccessLogService() {
-		backend := mesh.Backend{Cluster: "envoy_accesslog_service"} // a cluster of the bootstrap
+		backend := mesh.ProviderServer{Cluster: "envoy_accesslog_service"} // a cluster of the bootstrap
 		add(
 			httpServiceSink(backend, &httpLogProvider{FilterStateObjectsToLog: allPeerState}),
 			tcpServiceSink(backend, &tcpLogProvider{FilterStateObjectsToLog: allPeerState}),

@@ -58,15 +58,15 @@ func logSink(c *memo.Ctx, provider *meshconfig.MeshConfig_ExtensionProvider) (si
 		return fileSink(cmp.Or(file.GetPath(), "/dev/stdout"), format), true
 	}
 	if service := provider.GetEnvoyHttpAls(); service != nil {
-		backend, err := mesh.BackendOf(c, service)
+		backend, err := mesh.ProviderServerOf(c, service)
 		return httpServiceSink(backend, service), err == nil
 	}
 	if service := provider.GetEnvoyTcpAls(); service != nil {
-		backend, err := mesh.BackendOf(c, service)
+		backend, err := mesh.ProviderServerOf(c, service)
 		return tcpServiceSink(backend, service), err == nil
 	}
 	if service := provider.GetEnvoyOtelAls(); service != nil {
-		backend, err := mesh.BackendOf(c, service)
+		backend, err := mesh.ProviderServerOf(c, service)
 		return otelSink(backend, service), err == nil
 	}
 	return sink{}, false
@@ -84,7 +84,7 @@ var (
 	allPeerState = slices.Concat(peerState, []string{"wasm.upstream_peer", "wasm.upstream_peer_id", "wasm.downstream_peer", "wasm.downstream_peer_id"})
 )
 
-func logService(backend mesh.Backend, logName string, state []string) *grpclogv3.CommonGrpcAccessLogConfig {
+func logService(backend mesh.ProviderServer, logName string, state []string) *grpclogv3.CommonGrpcAccessLogConfig {
 	if len(state) == 0 {
 		state = peerState
 	}
@@ -96,7 +96,7 @@ func logService(backend mesh.Backend, logName string, state []string) *grpclogv3
 	}
 }
 
-func httpServiceSink(backend mesh.Backend, p *httpLogProvider) sink {
+func httpServiceSink(backend mesh.ProviderServer, p *httpLogProvider) sink {
 	return sink{"envoy.access_loggers.http_grpc", &grpclogv3.HttpGrpcAccessLogConfig{
 		CommonConfig:                    logService(backend, cmp.Or(p.GetLogName(), "http_envoy_accesslog"), p.GetFilterStateObjectsToLog()),
 		AdditionalRequestHeadersToLog:   p.GetAdditionalRequestHeadersToLog(),
@@ -105,13 +105,13 @@ func httpServiceSink(backend mesh.Backend, p *httpLogProvider) sink {
 	}}
 }
 
-func tcpServiceSink(backend mesh.Backend, p *tcpLogProvider) sink {
+func tcpServiceSink(backend mesh.ProviderServer, p *tcpLogProvider) sink {
 	return sink{"envoy.tcp_grpc_access_log", &grpclogv3.TcpGrpcAccessLogConfig{
 		CommonConfig: logService(backend, cmp.Or(p.GetLogName(), "tcp_envoy_accesslog"), p.GetFilterStateObjectsToLog()),
 	}}
 }
 
-func otelSink(backend mesh.Backend, p *otelLogProvider) sink {
+func otelSink(backend mesh.ProviderServer, p *otelLogProvider) sink {
 	body, labels := cmp.Or(p.GetLogFormat().GetText(), defaultTextFormat), p.GetLogFormat().GetLabels()
 	config := &otellogv3.OpenTelemetryAccessLogConfig{
 		CommonConfig:         logService(backend, cmp.Or(p.GetLogName(), "otel_envoy_accesslog"), allPeerState), //nolint:staticcheck // as Istio sends it

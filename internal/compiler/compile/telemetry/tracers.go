@@ -43,21 +43,21 @@ func (t tracer) provider() *tracev3.Tracing_Http {
 // Envoy no longer has tracers for OpenCensus and Stackdriver.
 func tracerOf(c *memo.Ctx, provider *meshconfig.MeshConfig_ExtensionProvider, key traced) (tracer, bool) {
 	if p := provider.GetZipkin(); p != nil {
-		backend, err := mesh.BackendOf(c, p)
+		backend, err := mesh.ProviderServerOf(c, p)
 		return tracer{"envoy.tracers.zipkin", zipkin(p, backend, key.oldZipkin), p.GetMaxTagLength()}, err == nil
 	}
 	if p := provider.GetDatadog(); p != nil {
-		backend, err := mesh.BackendOf(c, p)
+		backend, err := mesh.ProviderServerOf(c, p)
 		config := &tracev3.DatadogConfig{CollectorCluster: backend.Cluster, CollectorHostname: backend.Host, ServiceName: key.reporter.service}
 		return tracer{"envoy.tracers.datadog", config, p.GetMaxTagLength()}, err == nil
 	}
 	if p := provider.GetSkywalking(); p != nil {
-		backend, err := mesh.BackendOf(c, p)
+		backend, err := mesh.ProviderServerOf(c, p)
 		return tracer{"envoy.tracers.skywalking", &tracev3.SkyWalkingConfig{GrpcService: security.GRPCService(backend)}, 0}, err == nil
 	}
 	//nolint:staticcheck // Deprecated, but still honoured: Lightstep takes OTLP.
 	if p := provider.GetLightstep(); p != nil {
-		backend, err := mesh.BackendOf(c, p)
+		backend, err := mesh.ProviderServerOf(c, p)
 		service := security.GRPCService(backend)
 		service.InitialMetadata = []*corev3.HeaderValue{{Key: "lightstep-access-token", Value: p.GetAccessToken()}}
 		return tracer{"envoy.tracers.opentelemetry", &tracev3.OpenTelemetryConfig{GrpcService: service}, p.GetMaxTagLength()}, err == nil
@@ -69,7 +69,7 @@ func tracerOf(c *memo.Ctx, provider *meshconfig.MeshConfig_ExtensionProvider, ke
 	return tracer{}, false
 }
 
-func zipkin(p *meshconfig.MeshConfig_ExtensionProvider_ZipkinTracingProvider, backend mesh.Backend, old bool) *tracev3.ZipkinConfig {
+func zipkin(p *meshconfig.MeshConfig_ExtensionProvider_ZipkinTracingProvider, backend mesh.ProviderServer, old bool) *tracev3.ZipkinConfig {
 	config := &tracev3.ZipkinConfig{
 		CollectorEndpointVersion: tracev3.ZipkinConfig_HTTP_JSON,
 		TraceId_128Bit:           !p.GetEnable_64BitTraceId(),
@@ -91,7 +91,7 @@ func zipkin(p *meshconfig.MeshConfig_ExtensionProvider_ZipkinTracingProvider, ba
 }
 
 func openTelemetry(c *memo.Ctx, p *otelProvider, service string) (*tracev3.OpenTelemetryConfig, error) {
-	backend, err := mesh.BackendOf(c, p)
+	backend, err := mesh.ProviderServerOf(c, p)
 	if err != nil {
 		return nil, err
 	}
@@ -120,12 +120,12 @@ func openTelemetry(c *memo.Ctx, p *otelProvider, service string) (*tracev3.OpenT
 }
 
 // dynatraceSampler reads its settings from the server that takes the spans, unless it is given another.
-func dynatraceSampler(c *memo.Ctx, p *otelProvider, backend mesh.Backend) (_ *corev3.TypedExtensionConfig, err error) {
+func dynatraceSampler(c *memo.Ctx, p *otelProvider, backend mesh.ProviderServer) (_ *corev3.TypedExtensionConfig, err error) {
 	sampler := p.GetDynatraceSampler()
 	export := &httpExport{Path: "/api/v2/samplingConfiguration", Timeout: p.GetHttp().GetTimeout(), Headers: p.GetHttp().GetHeaders()}
 	if own := sampler.GetHttpService(); own != nil {
 		export = own.GetHttp()
-		backend, err = mesh.BackendOf(c, own)
+		backend, err = mesh.ProviderServerOf(c, own)
 	}
 	return otelExtension("samplers.dynatrace", &samplersv3.DynatraceSamplerConfig{
 		Tenant:             sampler.GetTenant(),
@@ -139,7 +139,7 @@ func otelExtension(name string, config proto.Message) *corev3.TypedExtensionConf
 	return &corev3.TypedExtensionConfig{Name: "envoy.tracers.opentelemetry." + name, TypedConfig: compiled.Any(config)}
 }
 
-func httpService(backend mesh.Backend, export *httpExport) *corev3.HttpService {
+func httpService(backend mesh.ProviderServer, export *httpExport) *corev3.HttpService {
 	service := &corev3.HttpService{HttpUri: &corev3.HttpUri{
 		Uri:              backend.Host + rooted(export.GetPath()),
 		HttpUpstreamType: &corev3.HttpUri_Cluster{Cluster: backend.Cluster},

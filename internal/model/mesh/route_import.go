@@ -5,27 +5,29 @@ import (
 	"slices"
 	"strings"
 
+	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
 )
 
-// bindingGroup is the VirtualServices that name one gateway.
+// bindingGroup is the routes that attach to one parent.
 type bindingGroup struct {
-	gateway   string
+	parent    Parent
 	namespace string // where they are defined; * for anywhere
-	l4        bool   // only those with tcp or tls routes, so that listeners never hear of the others
+	l4        bool   // only those with TLS or TCP rules, so that editing the others recompiles none of Envoy's listeners
 }
 
-var virtualServicesByGroup = NewIndex("mesh.virtualServicesByGroup", func(o *resource.Object, _ Options) []bindingGroup {
+var routesByGroup = NewIndex("mesh.routesByGroup", func(o *resource.Object, _ Options) []bindingGroup {
 	spec := validVirtualService(o)
 	if len(spec.GetHosts()) == 0 {
 		return nil
 	}
 	var groups []bindingGroup
-	for _, gateway := range boundGateways(spec, o.Namespace) {
-		groups = append(groups, bindingGroup{gateway, o.Namespace, false}, bindingGroup{gateway, "*", false})
+	for _, parent := range routeParents(spec, o.Namespace) {
+		groups = append(groups, bindingGroup{parent, o.Namespace, false}, bindingGroup{parent, "*", false})
 		if len(spec.Tcp)+len(spec.Tls) > 0 {
-			groups = append(groups, bindingGroup{gateway, o.Namespace, true}, bindingGroup{gateway, "*", true})
+			groups = append(groups, bindingGroup{parent, o.Namespace, true}, bindingGroup{parent, "*", true})
 		}
 	}
 	return groups
@@ -33,7 +35,7 @@ var virtualServicesByGroup = NewIndex("mesh.virtualServicesByGroup", func(o *res
 
 var groupBindings = memo.Define("mesh.groupBindings", func(c *memo.Ctx, group bindingGroup) []*Binding {
 	var all []*Binding
-	for _, ref := range virtualServicesByGroup.Refs(c, group) {
+	for _, ref := range routesByGroup.Refs(c, group) {
 		if b := BindingOf(c, ref); b != nil {
 			all = append(all, b)
 		}
@@ -50,7 +52,12 @@ var defaultRouteExport = memo.Define("mesh.defaultRouteExport", func(c *memo.Ctx
 	return Config(c).GetDefaultVirtualServiceExportTo()
 }, slices.Equal)
 
-// visibleBindings keeps those that a namespace sees, in order of precedence: its
+// RouteExported reports whether a route is visible in a namespace.
+func RouteExported(c *memo.Ctx, route finding.Ref, to string) bool {
+	return Exported(validVirtualService(Object(c, route)).GetExportTo(), defaultRouteExport.Get(c, struct{}{}), route.Namespace, to)
+}
+
+// visibleBindings keeps the routes that a namespace sees, in order of precedence: its
 // own private ones, then those exported to it by name, then the public ones.
 func visibleBindings(c *memo.Ctx, oldestFirst []*Binding, namespace string) []*Binding {
 	defaults := defaultRouteExport.Get(c, struct{}{})
@@ -73,26 +80,47 @@ func visibleBindings(c *memo.Ctx, oldestFirst []*Binding, namespace string) []*B
 	return slices.Concat(private, named, public)
 }
 
+type gatewayView struct {
+	gateway   Parent
+	namespace string
+	l4        bool
+}
+
+var gatewayBindings = memo.Define("mesh.gatewayBindings", func(c *memo.Ctx, view gatewayView) []*Binding {
+	return visibleBindings(c, groupBindings.Get(c, bindingGroup{view.gateway, "*", view.l4}), view.namespace)
+}, slices.Equal)
+
+// AttachedBindings returns the routes that attach to a Gateway and are visible in the namespace of its proxy,
+// in order of precedence. Listener.Admit tells which hosts of each a listener takes.
+func AttachedBindings(c *memo.Ctx, gateway Parent, namespace string) []*Binding {
+	return gatewayBindings.Get(c, gatewayView{gateway, namespace, false})
+}
+
+// AttachedL4 returns those routes of AttachedBindings that have TLS or TCP rules.
+func AttachedL4(c *memo.Ctx, gateway Parent, namespace string) []*Route {
+	return resolveBindings(c, gatewayBindings.Get(c, gatewayView{gateway, namespace, true}))
+}
+
 type egressKey struct {
 	scope Scope
 	index int
 	l4    bool
 }
 
-// EgressBindings returns the VirtualServices that an egress listener (Egress.Index) imports, in order of precedence.
+// EgressBindings returns the routes that an egress listener (Egress.Index) imports, in order of precedence.
 func EgressBindings(c *memo.Ctx, scope Scope, egress int) []*Binding {
 	return egressBindings.Get(c, egressKey{scope, egress, false})
 }
 
-// EgressL4 returns those of EgressBindings that have tcp or tls routes.
-func EgressL4(c *memo.Ctx, scope Scope, egress int) []*VirtualService {
+// EgressL4 returns those routes of EgressBindings that have TLS or TCP rules.
+func EgressL4(c *memo.Ctx, scope Scope, egress int) []*Route {
 	return resolveBindings(c, egressBindings.Get(c, egressKey{scope, egress, true}))
 }
 
-func resolveBindings(c *memo.Ctx, bindings []*Binding) []*VirtualService {
-	all := make([]*VirtualService, len(bindings))
+func resolveBindings(c *memo.Ctx, bindings []*Binding) []*Route {
+	all := make([]*Route, len(bindings))
 	for i, b := range bindings {
-		all[i] = VirtualServiceOf(c, b.Ref)
+		all[i] = RouteOf(c, b.Ref)
 	}
 	return all
 }
@@ -105,9 +133,8 @@ var egressBindings = memo.Define("mesh.egressBindings", func(c *memo.Ctx, key eg
 	var found []*Binding
 	imports := listeners[key.index].Hosts(key.scope)
 	for _, i := range imports {
-		overlaps := func(host string) bool { return HostsOverlap(i.Host, host) }
-		for _, b := range groupBindings.Get(c, bindingGroup{MeshGateway, i.Namespace, key.l4}) {
-			if slices.ContainsFunc(b.Hosts, overlaps) {
+		for _, b := range groupBindings.Get(c, bindingGroup{Sidecars, i.Namespace, key.l4}) {
+			if hostname.OverlapAny(i.Host, b.Hosts) {
 				found = append(found, b)
 			}
 		}
@@ -118,7 +145,7 @@ var egressBindings = memo.Define("mesh.egressBindings", func(c *memo.Ctx, key eg
 	return visibleBindings(c, slices.Compact(found), key.scope.Namespace)
 }, slices.Equal)
 
-// Claims says which VirtualService a sidecar uses for a host.
+// Claims says which route a sidecar uses for a host.
 type Claims map[string]*Binding
 
 // ClaimsOf gives each host to the first of the bindings that lists it.
@@ -134,14 +161,10 @@ func ClaimsOf(bindings []*Binding) Claims {
 	return claims
 }
 
-// Winner returns the VirtualService that lists the host, else the one with the longest wildcard over it, else nil.
+// Winner returns the route that lists the host, else the one with the longest wildcard over it, else nil.
 func (claims Claims) Winner(host string) *Binding {
-	host = strings.ToLower(host)
-	if b := claims[host]; b != nil {
-		return b
-	}
-	for i := range len(host) + 1 {
-		if b := claims["*"+host[i:]]; b != nil {
+	for pattern := range hostname.Covering(strings.ToLower(host)) {
+		if b := claims[pattern]; b != nil {
 			return b
 		}
 	}
