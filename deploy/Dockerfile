@@ -17,6 +17,7 @@ RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
     go build -trimpath -ldflags "-s -w -X telltale/internal/cli.version=$VERSION" -o /telltale ./cmd/telltale
 
 FROM scratch AS control-plane
+COPY LICENSE NOTICE /usr/share/doc/telltale/
 # For the HTTPS URLs that JWT keys are fetched from.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /telltale /usr/local/bin/telltale
@@ -26,6 +27,7 @@ ENTRYPOINT ["telltale"]
 
 # The agent and Envoy, and iptables for the init container.
 FROM $ENVOY_IMAGE AS proxy
+COPY LICENSE NOTICE /usr/share/doc/telltale/
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates iproute2 iptables && rm -rf /var/lib/apt/lists/*
 COPY --from=build /telltale /usr/local/bin/telltale
 USER 1337:1337
