@@ -23,7 +23,7 @@ func graphCommand() *cobra.Command {
 	var filter graph.Filter
 	flags := cmd.Flags()
 	flags.StringSliceVar(&filter.Namespaces, "in", nil, "draw only the chains in these `namespaces`")
-	flags.StringVar(&filter.Search, "search", "", "draw only the chains whose names, hosts, paths or policies have all these `words`")
+	flags.StringVar(&filter.Search, "search", "", "draw only the chains that show all these `words`")
 	flags.BoolVar(&filter.Broken, "broken", false, "draw only the chains with a broken link")
 	flags.BoolVar(&k.complete, "complete", false, "the input is all that the cluster has, so whatever it lacks is a mistake")
 	flags.StringVar(&k.settings, "config", "", "check's `file` of settings (default "+settingsFile+", if there is one)")

@@ -19,8 +19,8 @@ type builder struct {
 	policies map[finding.Ref]*Policy
 	// replicas are the workloads behind each Workload node.
 	replicas map[string][]*mesh.Workload
-	// runners are the gateway proxies that run each Gateway.
-	runners map[finding.Ref][]*mesh.Workload
+	// gatewayProxies are the workloads that run each Gateway.
+	gatewayProxies map[finding.Ref][]*mesh.Workload
 	// callers are the distinct ways in which the sidecars of each namespace choose DestinationRules.
 	callers map[string][]mesh.Client
 	// claims are the hosts that some VirtualService routes for sidecars.
@@ -28,11 +28,11 @@ type builder struct {
 }
 
 // Build draws the mesh in c. The findings must have their positions.
-// Held are those among them that are about an edit that is not in effect.
+// The held findings are those among them that are about an edit that is not in effect.
 func Build(c *memo.Ctx, findings, held []finding.Finding) *Graph {
 	b := &builder{
 		c: c, nodes: map[string]*Node{}, policies: map[finding.Ref]*Policy{}, replicas: map[string][]*mesh.Workload{},
-		runners: map[finding.Ref][]*mesh.Workload{}, callers: map[string][]mesh.Client{}, claims: mesh.Claims{},
+		gatewayProxies: map[finding.Ref][]*mesh.Workload{}, callers: map[string][]mesh.Client{}, claims: mesh.Claims{},
 		g: &Graph{
 			Version: Version, Chains: []Chain{}, Nodes: []*Node{}, Edges: []*Edge{}, Policies: []*Policy{},
 			Findings: append([]finding.Finding{}, findings...),
@@ -55,7 +55,7 @@ func Build(c *memo.Ctx, findings, held []finding.Finding) *Graph {
 	return b.g
 }
 
-// add reports false, with the node that is there, if the id is taken.
+// add puts a node in the graph. If its id is taken, it returns the node that has it, and false.
 func (b *builder) add(n *Node) (*Node, bool) {
 	if known := b.nodes[n.ID]; known != nil {
 		return known, false
@@ -88,14 +88,15 @@ func (b *builder) objectNode(kind Kind, ref finding.Ref) *Node {
 func (b *builder) addLeftOut() {
 	kinds := map[string]Kind{resource.VirtualService: VirtualService, resource.Gateway: Gateway}
 	for _, f := range b.g.Findings {
-		if kind, drawn := kinds[f.Object.Kind]; drawn && f.Severity == finding.Error && mesh.Object(b.c, f.Object) == nil {
+		kind, drawn := kinds[f.Object.Kind]
+		if drawn && f.Severity == finding.Error && mesh.Object(b.c, f.Object) == nil {
 			n, _ := b.add(b.objectNode(kind, f.Object))
 			n.Missing, n.Details = true, []string{"not in effect"}
 		}
 	}
 }
 
-// addUnbound draws what keeps a VirtualService from the Gateway that check says it is meant for.
+// addUnbound draws a broken link for each VirtualService that check reports as not bound to the Gateway that it is meant for.
 func (b *builder) addUnbound() {
 	for _, f := range b.g.Findings {
 		route := b.nodes[nodeID(VirtualService, f.Object.Namespace, f.Object.Name)]
@@ -107,10 +108,10 @@ func (b *builder) addUnbound() {
 			b.link(b.gateway(other), route, Edge{Problem: f.Message, Written: b.written(f.Origin)})
 			continue
 		}
-		// Otherwise it names the gateway's workload, to whose namespace the routes are not exported.
+		// Otherwise the finding names the gateway's workload, because the routes are not exported to its namespace.
 		isOther := func(w *mesh.Workload) bool { return w.Object == other }
 		for _, e := range b.g.Edges {
-			if e.To == route.ID && slices.ContainsFunc(b.runners[b.nodes[e.From].Origin.Object], isOther) {
+			if e.To == route.ID && slices.ContainsFunc(b.gatewayProxies[b.nodes[e.From].Origin.Object], isOther) {
 				e.Problem, e.Written = f.Message, b.written(f.Origin)
 			}
 		}
@@ -119,7 +120,7 @@ func (b *builder) addUnbound() {
 
 func nodeID(kind Kind, parts ...string) string { return string(kind) + ":" + strings.Join(parts, "/") }
 
-// pairs writes labels as a selector is typed.
+// pairs writes labels in the form of a selector: a=b, c=d.
 func pairs(labels map[string]string) string {
 	var parts []string
 	for _, key := range slices.Sorted(maps.Keys(labels)) {

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// A connected part with more nodes than this is a tangle, and is cut into a chain for each route.
+// A connected group with more nodes than this is too tangled to read, and is cut into a chain for each route.
 const largestChain = 24
 
 // links are a graph's edges by the node at each end.
@@ -14,11 +14,18 @@ type links struct {
 	nodes   map[string]*Node
 	out, in map[string][]*Edge
 	// pools are the service and subset nodes of each host.
-	pools map[string][]*Node
+	pools    map[string][]*Node
+	policies map[string]*Policy
 }
 
 func (g *Graph) links() links {
-	l := links{map[string]*Node{}, map[string][]*Edge{}, map[string][]*Edge{}, map[string][]*Node{}}
+	l := links{
+		nodes: map[string]*Node{}, out: map[string][]*Edge{}, in: map[string][]*Edge{},
+		pools: map[string][]*Node{}, policies: map[string]*Policy{},
+	}
+	for _, p := range g.Policies {
+		l.policies[p.ID] = p
+	}
 	for _, n := range g.Nodes {
 		if l.nodes[n.ID] = n; n.isPool() {
 			l.pools[n.Host] = append(l.pools[n.Host], n)
@@ -71,7 +78,8 @@ func (g *Graph) findChains() {
 }
 
 func (l links) column(id string) int {
-	return slices.Index([]Kind{Gateway, Mesh, VirtualService, DefaultRoute, Service, Subset, Workload, Addresses}, l.nodes[id].Kind)
+	leftToRight := []Kind{Gateway, Mesh, VirtualService, DefaultRoute, Service, Subset, Workload, Addresses}
+	return slices.Index(leftToRight, l.nodes[id].Kind)
 }
 
 // reach returns the nodes that next leads to, depth first.
@@ -97,7 +105,7 @@ func (l links) targets(n *Node) (nodes []*Node) {
 	return nodes
 }
 
-// neighbours stops at gateways and the mesh, through which everything is connected.
+// neighbours returns the nodes linked to n. It leaves out gateways and the mesh, through which everything is connected.
 func (l links) neighbours(n *Node) []*Node {
 	nodes := l.targets(n)
 	for _, e := range l.in[n.ID] {
@@ -111,7 +119,8 @@ func (l links) neighbours(n *Node) []*Node {
 	return nodes
 }
 
-// chain orders the nodes as the routes come to them, which keeps most edges from crossing, and puts their entries in front.
+// chain puts the nodes in the order in which the routes reach them, so that few edges cross.
+// It adds the gateways and the mesh node that lead to them.
 func (l links) chain(nodes []*Node) Chain {
 	slices.SortStableFunc(nodes, func(a, b *Node) int { return cmp.Compare(l.column(a.ID), l.column(b.ID)) })
 	chain := Chain{Title: cmp.Or(nodes[0].Host, nodes[0].Name), Namespaces: []string{}}

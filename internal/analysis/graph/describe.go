@@ -39,6 +39,19 @@ func (t *terms) addSource(m mesh.SourceMatch) {
 	t.add("via", firstFew(m.GetGateways()))
 }
 
+// describeServer gives a Gateway server's protocol, port and hosts, and its TLS mode unless that is the usual SIMPLE.
+func describeServer(server *networking.Server) string {
+	port, tls := server.GetPort(), server.GetTls()
+	t := terms{strings.ToUpper(port.GetProtocol()), fmt.Sprint(port.GetNumber())}
+	if plainText := mesh.ParseProtocol(port.GetProtocol()).IsHTTP(); plainText && tls.GetHttpsRedirect() {
+		t.add("", "(redirects to HTTPS)")
+	} else if !plainText && tls != nil && tls.GetMode() != networking.ServerTLSSettings_SIMPLE {
+		t.add("", "("+tls.GetMode().String()+")")
+	}
+	t.add("", firstFew(server.GetHosts()))
+	return strings.Join(t, " ")
+}
+
 func describeString(m *networking.StringMatch) string {
 	switch {
 	case m.GetPrefix() != "":
@@ -93,7 +106,8 @@ func describeAction(rule *networking.HTTPRoute) terms {
 	if answer := rule.GetDirectResponse(); answer != nil {
 		t.add("answers", fmt.Sprint(answer.GetStatus()))
 	}
-	t.add("rewrites to", rule.GetRewrite().GetAuthority()+rule.GetRewrite().GetUri()+rule.GetRewrite().GetUriRegexRewrite().GetRewrite())
+	rewrite := rule.GetRewrite()
+	t.add("rewrites to", rewrite.GetAuthority()+rewrite.GetUri()+rewrite.GetUriRegexRewrite().GetRewrite())
 	if rule.GetFault() != nil {
 		t.add("", "injects faults")
 	}
@@ -106,7 +120,7 @@ func describeAction(rule *networking.HTTPRoute) terms {
 	return t
 }
 
-// share is the text on a route. One that takes everything needs none.
+// share is the label of a weighted route or a mirror. It is empty for a route that takes all of its rule's requests.
 func (e *Edge) share() string {
 	var t terms
 	if e.Mirror {
@@ -116,4 +130,35 @@ func (e *Edge) share() string {
 		t.add("", strconv.FormatFloat(*e.Percent, 'g', 3, 64)+"%")
 	}
 	return strings.Join(t, " ")
+}
+
+// title names a box in full.
+func (n *Node) title() string {
+	name := n.Namespace + "/" + n.Name
+	switch n.Kind {
+	case Gateway:
+		return "Gateway " + name
+	case VirtualService:
+		return "VirtualService " + name
+	case DefaultRoute:
+		return "default route"
+	case Service:
+		return cmp.Or(n.Host, n.Name)
+	case Subset:
+		return "subset " + n.Name + " of " + n.Host
+	case Workload:
+		return name
+	}
+	return n.Name
+}
+
+// lines describe a policy apart from any workload.
+func (p *Policy) lines() terms {
+	t := terms{p.ID}
+	t.add("", p.Summary)
+	t.add("not enforced:", p.NotEnforced)
+	if p.Reach != ReachSelector {
+		t.add("for the whole", string(p.Reach))
+	}
+	return t
 }

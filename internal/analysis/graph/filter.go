@@ -10,7 +10,7 @@ import (
 // Filter chooses chains. The zero value takes all.
 type Filter struct {
 	Namespaces []string
-	// Search holds words that must each be in a name, host, detail or policy of the chain, in any case.
+	// Search holds words that must each be somewhere in what is drawn of the chain, in any case.
 	Search string
 	Broken bool
 }
@@ -23,7 +23,7 @@ func (g *Graph) Only(filter Filter) *Graph {
 	only := &Graph{Version: g.Version, Chains: []Chain{}, Findings: append([]finding.Finding{}, g.Findings...)}
 	l, kept := g.links(), map[string]bool{}
 	for _, chain := range g.Chains {
-		if !filter.takes(chain, l) {
+		if !g.passes(chain, filter, l) {
 			continue
 		}
 		only.Chains = append(only.Chains, chain)
@@ -45,19 +45,40 @@ func (g *Graph) HasNamespace(namespace string) bool {
 	return slices.ContainsFunc(g.Chains, func(chain Chain) bool { return slices.Contains(chain.Namespaces, namespace) })
 }
 
-func (f Filter) takes(chain Chain, l links) bool {
-	wanted := func(namespace string) bool { return slices.Contains(f.Namespaces, namespace) }
-	if f.Broken && chain.Broken == 0 || len(f.Namespaces) > 0 && !slices.ContainsFunc(chain.Namespaces, wanted) {
+func (g *Graph) passes(chain Chain, filter Filter, l links) bool {
+	wanted := func(namespace string) bool { return slices.Contains(filter.Namespaces, namespace) }
+	elsewhere := len(filter.Namespaces) > 0 && !slices.ContainsFunc(chain.Namespaces, wanted)
+	if elsewhere || filter.Broken && chain.Broken == 0 {
 		return false
 	}
-	var words []string
-	for _, id := range chain.Nodes {
-		n := l.nodes[id]
-		words = append(words, slices.Concat([]string{n.Name, n.Host, n.Namespace}, n.Details, n.Proxies, n.Policies)...)
-		for _, rule := range n.Rules {
-			words = append(words, rule.Match)
+	text := strings.ToLower(strings.Join(g.textOf(chain, l), " "))
+	absent := func(word string) bool { return !strings.Contains(text, word) }
+	return !slices.ContainsFunc(strings.Fields(strings.ToLower(filter.Search)), absent)
+}
+
+// textOf returns all that is written on a chain's boxes, edges and policies, with the findings about them.
+func (g *Graph) textOf(chain Chain, l links) (text []string) {
+	add := func(part Written, words ...string) {
+		text = append(text, words...)
+		for _, i := range part.Findings {
+			text = append(text, cite(g.Findings[i])...)
 		}
 	}
-	text := strings.ToLower(strings.Join(words, " "))
-	return !slices.ContainsFunc(strings.Fields(strings.ToLower(f.Search)), func(word string) bool { return !strings.Contains(text, word) })
+	for _, id := range chain.Nodes {
+		n := l.nodes[id]
+		add(n.Written, slices.Concat([]string{n.title(), n.Namespace + "/" + n.Name, n.Host}, n.Hosts, n.Details, n.Proxies)...)
+		for _, rule := range n.Rules {
+			add(rule.Written, rule.Match, rule.Action)
+		}
+		for _, chip := range n.Chips {
+			policy := l.policies[chip.Policy]
+			add(policy.Written, append(policy.lines(), chip.String())...)
+		}
+		for _, e := range l.in[id] {
+			if slices.Contains(chain.Nodes, e.From) {
+				add(e.Written, e.share())
+			}
+		}
+	}
+	return text
 }

@@ -9,7 +9,7 @@ import (
 
 // attachFindings gives each part the findings that point into it, and lets them decide which edges are broken.
 func (g *Graph) attachFindings(nodes map[string]*Node, held []finding.Finding) {
-	// The same field of the version that is drawn may be quite sound.
+	// A finding about a held edit breaks no link, because the version that is drawn is the last good one.
 	isHeld := func(i int) bool {
 		f := g.Findings[i]
 		return slices.ContainsFunc(held, func(h finding.Finding) bool { return h.Origin == f.Origin && h.Code == f.Code })
@@ -22,16 +22,18 @@ func (g *Graph) attachFindings(nodes map[string]*Node, held []finding.Finding) {
 	}
 	attach := func(w *Written, at finding.Origin, codes ...finding.Code) {
 		for _, i := range byObject[at.Object] {
-			if f := g.Findings[i]; compiled.Within(f.Field, at.Field) || slices.Contains(codes, f.Code) && !inSubset(f.Field) {
+			f := g.Findings[i]
+			hasCode := slices.Contains(codes, f.Code) && !inSubset(f.Field)
+			if hasCode || compiled.Within(f.Field, at.Field) {
 				w.Findings = appendNew(w.Findings, i)
 			}
 		}
 	}
 	for _, n := range g.Nodes {
-		for _, at := range append(n.also, n.Origin) {
+		for _, at := range append(n.otherOrigins, n.Origin) {
 			attach(&n.Written, at)
 		}
-		// What is said of one subset is not about its siblings.
+		// A finding about one subset does not belong to the other subsets of its DestinationRule.
 		n.Findings = slices.DeleteFunc(n.Findings, func(i int) bool {
 			f := g.Findings[i]
 			return inSubset(f.Field) && (f.Object != n.Origin.Object || !compiled.Within(f.Field, n.Origin.Field))
@@ -46,7 +48,8 @@ func (g *Graph) attachFindings(nodes map[string]*Node, held []finding.Finding) {
 	}
 	for _, e := range g.Edges {
 		attach(&e.Written, e.Origin, e.codes...)
-		if e.Origin.Field == "" { // of all that is said of a whole Service, little is about its endpoints
+		// The origin of an edge to endpoints is a whole Service, and most findings about a Service are about something else.
+		if e.Origin.Field == "" {
 			e.Findings = slices.DeleteFunc(e.Findings, func(i int) bool { return !slices.Contains(e.codes, g.Findings[i].Code) })
 		}
 		if from := nodes[e.From]; from.Missing { // a Gateway that is written, but invalid
@@ -72,7 +75,7 @@ func (g *Graph) stateOf(e *Edge) State {
 	return Sound
 }
 
-// worst returns the first of the most severe.
+// worst returns the most severe of the findings, and of several such the first.
 func (g *Graph) worst(findings []int) (worst finding.Finding, found bool) {
 	for _, i := range findings {
 		if !found || !worst.Severity.AtLeast(g.Findings[i].Severity) {

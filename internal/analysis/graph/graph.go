@@ -5,9 +5,13 @@
 // that it is given, so the picture cannot disagree with check. It does no I/O.
 package graph
 
-import "telltale/internal/base/finding"
+import (
+	"strings"
 
-// Version is that of Graph's JSON.
+	"telltale/internal/base/finding"
+)
+
+// Version is the version of Graph's JSON format.
 const Version = 1
 
 // Graph is a whole picture. Its parts name each other by id, and findings by index.
@@ -44,22 +48,47 @@ type Written struct {
 
 // Node is a box.
 type Node struct {
-	ID        string   `json:"id"`
-	Kind      Kind     `json:"kind"`
-	Name      string   `json:"name"`
-	Namespace string   `json:"namespace,omitempty"`
-	Host      string   `json:"host,omitempty"`
-	Details   []string `json:"details,omitempty"`
+	ID        string `json:"id"`
+	Kind      Kind   `json:"kind"`
+	Name      string `json:"name"`
+	Namespace string `json:"namespace,omitempty"`
+	Host      string `json:"host,omitempty"`
+	// Hosts are all those of a Gateway or VirtualService, of which Details has only the first few.
+	Hosts   []string `json:"hosts,omitempty"`
+	Details []string `json:"details,omitempty"`
 	Written
-	// Missing is set if something names it and nothing in effect defines it.
+	// Missing is set if a reference names the box and no object in effect defines it.
 	Missing bool   `json:"missing,omitempty"`
 	Rules   []Rule `json:"rules,omitempty"`
 	// Proxies are the NAME.NAMESPACE of a workload's proxies, or of those that run a Gateway.
 	Proxies  []string `json:"proxies,omitempty"`
 	Policies []string `json:"policies,omitempty"`
+	// Chips say what those policies do here.
+	Chips []Chip `json:"chips,omitempty"`
 
-	also []finding.Origin // further places whose findings belong here
+	// otherOrigins are further places whose findings belong to this box.
+	otherOrigins []finding.Origin
 }
+
+// Chip is a policy as it applies to one box, such as "ALLOW from-ingress" or "mTLS DISABLE on port 9090".
+type Chip struct {
+	Policy string `json:"policy"`
+	Label  string `json:"label"`
+	Name   string `json:"name"`
+	Note   string `json:"note,omitempty"`
+	Effect Effect `json:"effect,omitempty"`
+}
+
+func (c Chip) String() string { return strings.TrimSpace(c.Label + " " + c.Name + " " + c.Note) }
+
+// Effect marks a security policy that does less or more than a reader would take it to. It is empty for any other.
+type Effect string
+
+// The effects.
+const (
+	NoGuard   Effect = "no-guard"   // It keeps no caller out.
+	DeniesAll Effect = "denies-all" // It keeps every caller out.
+)
 
 // Rule is one route of a VirtualService, in the order in which they are tried.
 type Rule struct {
@@ -95,7 +124,8 @@ type Edge struct {
 	Problem string `json:"problem,omitempty"`
 	Written
 
-	codes []finding.Code // of the findings that tell of Problem, wherever in the object they point
+	// codes are those of the findings that report Problem. They count wherever in the object they point.
+	codes []finding.Code
 }
 
 // Reach is how widely a policy applies.
@@ -113,6 +143,8 @@ type Policy struct {
 	ID      string `json:"id"`
 	Reach   Reach  `json:"reach"`
 	Summary string `json:"summary,omitempty"`
+	// NotEnforced says why no proxy acts on the policy, such as "dry run".
+	NotEnforced string `json:"notEnforced,omitempty"`
 	Written
 }
 

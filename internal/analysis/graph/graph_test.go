@@ -44,7 +44,8 @@ func TestEachCallerGetsItsOwnDestinationRule(t *testing.T) {
 	g := draw(parse(t, service("web", "shop")+
 		document("DestinationRule", "web", "shop", "{host: web, exportTo: [.], subsets: [{name: v1, labels: {version: v1}}]}")+
 		document("VirtualService", "near", "shop", "{hosts: [a.example], http: [{route: [{destination: {host: web, subset: v1}}]}]}")+
-		document("VirtualService", "far", "edge", "{hosts: [b.example], http: [{route: [{destination: {host: web.shop.svc.cluster.local, subset: v1}}]}]}")))
+		document("VirtualService", "far", "edge",
+			"{hosts: [b.example], http: [{route: [{destination: {host: web.shop.svc.cluster.local, subset: v1}}]}]}")))
 	l := g.links()
 	near, far := l.out["virtual-service:shop/near"][0], l.out["virtual-service:edge/far"][0]
 	if near.State != Sound || far.State != Unresolved {

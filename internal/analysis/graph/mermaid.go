@@ -15,8 +15,9 @@ const mermaidEdges, mermaidBytes = 500, 50_000
 
 type chart struct {
 	strings.Builder
-	g   *Graph
-	ids map[string]string // ours, so that no name is ever read as syntax
+	g *Graph
+	// ids are generated for Mermaid, so that no name is ever read as syntax.
+	ids map[string]string
 	// edges counts those written, since Mermaid styles an edge by its number.
 	edges       int
 	brokenEdges []string
@@ -51,31 +52,26 @@ func (c *chart) box(id, shape, class string, lines []string) {
 }
 
 func (c *chart) node(n *Node) {
-	shape, title, name := "[]", n.Name, n.Namespace+"/"+n.Name
+	shape, class := "[]", ""
 	switch n.Kind {
-	case Gateway:
-		shape, title = "([])", "Gateway "+name
-	case Mesh:
+	case Gateway, Mesh:
 		shape = "([])"
-	case VirtualService:
-		title = "VirtualService " + name
-	case DefaultRoute:
-		title = "default route"
-	case Service:
-		if n.Host != "" {
-			title = n.Host
-		}
-	case Subset:
-		title = "subset " + n.Name + " of " + n.Host
-	case Workload:
-		shape, title = "()", name
-	case Addresses:
+	case Workload, Addresses:
 		shape = "()"
 	}
-	lines, class := append([]string{title}, n.Details...), ""
+	lines := append([]string{n.title()}, n.Details...)
 	for i, rule := range n.Rules {
 		if rule.Action != "" {
 			lines = append(lines, fmt.Sprintf("rule %d, %s: %s", i+1, rule.Match, rule.Action))
+		}
+	}
+	// A policy's own box cannot say what it does to this workload in particular.
+	for _, chip := range n.Chips {
+		if chip.Note != "" {
+			lines = append(lines, chip.String())
+		}
+		if chip.Effect == DeniesAll {
+			class = "denied"
 		}
 	}
 	if n.Missing {
@@ -89,8 +85,10 @@ func (c *chart) node(n *Node) {
 
 func (c *chart) edge(e *Edge, from, to *Node) {
 	var t terms
-	if len(from.Rules) > 1 || e.Rule > 0 && from.Rules[e.Rule-1].Match != everything {
-		t.add("", from.Rules[e.Rule-1].Match)
+	if e.Rule > 0 {
+		if match := from.Rules[e.Rule-1].Match; len(from.Rules) > 1 || match != everything {
+			t.add("", match)
+		}
 	}
 	t.add("", e.share())
 	arrow := "-->"
@@ -125,14 +123,15 @@ func cite(f finding.Finding) []string {
 	return []string{f.Message, fmt.Sprintf("%s at %s", f.Code, place)}
 }
 
-// policies ties only those with a selector to their workloads: an edge from each of the others to all would hide the rest.
+// policies draws a box for each policy. Only those with a selector get edges to their workloads,
+// since edges from the others to every workload would hide the routes.
 func (c *chart) policies() {
 	selective := map[string]bool{}
 	for _, p := range c.g.Policies {
-		t, class := terms{p.ID}, "policy"
-		t.add("", p.Summary)
-		if selective[p.ID] = p.Reach == ReachSelector; !selective[p.ID] {
-			t.add("for the whole", string(p.Reach))
+		t, class := p.lines(), "policy"
+		selective[p.ID] = p.Reach == ReachSelector
+		if p.NotEnforced != "" {
+			class = "unenforced"
 		}
 		// A DestinationRule's errors are on the edges that they break.
 		if worst, _ := c.g.worst(p.Findings); worst.Severity == finding.Error && p.Origin.Object.Kind != resource.DestinationRule {
@@ -152,6 +151,8 @@ func (c *chart) policies() {
 func (c *chart) styles() {
 	for _, class := range [][2]string{
 		{"policy", "fill:#f1eefc,stroke:#7a68c9,color:#2b2350"},
+		{"unenforced", "fill:none,stroke:#888,color:#888,stroke-dasharray:4 3"},
+		{"denied", "fill:#fff4dd,stroke:#935c00,color:#5c3a00"},
 		{"missing", "stroke-dasharray:4 3"},
 		{"broken", "fill:#fdecec,stroke:#d1242f,color:#86181d"},
 	} {
@@ -192,13 +193,14 @@ func label(lines []string) string {
 // keywords are those that Mermaid finds even between quotes: "direction TB" would swallow its whole line.
 var keywords = strings.NewReplacer("direction", "#100;irection", "style", "#115;tyle", "classDef", "#99;lassDef")
 
+// harmless reports whether Mermaid takes a character, between those two, as plain text.
 func harmless(before, r, after rune) bool {
 	switch r {
 	case '%': // two start a comment or a directive
 		return unicode.IsDigit(before)
-	case ':': // as against fa:fa-icon and https://link
+	case ':': // fa:fa-icon would be an icon, and https://host a link
 		return after == ' ' || unicode.IsDigit(after)
-	case '-', '.': // as against the start of a list, and www.link
+	case '-', '.': // before a space these start a list, and www.host would be a link
 		return after != ' ' && (r == '-' || before != 'w')
 	}
 	return unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune(" /,=?'×", r)

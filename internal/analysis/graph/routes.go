@@ -18,8 +18,8 @@ func (b *builder) meshNode() *Node {
 }
 
 func (b *builder) gateway(ref finding.Ref) *Node {
-	n, fresh := b.add(b.objectNode(Gateway, ref))
-	if !fresh {
+	n, added := b.add(b.objectNode(Gateway, ref))
+	if !added {
 		return n
 	}
 	o := mesh.Object(b.c, ref)
@@ -27,14 +27,13 @@ func (b *builder) gateway(ref finding.Ref) *Node {
 		return n
 	}
 	for _, server := range resource.Spec[*networking.Gateway](o).GetServers() {
-		port := server.GetPort()
-		n.Details = append(n.Details, fmt.Sprintf("%s %d %s", strings.ToUpper(port.GetProtocol()), port.GetNumber(), firstFew(server.GetHosts())))
+		n.Details, n.Hosts = append(n.Details, describeServer(server)), append(n.Hosts, server.GetHosts()...)
 	}
 	var names []string
-	for _, w := range b.runners[ref] {
+	for _, w := range b.gatewayProxies[ref] {
 		names = appendNew(names, w.Name)
-		b.addProxy(n, w)
 	}
+	b.addProxies(n, b.gatewayProxies[ref])
 	if len(names) == 0 {
 		n.Details = append(n.Details, "no proxy here has "+pairs(mesh.Selector(o)))
 	} else {
@@ -59,7 +58,7 @@ func (b *builder) addVirtualService(ref finding.Ref) {
 	}
 	r := router{builder: b, vs: vs, clients: map[string][]mesh.Client{}}
 	r.node, _ = b.add(b.objectNode(VirtualService, ref))
-	r.node.Host, r.node.Details = vs.Hosts[0], []string{firstFew(vs.Hosts)}
+	r.node.Host, r.node.Hosts, r.node.Details = vs.Hosts[0], vs.Hosts, []string{firstFew(vs.Hosts)}
 	for i, name := range vs.Gateways {
 		if _, bound := r.clients[name]; !bound {
 			r.bind(i, name)
@@ -91,7 +90,7 @@ func (r router) bind(i int, name string) {
 	ref := finding.Ref{Kind: resource.Gateway}
 	ref.Namespace, ref.Name, _ = strings.Cut(name, "/")
 	r.clients[name] = nil
-	for _, w := range r.runners[ref] {
+	for _, w := range r.gatewayProxies[ref] {
 		r.clients[name] = appendNew(r.clients[name], r.clientOf(w))
 	}
 	gateway := r.gateway(ref)
@@ -136,7 +135,7 @@ func (r router) addHTTP(rule mesh.HTTPRule) {
 	action := describeAction(rule.HTTPRoute)
 	if delegate := rule.Origin.Object; delegate != r.vs.Ref {
 		action = append(action, "in "+delegate.Namespace+"/"+delegate.Name)
-		r.node.also = appendNew(r.node.also, finding.Origin{Object: delegate})
+		r.node.otherOrigins = appendNew(r.node.otherOrigins, finding.Origin{Object: delegate})
 	}
 	r.addRule(rule.Origin, describeHTTP(rule.GetMatch()), strings.Join(action, ", "))
 	clients := callersOf(r, rule.GetMatch())
@@ -159,16 +158,17 @@ func (r router) addHTTP(rule mesh.HTTPRule) {
 	}
 }
 
-// addHTTPRules keeps a rule whose delegate gave nothing in its place among the others.
+// addHTTPRules draws the HTTP rules in order. A rule whose delegate gives no routes keeps its place, with a broken link.
 func (r router) addHTTPRules() {
 	left := r.vs.HTTP
 	for i, written := range resource.Spec[*networking.VirtualService](mesh.Object(r.c, r.vs.Ref)).GetHttp() {
 		at, delegates := r.vs.At("spec.http[%d]", i), written.GetDelegate() != nil
 		delegate := mesh.DelegateRef(written.GetDelegate(), r.vs.Namespace)
-		for ; len(left) > 0 && (left[0].Origin == at || delegates && left[0].Origin.Object == delegate); left = left[1:] {
+		fromThisRule := func(rule mesh.HTTPRule) bool { return rule.Origin == at || delegates && rule.Origin.Object == delegate }
+		for ; len(left) > 0 && fromThisRule(left[0]); left = left[1:] {
 			r.addHTTP(left[0])
 		}
-		if delegates && !slices.Contains(r.node.also, finding.Origin{Object: delegate}) {
+		if delegates && !slices.Contains(r.node.otherOrigins, finding.Origin{Object: delegate}) {
 			r.addRule(at, describeHTTP(written.GetMatch()), "delegates")
 			r.addBrokenDelegate(at, delegate)
 		}
@@ -176,9 +176,12 @@ func (r router) addHTTPRules() {
 }
 
 func (r router) addBrokenDelegate(rule finding.Origin, ref finding.Ref) {
-	to, _ := r.add(&Node{ID: nodeID("delegate", ref.Namespace, ref.Name), Kind: Service, Name: ref.Name, Namespace: ref.Namespace, Missing: true})
-	to.Details = []string{"the routes of a delegate"}
-	r.link(r.node, to, Edge{Rule: len(r.node.Rules), Problem: fmt.Sprintf("%s gives no routes", ref), Written: r.written(rule.At(".delegate"))})
+	to, _ := r.add(&Node{
+		ID: nodeID("delegate", ref.Namespace, ref.Name), Kind: Service, Name: ref.Name, Namespace: ref.Namespace,
+		Details: []string{"the routes of a delegate"}, Missing: true,
+	})
+	problem := fmt.Sprintf("%s gives no routes", ref)
+	r.link(r.node, to, Edge{Rule: len(r.node.Rules), Problem: problem, Written: r.written(rule.At(".delegate"))})
 }
 
 type weighted interface {

@@ -40,8 +40,8 @@ func (b *builder) pool(s *mesh.Service, rule *mesh.Rule, subset string) *Node {
 	if n.ID = nodeID(n.Kind, key...); rule != nil {
 		n.ID += "@" + rule.Object.Namespace + "/" + rule.Object.Name
 	}
-	n, fresh := b.add(n)
-	if !fresh {
+	n, added := b.add(n)
+	if !added {
 		return n
 	}
 	i := slices.IndexFunc(rule.Subsets(), func(s *networking.Subset) bool { return s.GetName() == subset })
@@ -54,14 +54,15 @@ func (b *builder) pool(s *mesh.Service, rule *mesh.Rule, subset string) *Node {
 		return n
 	default:
 		labels = rule.Subsets()[i].GetLabels()
-		n.Written, n.also = b.written(rule.SubsetOrigins[i]), []finding.Origin{{Object: s.Object}}
+		n.Written, n.otherOrigins = b.written(rule.SubsetOrigins[i]), []finding.Origin{{Object: s.Object}}
 		if len(labels) > 0 {
 			n.Details = []string{pairs(labels)}
 		}
 	}
 	if rule != nil {
 		for _, ref := range rule.Merged {
-			n.Policies, n.also = append(n.Policies, b.policy(mesh.Object(b.c, ref)).ID), append(n.also, finding.Origin{Object: ref})
+			n.addChip(b.plainChip(mesh.Object(b.c, ref)))
+			n.otherOrigins = append(n.otherOrigins, finding.Origin{Object: ref})
 		}
 	}
 	b.linkEndpoints(n, s, labels)
@@ -79,13 +80,15 @@ func describePorts(s *mesh.Service) string {
 func (b *builder) linkEndpoints(pool *Node, s *mesh.Service, labels map[string]string) {
 	var workloads []*Node
 	var addresses []string
+	ready := map[*Node]bool{}
 	for _, port := range s.Ports {
 		for _, e := range mesh.Endpoints(b.c, s.ServiceID, port.Number) {
 			if !e.Match(labels) {
 				continue
 			}
 			if w := mesh.WorkloadOf(b.c, e.Workload); w != nil {
-				workloads = appendNew(workloads, b.workload(w))
+				n := b.workload(w)
+				workloads, ready[n] = appendNew(workloads, n), ready[n] || e.Healthy
 			} else {
 				addresses = append(addresses, e.Address)
 			}
@@ -93,7 +96,11 @@ func (b *builder) linkEndpoints(pool *Node, s *mesh.Service, labels map[string]s
 	}
 	slices.SortFunc(workloads, func(a, b *Node) int { return strings.Compare(a.ID, b.ID) })
 	for _, w := range workloads {
-		b.link(pool, w, Edge{})
+		var edge Edge
+		if !ready[w] {
+			edge.Problem = fmt.Sprintf("no replica of %s is ready", w.Name)
+		}
+		b.link(pool, w, edge)
 	}
 	end := &Node{ID: nodeID(Addresses, pool.ID), Kind: Addresses}
 	var edge Edge
@@ -112,7 +119,7 @@ func (b *builder) linkEndpoints(pool *Node, s *mesh.Service, labels map[string]s
 	b.link(pool, end, edge)
 }
 
-// addServices draws what no route has led to, as a caller in the service's own namespace sees it.
+// addServices draws the services and subsets that no route leads to, as a caller in the service's own namespace sees them.
 func (b *builder) addServices() {
 	for _, s := range mesh.AllServices(b.c) {
 		client := mesh.Client{Scope: mesh.Scope{Namespace: s.Namespace}}
@@ -137,7 +144,8 @@ func (b *builder) addServices() {
 
 func (b *builder) addAlias(client mesh.Client, alias *mesh.Service) {
 	route := b.defaultRoute(alias)
-	route.Written, route.Details = b.written(finding.Origin{Object: alias.Object}), []string{"the ExternalName " + alias.Namespace + "/" + alias.Name}
+	route.Written = b.written(finding.Origin{Object: alias.Object})
+	route.Details = []string{"the ExternalName " + alias.Namespace + "/" + alias.Name}
 	if s := mesh.ServiceFor(b.c, client.Scope, alias.Host); s != nil {
 		b.link(route, b.pool(s, mesh.RuleFor(b.c, client, s.ServiceID), ""), Edge{})
 		return
@@ -150,7 +158,8 @@ func (b *builder) addAlias(client mesh.Client, alias *mesh.Service) {
 }
 
 func (b *builder) defaultRoute(s *mesh.Service) *Node {
-	n, _ := b.add(&Node{ID: nodeID(DefaultRoute, s.Namespace, s.Host), Kind: DefaultRoute, Name: s.Host, Namespace: s.Namespace, Host: s.Host})
+	id := nodeID(DefaultRoute, s.Namespace, s.Host)
+	n, _ := b.add(&Node{ID: id, Kind: DefaultRoute, Name: s.Host, Namespace: s.Namespace, Host: s.Host})
 	b.link(b.meshNode(), n, Edge{})
 	return n
 }
