@@ -8,6 +8,7 @@ package finding
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 )
 
 // Ref names an object. A cluster-scoped object has an empty namespace.
@@ -34,6 +35,9 @@ func (r Ref) At(format string, args ...any) Origin {
 	return Origin{r, fmt.Sprintf(format, args...)}
 }
 
+// AtName is the place to blame for the object as a whole.
+func (r Ref) AtName() Origin { return r.At("metadata.name") }
+
 // Origin is a field of an object, such as spec.http[0].route[1].weight.
 // Fields have their JSON names; a map key that is not a plain word is written ["like.this"].
 type Origin struct {
@@ -44,6 +48,16 @@ type Origin struct {
 // At names something inside the field, as in At(".route[%d]", j).
 func (o Origin) At(format string, args ...any) Origin {
 	return Origin{o.Object, o.Field + fmt.Sprintf(format, args...)}
+}
+
+var plainWord = regexp.MustCompile(`^[\w-]+$`)
+
+// Key names an entry of the map in the field.
+func (o Origin) Key(key string) Origin {
+	if plainWord.MatchString(key) {
+		return o.At(".%s", key)
+	}
+	return o.At("[%q]", key)
 }
 
 // Stdin is the File of what was read from standard input.

@@ -15,3 +15,6 @@ func WorkloadName(pod *corev1.Pod) string {
 	name := cmp.Or(pod.Name, strings.TrimRight(pod.GenerateName, "-"))
 	return controllerName(&resource.Object{Ref: finding.Ref{Name: name}, Labels: pod.Labels}, pod)
 }
+
+// FullName is the workload's name in a message, as NAMESPACE/NAME.
+func (w *Workload) FullName() string { return w.Object.Namespace + "/" + w.Name }
