@@ -53,7 +53,8 @@ func BaselineOf(findings []finding.Finding) Baseline {
 		b.Findings = append(b.Findings, Accepted{key, count})
 	}
 	slices.SortFunc(b.Findings, func(a, b Accepted) int {
-		return cmp.Or(a.Resource.Compare(b.Resource), cmp.Compare(a.Field, b.Field), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Severity, b.Severity))
+		return cmp.Or(a.Resource.Compare(b.Resource), cmp.Compare(a.Field, b.Field), cmp.Compare(a.Code, b.Code),
+			cmp.Compare(a.Severity, b.Severity))
 	})
 	return b
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"telltale/internal/analysis/check/extension"
+	"telltale/internal/analysis/check/facts"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/fields"
@@ -13,26 +15,27 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// An object that is not tied to workloads compiles alike for most of them, so a few from elsewhere stand for the rest.
-const mostOnlookers = 8
+// mostFromElsewhere limits how many sidecars of other namespaces are compiled for an exported object, since most compile alike.
+const mostFromElsewhere = 8
 
 // Candidate returns the findings that involve one valid object, were it added to a whole cluster's or put in place of
 // its earlier version. It compiles the proxies that the object concerns most first; done is false if ctx ended before the last.
-func Candidate(ctx context.Context, cluster []*resource.Object, o *resource.Object, options mesh.Options) (found []finding.Finding, done bool) {
+func Candidate(ctx context.Context, cluster []*resource.Object, o *resource.Object, options mesh.Options) (found []finding.Finding,
+	done bool) {
 	options.Offline = true
 	objects := slices.DeleteFunc(slices.Clone(cluster), func(other *resource.Object) bool { return other.Invalid || other.Ref == o.Ref })
 	c := load(append(objects, o), Options{Mesh: options, Complete: true})
 
 	proxies := concerned(c, o)
-	look := newInspector(c, "")
-	var reports []proxyReport
+	look := extension.NewInspector(c, "")
+	var reports []extension.Report
 	for _, p := range proxies {
 		if len(reports) > 0 && ctx.Err() != nil {
 			break
 		}
-		reports = append(reports, look.inspect(engine.Compile(c, p, engine.Asked{})))
+		reports = append(reports, look.Inspect(engine.Compile(c, p, engine.Asked{})))
 	}
-	judged := slices.DeleteFunc(summarise(reports), func(f finding.Finding) bool {
+	judged := slices.DeleteFunc(extension.Summarise(reports), func(f finding.Finding) bool {
 		return f.Object != o.Ref && !slices.ContainsFunc(f.Related, func(r finding.Related) bool { return r.Object == o.Ref })
 	})
 	return finding.Sorted(slices.Concat(o.Findings, fields.Unsupported(o), examine(c, o.Ref), judged)), len(reports) == len(proxies)
@@ -43,15 +46,16 @@ func concerned(c *memo.Ctx, o *resource.Object) []*mesh.Proxy {
 	if o.Kind == resource.WorkloadEntry || o.Kind == resource.WorkloadGroup || o.Kind == resource.ProxyConfig {
 		return nil
 	}
-	exported := slices.Contains([]string{resource.VirtualService, resource.DestinationRule, resource.ServiceEntry, resource.Gateway}, o.Kind)
+	exported := slices.Contains([]string{resource.VirtualService, resource.DestinationRule, resource.ServiceEntry, resource.Gateway},
+		o.Kind)
 	var near, far []*mesh.Proxy
-	for _, p := range append(distinctProxies(c), standIns(c)...) {
+	for _, p := range append(distinctProxies(c), assumedProxies(c)...) {
 		selects := p.Labels.Match(mesh.Selector(o))
 		switch {
 		case !selects && o.Kind != resource.ServiceEntry: // whose selector picks its endpoints
-		case p.Namespace == o.Namespace, exported && p.Type == mesh.Router, !exported && o.Namespace == rootNamespace(c):
+		case p.Namespace == o.Namespace, exported && p.Type == mesh.Router, !exported && o.Namespace == facts.RootNamespace(c):
 			near = append(near, p)
-		case exported && len(far) < mostOnlookers && (far == nil || far[len(far)-1].Namespace != p.Namespace):
+		case exported && len(far) < mostFromElsewhere && (far == nil || far[len(far)-1].Namespace != p.Namespace):
 			far = append(far, p)
 		}
 	}

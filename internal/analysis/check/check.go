@@ -1,8 +1,10 @@
 // Package check finds the mistakes that lie between resources.
 //
-// Every rule asks the resolved mesh or the compiled config, so it cannot
-// disagree with what is served. Where the answer turns on objects that the input
-// may lack, a finding is lowered to info. The package does no I/O.
+// It is the driver: it applies the rules to each object, compiles and inspects each distinct proxy, and
+// filters the findings. The rules are tables in one package for each area, and package facts tells them
+// what the manifests show. Every rule asks the resolved mesh or the compiled config, so it cannot
+// disagree with what is served. Where the answer turns on objects that the input may lack, a finding is
+// lowered to info. None of these packages does I/O.
 package check
 
 import (
@@ -12,7 +14,11 @@ import (
 	"sync/atomic"
 
 	"telltale/internal/admission/lint"
+	"telltale/internal/analysis/check/extension"
+	"telltale/internal/analysis/check/facts"
+	"telltale/internal/analysis/check/rule"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/fields"
 	"telltale/internal/compiler/engine"
@@ -39,7 +45,7 @@ type Options struct {
 type Result struct {
 	// Findings have their positions, and are sorted.
 	Findings []finding.Finding
-	// Proxies are the distinct ones that were compiled, stand-ins last.
+	// Proxies are the distinct ones that were compiled, assumed proxies last.
 	Proxies  []*mesh.Proxy
 	StandIns int
 	// Partial are the namespaces that have Istio objects and may have more than the input shows.
@@ -83,7 +89,7 @@ func Run(objects []*resource.Object, options Options) Result {
 func load(objects []*resource.Object, options Options) *memo.Ctx {
 	graph := memo.NewGraph()
 	mesh.NewStore(graph, options.Mesh).Apply(resource.Batch{Upserts: objects})
-	complete.Set(graph, struct{}{}, options.Complete)
+	facts.SetComplete(graph, options.Complete)
 	return graph.Read()
 }
 
@@ -109,29 +115,30 @@ func applyRules(c *memo.Ctx, objects []*resource.Object) (found []finding.Findin
 			}
 			found = append(found, f)
 		}
-		if slices.Contains(istioKinds, o.Kind) && !whole(c, o.Namespace) {
+		if slices.Contains(istioKinds, o.Kind) && !facts.HasAll(c, o.Namespace) {
 			partial = append(partial, o.Namespace)
 		}
 	}
-	return once(found), distinct(partial)
+	return rule.OnePerCause(found), lists.Distinct(partial)
 }
 
-// Each graph compiles again what all proxies share, which only pays with this many proxies to each.
+// Each graph compiles again what all proxies share, so a further graph pays only if it gets proxiesPerGraph proxies.
 const proxiesPerGraph, mostGraphs = 200, 4
 
 // judgeProxies hands out whole namespaces, whose proxies share the most, to a few graphs.
 // ruled waits for the rules and returns their graph, which has resolved the mesh already.
-func judgeProxies(objects []*resource.Object, options Options, ruled func() *memo.Ctx) (found []finding.Finding, proxies []*mesh.Proxy, standing int) {
+func judgeProxies(objects []*resource.Object, options Options, ruled func() *memo.Ctx) (found []finding.Finding, proxies []*mesh.Proxy,
+	assumed int) {
 	valid := slices.DeleteFunc(slices.Clone(objects), func(o *resource.Object) bool { return o.Invalid })
 	var first *memo.Ctx
 	graphs := 1
 	if options.Graph != nil {
-		complete.Set(options.Graph, struct{}{}, options.Complete)
+		facts.SetComplete(options.Graph, options.Complete)
 		first = options.Graph.Read()
 	} else {
 		first, graphs = load(valid, options), min(runtime.GOMAXPROCS(0), mostGraphs)
 	}
-	extra := standIns(first)
+	extra := assumedProxies(first)
 	proxies = append(distinctProxies(first), extra...)
 
 	batches := make(chan [2]int, len(proxies))
@@ -143,15 +150,15 @@ func judgeProxies(objects []*resource.Object, options Options, ruled func() *mem
 	}
 	close(batches)
 
-	reports := make([]proxyReport, len(proxies))
+	reports := make([]extension.Report, len(proxies))
 	var done atomic.Int64
 	work := func(c *memo.Ctx) {
-		look := newInspector(c, options.UpgradeTo)
+		look := extension.NewInspector(c, options.UpgradeTo)
 		for batch := range batches {
 			for i := batch[0]; i < batch[1]; i++ {
 				config := engine.Compile(c, proxies[i], engine.Asked{})
-				reports[i] = look.inspect(config)
-				reports[i].found = append(reports[i].found, look.otherBuild(config)...)
+				reports[i] = look.Inspect(config)
+				reports[i].Found = append(reports[i].Found, look.OtherBuild(config)...)
 				if options.Progress != nil {
 					options.Progress(int(done.Add(1)), len(proxies))
 				}
@@ -168,5 +175,5 @@ func judgeProxies(objects []*resource.Object, options Options, ruled func() *mem
 	}
 	work(first)
 	group.Wait()
-	return summarise(reports), proxies, len(extra)
+	return extension.Summarise(reports), proxies, len(extra)
 }

@@ -5,7 +5,11 @@ import (
 	"maps"
 	"slices"
 
+	"telltale/internal/analysis/check/extension"
+	"telltale/internal/analysis/check/facts"
+	"telltale/internal/analysis/check/rule"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/fields"
 	"telltale/internal/compiler/engine"
@@ -30,8 +34,8 @@ type Live struct {
 
 // examinedKinds are those that rules look at in a running mesh.
 var examinedKinds = slices.Concat(
-	where(resource.IstioKinds(), func(kind string) bool { return kind != resource.WorkloadEntry }),
-	resource.TemplateKinds, on(resource.Service, resource.Namespace, resource.ConfigMap, resource.Secret, resource.Pod),
+	lists.Filter(resource.IstioKinds(), func(kind string) bool { return kind != resource.WorkloadEntry }),
+	resource.TemplateKinds, []string{resource.Service, resource.Namespace, resource.ConfigMap, resource.Secret, resource.Pod},
 )
 
 // NewLive starts to follow an engine, whose objects it takes to be complete.
@@ -42,7 +46,7 @@ func NewLive(e *engine.Engine) *Live {
 	}
 	e.OnApply(l.touch)
 	e.Read(func(c *memo.Ctx) {
-		complete.Set(c.Graph(), struct{}{}, true)
+		facts.SetComplete(c.Graph(), true)
 		for _, kind := range examinedKinds {
 			for _, ref := range mesh.RefsOfKind(c, kind) {
 				l.dirty[ref] = true
@@ -73,7 +77,7 @@ func (l *Live) Refresh(ctx context.Context, thorough bool, sessions func() []*en
 	var stale []finding.Ref
 	var filters []*resource.Object
 	l.engine.Read(func(c *memo.Ctx) {
-		filters = each(mesh.RefsOfKind(c, resource.EnvoyFilter), func(ref finding.Ref) *resource.Object { return mesh.Object(c, ref) })
+		filters = lists.Map(mesh.RefsOfKind(c, resource.EnvoyFilter), func(ref finding.Ref) *resource.Object { return mesh.Object(c, ref) })
 		stale = slices.Collect(maps.Keys(l.dirty))
 	})
 	for _, ref := range stale {
@@ -90,7 +94,7 @@ func (l *Live) Refresh(ctx context.Context, thorough bool, sessions func() []*en
 	for _, ref := range slices.SortedFunc(maps.Keys(l.found), finding.Ref.Compare) {
 		all = append(all, l.found[ref]...)
 	}
-	return finding.Sorted(append(once(all), l.patches...))
+	return finding.Sorted(append(rule.OnePerCause(all), l.patches...))
 }
 
 func (l *Live) watch(g *memo.Graph, ref finding.Ref) *memo.Watcher[[]finding.Finding] {
@@ -125,21 +129,21 @@ func (l *Live) examine(c *memo.Ctx, ref finding.Ref) {
 }
 
 func (l *Live) fates(ctx context.Context, sessions []*engine.Session) (found []finding.Finding) {
-	var reports []proxyReport
-	look, seen := newInspector(nil, ""), map[likeness]bool{}
+	var reports []extension.Report
+	look, seen := extension.NewInspector(nil, ""), map[configKey]bool{}
 	for _, session := range sessions {
 		if ctx.Err() != nil {
 			break
 		}
 		l.engine.Edit(func(tx *engine.Tx) {
-			look.c = tx.Read()
+			look.Ctx = tx.Read()
 			for _, config := range tx.Configs([]*engine.Session{session}) {
-				if key := likenessOf(look.c, config.Proxy); !seen[key] && len(config.Plan.Patches) > 0 {
-					seen[key], reports = true, append(reports, look.inspect(config))
+				if key := configKeyOf(look.Ctx, config.Proxy); !seen[key] && len(config.Plan.Patches) > 0 {
+					seen[key], reports = true, append(reports, look.Inspect(config))
 				}
 			}
 		})
 	}
-	l.engine.Read(func(c *memo.Ctx) { found = finish(c, summarise(reports)) })
+	l.engine.Read(func(c *memo.Ctx) { found = finish(c, extension.Summarise(reports)) })
 	return found
 }

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/model/resource"
 )
 
@@ -35,8 +37,8 @@ func ParseSuppression(text string) (Suppression, error) {
 
 // UnknownCode is the error for a code that the catalogue lacks.
 func UnknownCode(code string) error {
-	codes := each(finding.Catalogue(), func(e finding.Entry) string { return string(e.Code) })
-	if meant := nearest(code, codes); meant != "" {
+	codes := lists.Map(finding.Catalogue(), func(e finding.Entry) string { return string(e.Code) })
+	if meant := words.Nearest(code, codes); meant != "" {
 		return fmt.Errorf("there is no code %q; did you mean %q?", code, meant)
 	}
 	return fmt.Errorf("there is no code %q; `telltale explain` lists them", code)
@@ -55,7 +57,7 @@ func (s Suppression) hides(f finding.Finding) bool {
 
 // Suppress drops the findings that a suppression, or their own object's annotation, hides.
 func Suppress(findings []finding.Finding, suppressions []Suppression, lookup func(finding.Ref) *resource.Object) []finding.Finding {
-	return where(findings, func(f finding.Finding) bool {
+	return lists.Filter(findings, func(f finding.Finding) bool {
 		all := slices.Clip(suppressions)
 		if o := lookup(f.Object); o != nil && o.Annotations[SuppressAnnotation] != "" {
 			for code := range strings.SplitSeq(o.Annotations[SuppressAnnotation], ",") {

@@ -1,0 +1,91 @@
+package auth
+
+import (
+	api "istio.io/api/security/v1beta1"
+
+	"telltale/internal/analysis/check/facts"
+	"telltale/internal/analysis/check/rule"
+	"telltale/internal/base/finding"
+	"telltale/internal/model/mesh"
+)
+
+func knownCallers(p *rule.Pass) {
+	if !canRefuse(p) || p.Failed() {
+		return
+	}
+	for _, w := range facts.Governed(p.Ctx, p.Object) {
+		if w.Proxy == mesh.Router {
+			gatewayClients(p, w)
+		}
+		for _, in := range facts.InboundCalls(p.Ctx, w) {
+			r := request{port: in.Target.TargetPort, from: in.From.Workload}
+			if in.From.Proxy == "" || !facts.SendsMeshTLS(p.Ctx, in.Pool, w, r.port) {
+				r.from, r.anonymous = nil, true
+			}
+			admits(p, w, in, r)
+		}
+	}
+}
+
+func admits(p *rule.Pass, w *mesh.Workload, in facts.InboundCall, r request) {
+	refused := func(at finding.Origin, format string, args ...any) *finding.Draft {
+		return p.Report(finding.CallerDenied, at, format, args...).See(in.At, "the call").Note("its requests get 403 RBAC: access denied")
+	}
+	if denies(p) {
+		for _, rule := range facts.AuthzRulesOf(p.Object) {
+			if rule.Holds(func(t facts.AuthzCondition) bool { return r.passes(p.Ctx, t, false) }) {
+				refused(rule.At, "the rule denies every request from %s, which calls %s", in.From.Workload.FullName(), w.FullName()).
+					Help("leave that caller out of the rule")
+			}
+		}
+		return
+	}
+	policies := enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW)
+	if !allows(p) || len(policies) == 0 || policies[0] != p.Object {
+		return
+	}
+	if r.allowedBy(p.Ctx, facts.AuthzRulesIn(policies)) {
+		if r.authorities = []string{in.Authority}; in.Authority != "" && !r.allowedBy(p.Ctx, facts.AuthzRulesIn(policies)) {
+			refused(p.At("spec.rules"),
+				"%s calls with the Host header %s, which no ALLOW rule on %s lists", in.From.Workload.FullName(), in.Authority,
+				w.FullName()).
+				Help("add it to hosts, or test the port in place of the host").IfSure(facts.HasAll(p.Ctx, w.Object.Namespace))
+		}
+		return
+	}
+	d := refused(p.At("spec.rules"),
+		"no ALLOW rule on %s lets in %s, which calls it on port %d", w.FullName(), in.From.Workload.FullName(), r.port).
+		Help("add a rule for the principal %s", principal(mesh.Config(p.Ctx).GetTrustDomain(), in.From.Workload))
+	if r.anonymous {
+		d.Help("the caller sends no certificate, so it has no identity; give it a sidecar and mutual TLS")
+	}
+	d.IfSure(facts.HasAll(p.Ctx, w.Object.Namespace))
+}
+
+// gatewayClients asks whether a gateway's ALLOW policies let anyone reach each host that it has routes for.
+func gatewayClients(p *rule.Pass, w *mesh.Workload) {
+	policies := enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW)
+	if len(policies) == 0 || policies[0] != p.Object {
+		return
+	}
+	rules := facts.AuthzRulesIn(policies)
+	for _, s := range facts.ServersOn(p.Ctx, w) {
+		for _, routes := range mesh.GatewayBindings(p.Ctx, s.Gateway(), w.Object.Namespace) {
+			for _, host := range s.Admit(routes.Namespace, routes.Hosts) {
+				r := request{port: s.Port, plain: !s.UsesTLS()}
+				if !facts.IsWildcard(host) {
+					r.authorities = []string{host, facts.Authority(host, s.Spec.GetPort().GetNumber())}
+				}
+				if !facts.Redirects(s) && !r.allowedBy(p.Ctx, rules) {
+					p.Report(finding.CallerDenied, p.At("spec.rules"),
+						"no ALLOW rule on the gateway %s lets in a request for %s on port %d", w.FullName(), host,
+						s.Spec.GetPort().GetNumber()).
+						Note("once a workload has an ALLOW policy, all that no rule matches gets 403").
+						See(routes.At("spec.hosts"), "the gateway has routes for it").
+						Help("add a rule for the other hosts, or restrict the one host with a DENY policy").
+						IfSure(facts.HasAll(p.Ctx, w.Object.Namespace))
+				}
+			}
+		}
+	}
+}

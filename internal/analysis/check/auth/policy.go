@@ -1,0 +1,128 @@
+package auth
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	networking "istio.io/api/networking/v1alpha3"
+	api "istio.io/api/security/v1beta1"
+
+	"telltale/internal/analysis/check/facts"
+	"telltale/internal/analysis/check/rule"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
+	"telltale/internal/compiler/compile/security"
+	"telltale/internal/model/mesh"
+)
+
+func policyPorts(p *rule.Pass) {
+	workloads := facts.Governed(p.Ctx, p.Object)
+	for _, r := range facts.AuthzRulesOf(p.Object) {
+		for _, t := range r.On(facts.KeyPort) {
+			for i, value := range t.Values {
+				if port, err := strconv.ParseUint(value, 10, 16); err == nil {
+					rule.CheckWorkloadPort(p, workloads, uint32(port), t.AtValue(i))
+				}
+			}
+		}
+		if !canRefuse(p) {
+			continue
+		}
+		for _, w := range workloads {
+			for _, target := range facts.TCPPorts(p.Ctx, w) {
+				httpOnTCP(p, r, w, target)
+			}
+			identityWithoutMTLS(p, r, w)
+		}
+	}
+}
+
+func httpOnTCP(p *rule.Pass, rule facts.AuthzRule, w *mesh.Workload, target mesh.Target) {
+	conditions, r := lists.Filter(rule.Conditions(), facts.AuthzCondition.IsHTTP), request{port: target.TargetPort}
+	if len(conditions) == 0 || !rule.Holds(func(t facts.AuthzCondition) bool { return r.passes(p.Ctx, t, true) }) {
+		return
+	}
+	report := func() *finding.Draft {
+		return p.Report(finding.HTTPRuleOnTCPPort, conditions[0].At,
+			"this is an HTTP attribute, and port %d of %s is %s", r.port, w.FullName(), target.Port.Protocol).
+			See(target.Port.Origin, "the port")
+	}
+	switch {
+	case denies(p):
+		everyone := rule.Holds(func(t facts.AuthzCondition) bool { return t.IsHTTP() || r.passes(p.Ctx, t, false) })
+		report().Note("on such a port the test counts as met, so the connections that the rest of the rule matches are closed").
+			Help("limit the rule to the HTTP ports, with operation.ports").AsIf(finding.Warning, !everyone)
+	case allows(p) &&
+		!slices.ContainsFunc(facts.AuthzRulesIn(enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW)), func(other facts.AuthzRule) bool {
+			return !other.Has(facts.AuthzCondition.IsHTTP) &&
+				other.Holds(func(t facts.AuthzCondition) bool { return r.passes(p.Ctx, t, true) })
+		}):
+		// A workload that also has HTTP ports may be meant to keep this one shut.
+		called := slices.ContainsFunc(facts.InboundCalls(p.Ctx, w), func(in facts.InboundCall) bool {
+			return in.Target.TargetPort == r.port
+		})
+		meant := called || len(rule.On(facts.KeyPort)) > 0 || len(facts.TCPPorts(p.Ctx, w)) == len(facts.TargetsOf(p.Ctx, w))
+		report().Istio("").Note("the rule is dropped for that port, and no other lets a connection in").
+			Help("add a rule for the port with no HTTP attributes, or name the port http").AsIf(finding.Info, !meant)
+	}
+}
+
+func identityWithoutMTLS(p *rule.Pass, rule facts.AuthzRule, w *mesh.Workload) {
+	conditions := lists.Filter(rule.Conditions(), facts.AuthzCondition.IsIdentity)
+	if len(conditions) == 0 {
+		return
+	}
+	if w.Proxy == mesh.Router {
+		servers := facts.ServersOn(p.Ctx, w)
+		asksForCertificate := func(s *mesh.Server) bool { return strings.Contains(s.Spec.GetTls().GetMode().String(), "MUTUAL") }
+		if len(servers) > 0 && p.HasSelector() && !slices.ContainsFunc(servers, asksForCertificate) {
+			p.Report(finding.IdentityWithoutMTLS, conditions[0].At,
+				"no server of the gateway %s asks for a client certificate, so no caller has an identity", w.FullName()).
+				Help("use a server with MUTUAL or ISTIO_MUTUAL, or test something else").AsIf(finding.Warning, !allows(p))
+		}
+		return
+	}
+	var modes []mesh.PeerMode
+	var plain []finding.Origin
+	for _, t := range facts.TargetsOf(p.Ctx, w) {
+		if rule.Holds(func(each facts.AuthzCondition) bool { return request{port: t.TargetPort}.passes(p.Ctx, each, true) }) {
+			modes = append(modes, facts.PeerMode(p.Ctx, w, t.TargetPort))
+			clients := mesh.Client{Scope: mesh.Scope{Namespace: t.Service.Namespace}}
+			if tls := mesh.RuleFor(p.Ctx, clients, t.Service).Policy(t.Port.Number, "").TLS; tls.Value != nil &&
+				tls.Value.GetMode() != networking.ClientTLSSettings_ISTIO_MUTUAL {
+				plain = append(plain, tls.Origin)
+			}
+		}
+	}
+	acceptsPlain := slices.ContainsFunc(modes, func(m mesh.PeerMode) bool { return m.Mode != mesh.Strict })
+	switch {
+	case len(modes) == 0:
+	case len(plain) == len(modes) && modes[0].Mode == mesh.Permissive:
+		p.Report(finding.IdentityWithoutMTLS, conditions[0].At,
+			"a DestinationRule has the callers of %s leave out Istio's mutual TLS, so none has an identity", w.FullName()).
+			Note("the test has the same outcome for every request").See(plain[0], "what callers send").
+			Help("remove tls from the DestinationRule")
+	case lists.All(modes, func(m mesh.PeerMode) bool { return m.Mode == mesh.Disable }):
+		p.Report(finding.IdentityWithoutMTLS, conditions[0].At, "mutual TLS is off for %s, so no caller has an identity", w.FullName()).
+			Note("the test has the same outcome for every request").See(modes[0].Origin, "it is turned off here").Help("use STRICT")
+	case denies(p) && acceptsPlain && !conditions[0].Negated && len(enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW)) == 0:
+		p.Report(finding.DenyBypassed, conditions[0].At,
+			"%s also accepts plain text, which has no identity for this rule to match", w.FullName()).
+			Note("the caller gets in by leaving its sidecar out").Help("make the workload STRICT with a PeerAuthentication").
+			IfSure(facts.HasAll(p.Ctx, w.Object.Namespace))
+	}
+}
+
+func action(p *rule.Pass) api.AuthorizationPolicy_Action {
+	return facts.Authorization(p.Object).GetAction()
+}
+
+func allows(p *rule.Pass) bool { return action(p) == api.AuthorizationPolicy_ALLOW }
+
+// canRefuse reports whether the policy can refuse a request.
+func canRefuse(p *rule.Pass) bool {
+	return action(p) != api.AuthorizationPolicy_AUDIT && !security.DryRun(p.Object)
+}
+
+func denies(p *rule.Pass) bool { return action(p) == api.AuthorizationPolicy_DENY }

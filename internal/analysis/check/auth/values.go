@@ -1,0 +1,176 @@
+package auth
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"telltale/internal/analysis/check/facts"
+	"telltale/internal/analysis/check/rule"
+	"telltale/internal/analysis/check/words"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/compile/security"
+	"telltale/internal/model/mesh"
+)
+
+func policyValues(p *rule.Pass) {
+	for _, rule := range facts.AuthzRulesOf(p.Object) {
+		for _, t := range rule.Conditions() {
+			for i := range t.Values {
+				ruleValue(p, t, i)
+			}
+			switch t.Key {
+			case facts.KeyHost:
+				hostVariants(p, t)
+			case facts.KeySourceIP, facts.KeyRemoteIP:
+				addresses(p, t)
+			case facts.KeyMethod:
+				grpcMethods(p, t)
+			}
+			if name := dottedClaim.FindStringSubmatch(t.Key); name != nil {
+				neverMatches(p, t, 0, "a dot is part of a claim's name, and does not reach into %s", name[1]).
+					Help("write request.auth.claims[%s][%s]", name[1], name[2])
+			}
+		}
+	}
+}
+
+// neverMatches reports a value that no request has. In an ALLOW rule that shuts callers out; in any other it leaves a hole.
+func neverMatches(p *rule.Pass, t facts.AuthzCondition, i int, format string, args ...any) *finding.Draft {
+	d := p.Report(finding.RuleNeverMatches, t.AtValue(i), format, args...)
+	if allows(p) != t.Negated {
+		return d.Note("the requests that it was meant for get 403").AsIf(finding.Warning, !canRefuse(p))
+	}
+	return d.Note("the requests that it was meant for are not stopped").As(finding.Warning)
+}
+
+var regexLike = regexp.MustCompile(`\.\*|\.\+|^\^|\$$|\[.*\]|\(.*\|.*\)|/:\w`)
+
+func ruleValue(p *rule.Pass, t facts.AuthzCondition, i int) {
+	value := t.Values[i]
+	inner := strings.TrimSuffix(value, "*")
+	if strings.HasPrefix(value, "*") {
+		inner = value[1:]
+	}
+	switch {
+	case t.Key == facts.KeyPrincipal && strings.HasPrefix(value, "spiffe://"):
+		neverMatches(p, t, i, "Istio puts spiffe:// before a principal itself, so this one never matches").
+			Help("write %s", strings.TrimPrefix(value, "spiffe://"))
+	case t.Key == facts.KeyPath && strings.Contains(value, "{*"), t.Key == facts.KeyNamespace && strings.Contains(value, "*"):
+	case strings.Contains(inner, "*") && t.Key == facts.KeyPath:
+		neverMatches(p, t, i, "a * is a wildcard only at the start or at the end; in %q it is an ordinary character", value).
+			Help("use {*} for one segment, or {**} for several")
+	case strings.Contains(inner, "*") && t.Key != facts.KeyRequestPrincipal:
+		neverMatches(p, t, i, "a * is a wildcard only at the start or at the end; in %q it is an ordinary character", value).
+			Help("use one *, or test the parts separately, such as namespaces")
+	case t.Key == facts.KeyPath && strings.Contains(value, "?"):
+		neverMatches(p, t, i, "the path is compared without its query").Help("write %s", value[:strings.Index(value, "?")])
+	case t.Key == facts.KeyPath && regexLike.MatchString(value):
+		neverMatches(p, t, i, "%q is compared as plain text, not as a pattern", value).Help("use a * at the end, or {*} for a segment")
+	case t.Key == facts.KeyPath && !strings.HasPrefix(value, "/") && !strings.HasPrefix(value, "*"):
+		neverMatches(p, t, i, "every path starts with /, and %q does not", value).Help("write /%s", value)
+	case t.Key == facts.KeyMethod && value != strings.ToUpper(value):
+		neverMatches(p, t, i, "methods are upper case").Help("write %s", strings.ToUpper(value))
+	case t.Key == facts.KeyHost && strings.Contains(value, "/"):
+		neverMatches(p, t, i, "a host has no scheme and no path").Help("write the host name alone")
+	case (t.Key == facts.KeyMethod || t.IsIdentity()) && strings.Contains(value, ","):
+		neverMatches(p, t, i, "%q is one value, not a list", value).Help("write each as an item of its own")
+	case (t.Key == "request.auth.claims[scope]" || t.Key == "request.auth.claims[permission]") && strings.Contains(value, " "):
+		neverMatches(p, t, i, "this claim is split at its spaces, and each word is compared alone").
+			Help("write a condition for each word that is required, or a value for each that is enough")
+	case strings.Contains(value, "*"):
+	case t.Key == facts.KeyPrincipal:
+		principalValue(p, t, i)
+	case t.Key == facts.KeyServiceAccount:
+		namespace, account, qualified := strings.Cut(value, "/")
+		if !qualified {
+			namespace, account = p.Namespace, value
+		}
+		accountValue(p, t, i, namespace, account)
+	case t.Key == facts.KeyNamespace:
+		accountValue(p, t, i, value, "")
+	}
+}
+
+func principalValue(p *rule.Pass, t facts.AuthzCondition, i int) {
+	parts := strings.Split(t.Values[i], "/")
+	if len(parts) != 5 || parts[1] != "ns" || parts[3] != "sa" {
+		// A gateway's clients, and a federated domain's workloads, have names of other shapes.
+		onGateway := slices.ContainsFunc(facts.Governed(p.Ctx, p.Object), facts.IsGateway)
+		otherDomain := len(parts) > 1 && strings.Contains(parts[0], ".") &&
+			!slices.Contains(security.TrustDomains(mesh.Config(p.Ctx)), parts[0])
+		foreign := onGateway || otherDomain
+		neverMatches(p, t, i, "%q is not a principal that Istio issues", t.Values[i]).
+			Help("write %s/ns/NAMESPACE/sa/ACCOUNT", mesh.Config(p.Ctx).GetTrustDomain()).IfSure(!foreign)
+		return
+	}
+	if domains := security.TrustDomains(mesh.Config(p.Ctx)); parts[0] != "cluster.local" && !slices.Contains(domains, parts[0]) {
+		local := slices.ContainsFunc(mesh.Selected(p.Ctx, parts[2], nil), func(w *mesh.Workload) bool {
+			return w.ServiceAccount == parts[4]
+		})
+		neverMatches(p, t, i, "the mesh's trust domain is %s, not %s", domains[0], parts[0]).
+			See(mesh.ConfigOrigin(p.Ctx), "the mesh config").
+			Help("write cluster.local, which always means the mesh's own, or add a trustDomainAliases entry").
+			IfSure(local && facts.SureOfMeshConfig(p.Ctx) && len(mesh.Config(p.Ctx).GetCaCertificates()) == 0)
+		return
+	}
+	accountValue(p, t, i, parts[2], parts[4])
+}
+
+// accountValue asks whether any workload runs in a namespace, as an account if one is given.
+func accountValue(p *rule.Pass, t facts.AuthzCondition, i int, namespace, account string) {
+	if !facts.HasWorkloads(p.Ctx, namespace) {
+		if meant := facts.MisspeltNamespace(p.Ctx, namespace); meant != "" {
+			neverMatches(p, t, i, "there is no namespace %s", namespace).Help("correct the name").Suggest(meant)
+		}
+		return
+	}
+	callers := accountsIn.Get(p.Ctx, namespace)
+	noneProxied := account == "" && !slices.ContainsFunc(callers, func(a identity) bool { return a.proxied })
+	onlyUnproxied := slices.Contains(callers, identity{account, false}) && !slices.Contains(callers, identity{account, true})
+	if noneProxied || onlyUnproxied {
+		neverMatches(p, t, i, "the workloads that this names have no proxy, and so no identity").
+			Help("inject sidecars in namespace %s", namespace).IfSure(facts.HasAll(p.Ctx, namespace))
+	} else if account != "" && !slices.Contains(callers, identity{account, true}) {
+		names := lists.Distinct(lists.Map(callers, func(a identity) string { return a.account }))
+		// An account that is declared may be for a Job yet to come, and much in the root namespace is installed from elsewhere.
+		unused := mesh.Object(p.Ctx, finding.Ref{Kind: "ServiceAccount", Namespace: namespace, Name: account}) != nil &&
+			!slices.Contains(names, "default")
+		alike := slices.ContainsFunc(mesh.Selected(p.Ctx, namespace, nil), func(w *mesh.Workload) bool {
+			prefix := strings.HasPrefix(account, w.ServiceAccount) || strings.HasPrefix(w.ServiceAccount, account)
+			return w.Name == account || prefix || words.IsTypo(account, w.ServiceAccount)
+		})
+		neverMatches(p, t, i, "no workload in namespace %s runs as service account %s", namespace, account).
+			Help("use the caller's serviceAccountName; those there are %s", words.List(names)).Suggest(words.Nearest(account, names)).
+			IfSure(facts.HasAll(p.Ctx, namespace) && (alike || !unused && namespace != facts.RootNamespace(p.Ctx)))
+	}
+}
+
+var dottedClaim = regexp.MustCompile(`^request\.auth\.claims\[(\w+)\.(\w{4,})\]$`)
+
+// grpcMethods asks whether a test of the method can match on workloads that serve only gRPC.
+func grpcMethods(p *rule.Pass, t facts.AuthzCondition) {
+	var targets []mesh.Target
+	for _, w := range facts.Governed(p.Ctx, p.Object) {
+		targets = append(targets, facts.TargetsOf(p.Ctx, w)...)
+	}
+	onlyGRPC := len(targets) > 0 && lists.All(targets, func(t mesh.Target) bool { return t.Port.Protocol == mesh.GRPC })
+	if onlyGRPC && !slices.ContainsFunc(t.Values, func(method string) bool { return facts.Glob(method, "POST") }) {
+		neverMatches(p, t, 0, "every gRPC call has the method POST").See(targets[0].Port.Origin, "the port is declared GRPC").
+			Help("name the call under paths, as /PACKAGE.SERVICE/METHOD")
+	}
+}
+
+// identity is a service account in use, and whether by a workload with a proxy.
+type identity struct {
+	account string
+	proxied bool
+}
+
+var accountsIn = memo.Define("check.accountsIn", func(c *memo.Ctx, namespace string) []identity {
+	return slices.Compact(lists.Map(mesh.Selected(c, namespace, nil), func(w *mesh.Workload) identity {
+		return identity{w.ServiceAccount, w.Proxy != ""}
+	}))
+}, slices.Equal)

@@ -1,0 +1,97 @@
+package facts
+
+import (
+	"cmp"
+	"slices"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+)
+
+// Call is traffic that the manifests show a workload to send to a service.
+type Call struct {
+	From      Caller
+	Port      uint32 // 0 if unknown
+	Subset    string
+	At        finding.Origin
+	Authority string // empty if unknown
+}
+
+// CallsTo follows gateways, and the addresses in workloads' environments, through the routes to a host.
+func CallsTo(c *memo.Ctx, host string) []Call {
+	var calls []Call
+	for _, vs := range VirtualServicesTo(c, host) {
+		gateways, addresses := GatewayCallers(c, vs), AddressesOf(c, vs.Hosts...)
+		for _, r := range RoutesOf(vs) {
+			for _, b := range lists.Filter(r.Backends, func(b Backend) bool { return b.GetHost() == host && !b.ZeroWeight && !b.Mirror }) {
+				for _, from := range gateways {
+					if from.Takes(r) && !IsAssumed(from.Workload) {
+						calls = append(calls, Call{from, b.GetPort().GetNumber(), b.GetSubset(), b.At, ""})
+					}
+				}
+				for _, m := range addresses {
+					if from := (Caller{Workload: m.From}); GetsRoutes(c, m.From, vs) && from.Takes(r) {
+						calls = append(calls, Call{from, cmp.Or(b.GetPort().GetNumber(), m.Port), b.GetSubset(), m.At, ""})
+					}
+				}
+			}
+		}
+	}
+	for _, m := range AddressesOf(c, host) {
+		if !slices.ContainsFunc(VirtualServicesFor(c, host), func(vs *mesh.VirtualService) bool { return GetsRoutes(c, m.From, vs) }) {
+			calls = append(calls, Call{Caller{Workload: m.From}, m.Port, "", m.At, m.authority})
+		}
+	}
+	return append(calls, checksTo(c, host)...)
+}
+
+var policiesByProvider = mesh.NewIndex("check.policiesByProvider", func(o *resource.Object, _ mesh.Options) []string {
+	return []string{Authorization(o).GetProvider().GetName()}
+}, resource.AuthorizationPolicy)
+
+// checksTo returns the calls that proxies make to a host as their external authorizer.
+func checksTo(c *memo.Ctx, host string) (calls []Call) {
+	for _, declared := range mesh.Config(c).GetExtensionProviders() {
+		if address := ProviderAddress(declared); address != nil && ProviderHost(address) == host {
+			for _, policy := range policiesByProvider.Objects(c, declared.GetName()) {
+				for _, w := range Governed(c, policy) {
+					calls = append(calls, Call{From: Caller{Workload: w}, Port: address.GetPort(), At: policy.At("spec.provider")})
+				}
+			}
+		}
+	}
+	return calls
+}
+
+// InboundCall is a call as its server sees it.
+type InboundCall struct {
+	Call
+	Target mesh.Target
+	Pool   mesh.Pool
+}
+
+// InboundCalls returns the known calls that reach a workload from others.
+func InboundCalls(c *memo.Ctx, w *mesh.Workload) []InboundCall {
+	var all []InboundCall
+	for _, t := range TargetsOf(c, w) {
+		service := mesh.ServiceOf(c, t.Service)
+		for _, in := range CallsTo(c, t.Service.Host) {
+			itself := in.From.FullName() == w.FullName()
+			onPort := in.Port == t.Port.Number || in.Port == 0 && len(service.Ports) <= 1
+			if itself || !onPort {
+				continue
+			}
+			rule := mesh.RuleFor(c, in.From.Client(c), t.Service)
+			if w.Match(rule.Subset(in.Subset).GetLabels()) {
+				all = append(all, InboundCall{in, t, mesh.PoolOf(service, t.Port, rule, in.Subset)})
+			}
+		}
+	}
+	return all
+}
+
+// FromGateway reports whether the caller is a gateway that follows a route.
+func (call Call) FromGateway() bool { return call.From.Server != nil }

@@ -1,0 +1,83 @@
+package facts
+
+import (
+	"strings"
+
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/analysis/check/words"
+	"telltale/internal/base/lists"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/mesh"
+)
+
+// AnyWildcard is the one key under which the indexes file all wildcard hosts.
+const AnyWildcard = "*"
+
+// HostKey is the key of a host in the indexes: the host itself, or AnyWildcard.
+func HostKey(host string) string {
+	if IsWildcard(host) {
+		return AnyWildcard
+	}
+	return host
+}
+
+// IsWildcard reports whether a host starts with *.
+func IsWildcard(host string) bool { return strings.HasPrefix(host, "*") }
+
+// SearchPath returns the full names that a pod's resolver may find for a name.
+func SearchPath(name, namespace string, options mesh.Options) []string {
+	switch name = strings.TrimSuffix(name, "."); {
+	case strings.HasSuffix(name, ".svc"):
+		return []string{name + "." + options.Domain}
+	case strings.Count(name, ".") == 1:
+		return []string{name + ".svc." + options.Domain, name}
+	}
+	return []string{options.Qualify(name, namespace)}
+}
+
+// RegistryOnly reports whether a scope's proxies refuse calls to unknown hosts.
+func RegistryOnly(c *memo.Ctx, scope mesh.Scope) bool {
+	return mesh.OutboundPolicy(c, scope).GetMode() == networking.OutboundTrafficPolicy_REGISTRY_ONLY
+}
+
+// PortNumbers returns a service's ports in order.
+func PortNumbers(s *mesh.Service) []uint32 {
+	return lists.Distinct(lists.Map(s.Ports, func(p mesh.Port) uint32 { return p.Number }))
+}
+
+// SplitHost reads the host of a Kubernetes Service.
+func SplitHost(c *memo.Ctx, host string) (name, namespace string, ok bool) {
+	rest, ok := strings.CutSuffix(host, ".svc."+mesh.OptionsOf(c).Domain)
+	name, namespace, dotted := strings.Cut(rest, ".")
+	return name, namespace, ok && dotted && !strings.Contains(namespace, ".")
+}
+
+// MissingHost says whether a host that no service has is surely missing, and which was likely meant.
+// home is the namespace of the object that names it.
+func MissingHost(c *memo.Ctx, host, home string) (meant string, sure bool) {
+	suffix := ".svc." + mesh.OptionsOf(c).Domain
+	for _, longer := range []string{host + suffix, host + strings.TrimPrefix(suffix, ".svc")} {
+		if len(mesh.ServicesNamed(c, longer)) > 0 {
+			return longer, true
+		}
+	}
+	name, namespace, inCluster := SplitHost(c, host)
+	var near []string
+	for _, s := range mesh.AllServices(c) {
+		bothInCluster := inCluster && s.Kubernetes()
+		switch {
+		case bothInCluster && s.Name == name && (namespace == home || words.IsTypo(namespace, s.Namespace)):
+			return s.Host, true
+		case bothInCluster && s.Namespace == namespace && words.IsTypo(name, s.Name), !bothInCluster && words.IsTypo(host, s.Host):
+			near = append(near, s.Host)
+		}
+	}
+	if inCluster {
+		home = namespace
+	}
+	return words.Nearest(host, near), HasAll(c, home)
+}
+
+// IsOpaque reports whether a proxy passes a port's bytes on without reading HTTP in them.
+func IsOpaque(protocol mesh.Protocol) bool { return protocol != mesh.Auto && !protocol.IsHTTP() }

@@ -1,0 +1,48 @@
+package facts
+
+import (
+	"slices"
+
+	"telltale/internal/base/lists"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/mesh"
+)
+
+// TCPPorts returns the ports of a workload on which its proxy does not read HTTP.
+func TCPPorts(c *memo.Ctx, w *mesh.Workload) []mesh.Target {
+	if w.Proxy == mesh.Sidecar {
+		if SidecarOf(c, w).GetIngress() != nil {
+			return nil
+		}
+		return lists.Filter(TargetsOf(c, w), func(t mesh.Target) bool { return IsOpaque(t.Port.Protocol) })
+	}
+	var targets []mesh.Target
+	for _, s := range ServersOn(c, w) {
+		if s.RouteName == "" {
+			targets = append(targets, mesh.Target{TargetPort: s.Port, Port: mesh.Port{Protocol: s.Protocol, Origin: s.Origin}})
+		}
+	}
+	return targets
+}
+
+// ProxyPorts are taken by the sidecar for traffic, its admin interface, health and metrics.
+var ProxyPorts = []uint32{15000, 15001, 15004, 15006, 15008, 15020, 15021, 15090}
+
+// TargetsOf returns the service ports that lead to a workload.
+func TargetsOf(c *memo.Ctx, w *mesh.Workload) []mesh.Target {
+	all := mesh.Targets(c, &mesh.Proxy{Class: ClassOf(w), Workload: w.Object, IPs: w.Addresses})
+	return lists.Filter(all, func(t mesh.Target) bool { return t.Port.Protocol != mesh.UDP })
+}
+
+// ContainerPorts returns the ports that a workload's containers declare.
+func ContainerPorts(c *memo.Ctx, w *mesh.Workload) []uint32 {
+	var ports []uint32
+	if spec := mesh.PodSpec(mesh.Object(c, w.Object)); spec != nil {
+		for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+			for _, port := range container.Ports {
+				ports = append(ports, uint32(port.ContainerPort))
+			}
+		}
+	}
+	return ports
+}

@@ -1,0 +1,53 @@
+package injection
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"istio.io/api/annotation"
+
+	"telltale/internal/analysis/check/facts"
+	"telltale/internal/analysis/check/rule"
+	"telltale/internal/analysis/check/words"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
+	"telltale/internal/model/mesh"
+)
+
+var knownAnnotations = lists.Map(annotation.AllResourceAnnotations(), func(a *annotation.Instance) string { return a.Name })
+
+func annotations(p *rule.Pass) {
+	w := mesh.WorkloadOf(p.Ctx, p.Ref)
+	if w == nil {
+		return
+	}
+	at := facts.PodField(p.Object, "metadata.annotations")
+	for key := range w.Annotations {
+		if !strings.Contains(key, "istio.io/") || slices.Contains(knownAnnotations, key) {
+			continue
+		}
+		if meant := words.Nearest(key, knownAnnotations); meant != "" {
+			p.Report(finding.InjectionSetting, at.Key(key), "Istio has no annotation %s", key).Istio("IST0108").Help("remove it").
+				Suggest(meant)
+		}
+	}
+	const inject = "sidecar.istio.io/inject"
+	asks := w.Labels.Get(inject) == "true" || w.Annotations[inject] == "true"
+	if home := facts.NamespaceObject(p.Ctx, p.Namespace); asks && w.Proxy == "" && home != nil {
+		if home.Labels["istio-injection"] == "disabled" {
+			p.Report(finding.InjectionSetting, facts.PodField(p.Object, "metadata"),
+				"the pod asks for a sidecar, and its namespace's istio-injection=disabled wins").
+				See(home.At("metadata.labels"), "the namespace").Help("remove the namespace's label")
+		} else if w.Labels.Get(inject) == "" && home.Labels["istio-injection"]+home.Labels["istio.io/rev"] == "" {
+			p.Report(finding.InjectionSetting, at.Key(inject),
+				"in a namespace with no injection label, only a label on the pod turns injection on").
+				Istio("IST0135").Help("make it a label")
+		}
+	}
+	for written := range strings.SplitSeq(w.Annotations[facts.ExcludedInbound], ",") {
+		if port, err := strconv.ParseUint(strings.TrimSpace(written), 10, 16); err == nil {
+			rule.CheckNotServicePort(p, []*mesh.Workload{w}, uint32(port), at.Key(facts.ExcludedInbound))
+		}
+	}
+}

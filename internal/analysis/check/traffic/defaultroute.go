@@ -1,0 +1,112 @@
+package traffic
+
+import (
+	"slices"
+
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/analysis/check/facts"
+	"telltale/internal/analysis/check/rule"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/mesh"
+)
+
+func defaultRoutes(p *rule.Pass) {
+	vs := p.VirtualService()
+	if !facts.OnMesh(vs) || len(vs.HTTP) == 0 {
+		return
+	}
+	for _, host := range vs.Hosts {
+		for _, s := range mesh.ServicesNamed(p.Ctx, host) {
+			if ports := lists.Filter(s.Ports, func(port mesh.Port) bool { return !facts.IsOpaque(port.Protocol) }); len(ports) > 0 {
+				defaultRoute(p, vs, s)
+				redirectedPorts(p, vs, s, ports)
+			}
+		}
+	}
+}
+
+func defaultRoute(p *rule.Pass, vs *mesh.VirtualService, s *mesh.Service) {
+	var byPath bool
+	for _, m := range httpMatches(vs) {
+		asked := &networking.HTTPMatchRequest{Port: m.match.GetPort(), Gateways: m.match.GetGateways(),
+			SourceLabels: m.match.GetSourceLabels(), SourceNamespace: m.match.GetSourceNamespace()}
+		if httpCovers(m.match, asked) || len(m.match.GetWithoutHeaders()) > 0 {
+			return
+		}
+		byPath = byPath || m.match.GetUri() != nil
+	}
+	// A list of paths may be all that the service has, unless it is one path that gets a setting of its own.
+	tuned := slices.ContainsFunc(vs.HTTP, func(rule mesh.HTTPRule) bool {
+		toSubset := slices.ContainsFunc(facts.BackendsOf(rule.GetRoute(), rule.Origin), facts.Backend.HasSubset)
+		return toSubset || rule.GetTimeout() != nil || rule.GetRetries() != nil || rule.GetFault() != nil
+	})
+	p.Report(finding.NoDefaultRoute, p.At("spec.http"),
+		"every route has a condition, and a VirtualService replaces the default route to %s", s.Host).
+		Note("requests that meet none get 404").Help("end the list with a route that has no match").
+		AsIf(finding.Warning, byPath).AsIf(finding.Info, byPath && (!tuned || len(vs.HTTP) > 1 || len(vs.Gateways) > 1))
+}
+
+func redirectedPorts(p *rule.Pass, vs *mesh.VirtualService, s *mesh.Service, ports []mesh.Port) {
+	if !s.Kubernetes() || len(vs.Gateways) > 1 {
+		return
+	}
+	routed := map[uint32]bool{}
+	for _, r := range facts.RoutesOf(vs) {
+		for _, want := range r.Conditions {
+			routed[want.Port] = true
+		}
+		for _, b := range lists.Filter(r.Backends, func(b facts.Backend) bool {
+			return r.Kind == "http" && b.GetHost() == s.Host && b.GetPort() != nil && !b.Mirror
+		}) {
+			for _, port := range ports {
+				number := b.GetPort().GetNumber()
+				takenAlong := port.Number != number && !routed[port.Number] && r.Carries(port)
+				if takenAlong && differentBackends(p.Ctx, s, port.Number, number) {
+					p.Report(finding.RouteSuspect, b.At.At(".port.number"),
+						"the route applies on every HTTP port of %s, so calls to port %d go to %d too", s.Host, port.Number, number).
+						See(port.Origin, "the other port").Help("remove the destination's port, or match on port %d", number)
+				}
+			}
+		}
+	}
+}
+
+func differentBackends(c *memo.Ctx, s *mesh.Service, a, b uint32) bool {
+	first, second := mesh.Endpoints(c, s.ServiceID, a), mesh.Endpoints(c, s.ServiceID, b)
+	return len(first) > 0 && len(second) > 0 && first[0].Port != second[0].Port
+}
+
+// skippedRoutes reports a route that reads as if the service's own routes applied after it.
+func (h hop) skippedRoutes(service *mesh.Service) {
+	ownRoutes := h.from.Server == nil && slices.Contains(h.vs.Hosts, service.Host)
+	if !h.servesHTTP() || h.backend.HasSubset() || ownRoutes {
+		return
+	}
+	for _, other := range facts.VirtualServicesFor(h.Ctx, service.Host) {
+		routes := facts.RoutesOf(other)
+		sidecarsOnly := len(other.Gateways) == 1 && facts.OnMesh(other)
+		onlySubsets := len(routes) > 0 &&
+			lists.All(routes, func(r facts.Route) bool { return len(r.Backends) > 0 && lists.All(r.Backends, facts.Backend.HasSubset) })
+		if other.Ref != h.vs.Ref && sidecarsOnly && onlySubsets && h.spreadsBeyond(service, routes[len(routes)-1]) {
+			format := "the gateway spreads requests over all of %s, since %s is for sidecars only"
+			if h.from.Server == nil {
+				format = "the route spreads requests over all of %s, since a request is routed once and %s does not come after it"
+			}
+			h.Report(finding.RouteSuspect, h.backend.At.At(".host"), format, service.Host, other.Ref).
+				Note("this traffic ignores its choice of subsets").See(other.At("spec.http"), "the routes that it skips").
+				Help("name the subsets in this route too")
+		}
+	}
+}
+
+// spreadsBeyond reports whether the service has a workload outside some subset of a route.
+func (h hop) spreadsBeyond(service *mesh.Service, r facts.Route) bool {
+	rule := mesh.RuleFor(h.Ctx, mesh.Client{Scope: mesh.Scope{Namespace: service.Namespace}}, service.ServiceID)
+	return len(service.Ports) > 0 &&
+		slices.ContainsFunc(mesh.Endpoints(h.Ctx, service.ServiceID, service.Ports[0].Number), func(e mesh.Endpoint) bool {
+			return slices.ContainsFunc(r.Backends, func(b facts.Backend) bool { return !e.Match(rule.Subset(b.GetSubset()).GetLabels()) })
+		})
+}
