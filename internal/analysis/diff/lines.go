@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
-	"sigs.k8s.io/yaml"
 
+	"telltale/internal/base/display"
 	"telltale/internal/envoy/redact"
 	"telltale/internal/model/resource/tree"
 )
@@ -96,7 +96,7 @@ func (d delta) body() (lines []string, err error) {
 		if d.values[which] == nil {
 			continue
 		}
-		text, err := yaml.JSONToYAML(d.values[which].JSON())
+		text, err := display.YAML(d.values[which].JSON())
 		if err != nil {
 			return nil, err
 		}

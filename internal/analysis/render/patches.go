@@ -9,6 +9,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 
+	"telltale/internal/base/display"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/engine"
@@ -112,7 +113,7 @@ func difference(before, after compiled.Snapshot) (string, error) {
 				return "", err
 			}
 			if text != "" {
-				fmt.Fprintf(&out, "--- %s %s\n%s", t, name, text)
+				fmt.Fprintf(&out, "--- %s %s\n%s", t, display.Line(name), text)
 			}
 		}
 	}
@@ -139,19 +140,20 @@ func Diff(before, after *compiled.Resource) (string, error) {
 // WritePatches prints the reports as text.
 func WritePatches(w io.Writer, reports []Patch) error {
 	var out strings.Builder
+	line := func(format string, args ...any) { out.WriteString(display.Line(fmt.Sprintf(format, args...)) + "\n") }
 	if len(reports) == 0 {
-		out.WriteString("No EnvoyFilter applies to this proxy.\n")
+		line("No EnvoyFilter applies to this proxy.")
 	}
 	for _, p := range reports {
-		fmt.Fprintf(&out, "%s: %s: %s %s: %s\n", p.Position, p.Object, p.ApplyTo, p.Operation, p.Outcome)
+		line("%s: %s: %s %s: %s", p.Position, p.Object, p.ApplyTo, p.Operation, p.Outcome)
 		for _, place := range p.Touched {
-			fmt.Fprintf(&out, "  touched %s\n", place)
+			line("  touched %s", place)
 		}
 		for _, remark := range p.Remarks {
-			fmt.Fprintf(&out, "  %s: %s\n", remark.Position, remark.Message)
+			line("  %s: %s", remark.Position, remark.Message)
 		}
-		for line := range strings.Lines(p.Diff) {
-			out.WriteString("    " + line)
+		for text := range strings.Lines(p.Diff) {
+			line("    %s", strings.TrimSuffix(text, "\n"))
 		}
 	}
 	_, err := io.WriteString(w, out.String())

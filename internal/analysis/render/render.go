@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
-	"sigs.k8s.io/yaml"
 
+	"telltale/internal/base/display"
 	"telltale/internal/envoy/compiled"
 )
 
@@ -65,5 +65,5 @@ func YAML(r *compiled.Resource) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return yaml.JSONToYAML(text)
+	return display.YAML(text)
 }

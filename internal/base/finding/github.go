@@ -5,6 +5,8 @@ import (
 	"io"
 	"path/filepath"
 	"strings"
+
+	"telltale/internal/base/display"
 )
 
 // writeGitHub prints workflow commands, which GitHub Actions shows on the lines of a pull request.
@@ -15,7 +17,7 @@ func writeGitHub(w io.Writer, findings []Finding) error {
 	for _, f := range findings {
 		place, body := "", f.body()
 		if f.File == "" || f.File == Stdin {
-			body = printable(where(Position{}, f.Origin)) + ": " + body
+			body = display.Line(where(Position{}, f.Origin)) + ": " + body
 		} else {
 			place = "file=" + property.Replace(filepath.ToSlash(f.File)) + ","
 			if f.Line > 0 {

@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
 	"unicode"
 
 	"golang.org/x/term"
 	"golang.org/x/text/width"
+
+	"telltale/internal/base/display"
 )
 
 // WriteText prints findings as a compiler does, in colour if w is a terminal and NO_COLOR is not set.
@@ -70,8 +71,8 @@ func (colour palette) paint(code, text string) string {
 
 func (f Finding) headline(p palette) string {
 	return fmt.Sprintf("%s %s %s %s",
-		p.paint(bold, printable(where(f.Position, f.Origin))+":"), p.paint(severityColours[f.Severity], string(f.Severity)+":"),
-		printable(f.Message), p.paint(dim, "["+string(f.Code)+"]"))
+		p.paint(bold, display.Line(where(f.Position, f.Origin))+":"), p.paint(severityColours[f.Severity], string(f.Severity)+":"),
+		display.Line(f.Message), p.paint(dim, "["+string(f.Code)+"]"))
 }
 
 func (f Finding) text(p palette) string {
@@ -85,10 +86,10 @@ func (f Finding) text(p palette) string {
 				p.paint(severityColours[f.Severity], strings.Repeat("^", max(1, columns(blamed)))))
 	}
 	if f.File == Stdin && f.Object != (Ref{}) { // a line number alone is of little use in a pipe
-		lines = append(lines, "  "+p.paint(bold, "in:")+" "+printable(f.Object.String()))
+		lines = append(lines, "  "+p.paint(bold, "in:")+" "+display.Line(f.Object.String()))
 	}
 	for _, detail := range f.details() {
-		lines = append(lines, "  "+p.paint(bold, detail[0]+":")+" "+printable(detail[1]))
+		lines = append(lines, "  "+p.paint(bold, detail[0]+":")+" "+display.Line(detail[1]))
 	}
 	return strings.Join(lines, "\n") + "\n"
 }
@@ -105,7 +106,7 @@ func (e Excerpt) window() (before, blamed, after string) {
 	} else if len(after) > most {
 		after = strings.ToValidUTF8(after[:most/2], "") + "..."
 	}
-	show := func(text string) string { return printable(strings.ReplaceAll(text, "\t", "    ")) }
+	show := func(text string) string { return display.Line(strings.ReplaceAll(text, "\t", "    ")) }
 	return show(before), show(blamed), show(after)
 }
 
@@ -120,17 +121,4 @@ func columns(text string) int {
 		}
 	}
 	return total
-}
-
-// printable escapes what would start a new line or steer a terminal.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
 }

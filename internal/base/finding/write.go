@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"telltale/internal/base/display"
 )
 
 // Formats are the names that Write takes.
@@ -86,9 +88,9 @@ func (f Finding) details() [][2]string {
 
 // body is the message and its details, for formats that give the position apart.
 func (f Finding) body() string {
-	lines := []string{printable(f.Message)}
+	lines := []string{display.Line(f.Message)}
 	for _, detail := range f.details() {
-		lines = append(lines, detail[0]+": "+printable(detail[1]))
+		lines = append(lines, detail[0]+": "+display.Line(detail[1]))
 	}
 	return strings.Join(lines, "\n")
 }

@@ -26,6 +26,9 @@ import (
 // Annotation is the pod annotation that holds a layer as YAML.
 const Annotation = "proxy.istio.io/config"
 
+// IstioVersion is the release of Istio whose behaviour is followed, and which a proxy reports unless it is told another.
+const IstioVersion = "1.29.6"
+
 const metadataField = "proxyMetadata"
 
 // Layer is one source of settings.
@@ -80,9 +83,12 @@ func OfResource(name string, ref finding.Ref, spec *networking.ProxyConfig) Laye
 // Parse makes a layer of YAML or JSON, as in the annotation and in $PROXY_CONFIG.
 func Parse(name, text string) (Layer, error) {
 	layer := Layer{Name: name, config: &meshconfig.ProxyConfig{}}
-	document, err := yaml.YAMLToJSON([]byte(text))
-	if err != nil {
-		return layer, err
+	document := []byte(text)
+	if !json.Valid(document) { // JSON may hold characters that a YAML parser refuses, such as U+0092
+		var err error
+		if document, err = yaml.YAMLToJSON(document); err != nil {
+			return layer, err
+		}
 	}
 	var keys map[string]json.RawMessage
 	if json.Unmarshal(document, &keys) != nil {
