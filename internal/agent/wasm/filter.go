@@ -5,18 +5,16 @@ import (
 	"context"
 	"time"
 
-	udpatype "github.com/cncf/xds/go/udpa/type/v1"
-	xdstype "github.com/cncf/xds/go/xds/type/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	httprbac "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
 	httpwasm "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/wasm/v3"
 	networkrbac "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
 	networkwasm "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/wasm/v3"
 	wasmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/wasm/v3"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
-	"google.golang.org/protobuf/types/known/structpb"
+
+	"telltale/internal/envoy/wasmconfig"
 )
 
 // The control plane passes these to the agent among the module's environment variables.
@@ -28,15 +26,10 @@ const (
 
 const defaultTimeout = 30 * time.Second
 
-type filterConfig interface {
-	proto.Message
-	GetConfig() *wasmv3.PluginConfig
-}
-
 // filter is an extension config that runs a Wasm module.
 type filter struct {
 	name   string
-	config filterConfig
+	config wasmconfig.Filter
 	// passAll does nothing in the filter's place: an RBAC filter with no rules.
 	passAll proto.Message
 }
@@ -47,30 +40,13 @@ func filterOf(resource *anypb.Any) *filter {
 	if resource.UnmarshalTo(&extension) != nil {
 		return nil
 	}
-	for _, f := range []*filter{
-		{extension.GetName(), &httpwasm.Wasm{}, &httprbac.RBAC{}},
-		{extension.GetName(), &networkwasm.Wasm{}, &networkrbac.RBAC{StatPrefix: "wasm_fail_open"}},
-	} {
-		if decode(extension.GetTypedConfig(), f.config) {
-			return f
-		}
+	switch config := wasmconfig.Of(&extension).(type) {
+	case *httpwasm.Wasm:
+		return &filter{extension.GetName(), config, &httprbac.RBAC{}}
+	case *networkwasm.Wasm:
+		return &filter{extension.GetName(), config, &networkrbac.RBAC{StatPrefix: "wasm_fail_open"}}
 	}
 	return nil
-}
-
-// decode also reads the TypedStruct in which an EnvoyFilter may have written the config.
-func decode(packed *anypb.Any, into proto.Message) bool {
-	for _, typed := range []interface {
-		proto.Message
-		GetTypeUrl() string
-		GetValue() *structpb.Struct
-	}{&udpatype.TypedStruct{}, &xdstype.TypedStruct{}} {
-		if packed.UnmarshalTo(typed) == nil && (&anypb.Any{TypeUrl: typed.GetTypeUrl()}).MessageIs(into) {
-			text, err := protojson.Marshal(typed.GetValue())
-			return err == nil && protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(text, into) == nil
-		}
-	}
-	return packed.UnmarshalTo(into) == nil
 }
 
 func (f *filter) failsOpen() bool {

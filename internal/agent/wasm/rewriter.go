@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -14,6 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"telltale/internal/base/retry"
 )
 
 // TypeURL is that of ECDS, the only resources that a Rewriter reads.
@@ -83,23 +84,23 @@ func (r *Rewriter) Refusal(nonce string) []byte {
 // Run works until ctx ends or Envoy's stream does.
 func (r *Rewriter) Run(ctx context.Context) {
 	owed := &update{} // the last response, holding only the resources that Envoy is still owed
-	for pause := firstRetry; ctx.Err() == nil; {
+	for pauses := retry.NewBackoff(firstRetry, lastRetry); ctx.Err() == nil; {
 		next := r.take()
 		if next == nil {
-			var retry <-chan time.Time
+			var again <-chan time.Time
 			if len(owed.Resources) > 0 {
-				retry = time.After(pause/2 + rand.N(pause/2))
+				again = time.After(pauses.Next())
 			}
 			select {
-			case <-retry:
-				pause = min(2*pause, lastRetry)
+			case <-again:
 			case <-r.wake:
 				continue
 			case <-ctx.Done():
 				return
 			}
 		} else {
-			pause, owed = firstRetry, withOwed(next, owed)
+			pauses.Reset()
+			owed = withOwed(next, owed)
 		}
 		if r.deliver(ctx, owed, next == nil) != nil {
 			return

@@ -3,6 +3,8 @@ package validate
 import (
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -13,11 +15,13 @@ import (
 	routerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"telltale/internal/compiler/verdict"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/envoy/wasmconfig"
 )
 
 // A part is a resource in the form of a static cluster or listener.
@@ -102,7 +106,7 @@ func httpFilter(name string, config *anypb.Any) *hcmv3.HttpFilter {
 
 // extensionCarrier puts a discovered filter in the kind of list that it is for.
 func extensionCarrier(name string, e *corev3.TypedExtensionConfig) *listenerv3.Listener {
-	config, table := e.GetTypedConfig(), new(routev3.RouteConfiguration)
+	config, table := withModuleStandIn(e), new(routev3.RouteConfiguration)
 	switch kind, terminal := verdict.KindOfFilter(config); {
 	case kind == verdict.ListenerFilter:
 		l := carrier(name)
@@ -116,6 +120,23 @@ func extensionCarrier(name string, e *corev3.TypedExtensionConfig) *listenerv3.L
 		return carrier(name)
 	}
 	return carrier(name, managerOf(table, httpFilter(e.GetName(), config)))
+}
+
+// withModuleStandIn returns an extension's config without the source of a remote Wasm module. The agent fetches that
+// module, so Envoy's own demands on a download, such as a checksum, do not apply.
+func withModuleStandIn(e *corev3.TypedExtensionConfig) *anypb.Any {
+	filter := wasmconfig.Of(e)
+	if filter == nil || filter.GetConfig().GetVmConfig().GetCode().GetRemote() == nil {
+		return e.GetTypedConfig()
+	}
+	// The module is not at hand. Validation never starts a download, so one that is well formed lets Envoy judge the rest.
+	filter.GetConfig().GetVmConfig().GetCode().Specifier = &corev3.AsyncDataSource_Remote{Remote: &corev3.RemoteDataSource{
+		Sha256: strings.Repeat("0", 64),
+		HttpUri: &corev3.HttpUri{
+			Uri: "http://module.invalid", Timeout: durationpb.New(time.Second), HttpUpstreamType: &corev3.HttpUri_Cluster{Cluster: "_"},
+		},
+	}}
+	return compiled.Any(filter)
 }
 
 // carrier is a listener on a Unix socket, which clashes with no address of the mesh. Validation binds nothing.
