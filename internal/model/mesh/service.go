@@ -26,6 +26,7 @@ type Service struct {
 	Name       string // a Service's own name; for a ServiceEntry, the host
 	Created    time.Time
 	Addresses  []string // IPs or CIDRs; none if headless or a ServiceEntry without any
+	SecondIP   string   // the cluster IP of a dual-stack Service's other family
 	Ports      []Port
 	Resolution networking.ServiceEntry_Resolution // STATIC for a Service with a cluster IP, NONE for a headless one
 	External   bool                               // MESH_EXTERNAL
@@ -173,7 +174,10 @@ func (s *Service) readService(o *resource.Object, service *corev1.Service, optio
 	case headless(service):
 		s.Resolution = networking.ServiceEntry_NONE
 	case len(spec.ClusterIPs) > 0:
-		s.Addresses = spec.ClusterIPs[:1] // the other family is for dual-stack meshes
+		s.Addresses = spec.ClusterIPs[:1]
+		if len(spec.ClusterIPs) > 1 {
+			s.SecondIP = spec.ClusterIPs[1]
+		}
 	case spec.ClusterIP != "":
 		s.Addresses = []string{spec.ClusterIP}
 	case options.Offline:

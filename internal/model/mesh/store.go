@@ -13,10 +13,11 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
+	"telltale/internal/protocol/proxyconfig"
 )
 
 // DefaultIstioVersion is the release whose behaviour telltale follows.
-const DefaultIstioVersion = "1.29.6"
+const DefaultIstioVersion = proxyconfig.IstioVersion
 
 // Options are fixed for the life of a Store.
 type Options struct {

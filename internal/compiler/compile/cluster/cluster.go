@@ -42,14 +42,22 @@ func traitsOf(c *memo.Ctx, p *mesh.Proxy) traits {
 	return traits{familyOf(p), filter.ProxyConfig(c, p).GetProxyHeaders().GetPreserveHttp1HeaderCase().GetValue()}
 }
 
-// family is the IP version of a proxy. One that has both counts as IPv4.
-type family bool
+// family is the IP versions of a proxy. Where only one can be used, a proxy that has both uses IPv4.
+type family int
 
-const ipv4, ipv6 family = false, true
+const (
+	ipv4 family = iota
+	ipv6
+	dualStack
+)
 
 func familyOf(p *mesh.Proxy) family {
-	if len(p.IPs) == 0 || slices.ContainsFunc(p.IPs, func(ip string) bool { return !strings.Contains(ip, ":") }) {
+	isIPv6 := func(ip string) bool { return strings.Contains(ip, ":") }
+	switch {
+	case !slices.ContainsFunc(p.IPs, isIPv6):
 		return ipv4
+	case slices.ContainsFunc(p.IPs, func(ip string) bool { return !isIPv6(ip) }):
+		return dualStack
 	}
 	return ipv6
 }

@@ -109,7 +109,10 @@ func defaultEndpoint(p *mesh.Proxy, written string) (address string, port uint32
 			return ip, uint32(number)
 		}
 	}
-	return family(addr.Is6()).loopback(), uint32(number)
+	if addr.Is6() {
+		return ipv6.loopback(), uint32(number)
+	}
+	return ipv4.loopback(), uint32(number)
 }
 
 var inboundSets = memo.Define("cluster.inboundSet", func(c *memo.Ctx, ports memo.List[inboundPort]) *compiled.Set {

@@ -112,9 +112,13 @@ func resolving(c *memo.Ctx, name string, pool mesh.Pool, key outboundKey) *build
 }
 
 func (b *builder) tuneDNS(f family) {
-	b.DnsLookupFamily = clusterv3.Cluster_V4_ONLY
-	if f == ipv6 {
+	switch f {
+	case ipv4:
+		b.DnsLookupFamily = clusterv3.Cluster_V4_ONLY
+	case ipv6:
 		b.DnsLookupFamily = clusterv3.Cluster_V6_ONLY
+	case dualStack: // an IPv6 address of the proxy's own does not show that IPv6 leads out of the cluster
+		b.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED
 	}
 	//nolint:staticcheck // Istio sets the deprecated fields, and patches are written against them.
 	b.DnsRefreshRate, b.DnsJitter, b.RespectDnsTtl, b.TypedDnsResolverConfig = b.config.GetDnsRefreshRate(), durationpb.New(100*time.Millisecond), true, resolver

@@ -61,6 +61,7 @@ var entrySets = memo.Define("listener.entrySet", func(c *memo.Ctx, key entryKey)
 // virtualOutbound takes all captured traffic, and hands it to the listener of its original address if there is one.
 func (key entryKey) virtualOutbound(port uint32) *compiled.Resource {
 	l := boundListener("virtualOutbound", key.host.wildcard(), port, corev3.TrafficDirection_OUTBOUND)
+	alsoListen(l, key.host.secondWildcard())
 	l.UseOriginalDst = wrapperspb.Bool(true)
 	if key.host.transparent {
 		l.Transparent = wrapperspb.Bool(true)

@@ -126,6 +126,7 @@ func (key inboundKey) ingressPorts(c *memo.Ctx) []inboundPort {
 func (key inboundKey) virtualInbound(c *memo.Ctx, declared []inboundPort) *compiled.Resource {
 	capture := inboundCapturePort(c)
 	l := boundListener("virtualInbound", key.host.wildcard(), capture, corev3.TrafficDirection_INBOUND)
+	alsoListen(l, key.host.secondWildcard())
 	l.ListenerFilters = append(l.ListenerFilters, filter.OriginalDestination())
 	if key.host.transparent {
 		l.Transparent = wrapperspb.Bool(true)

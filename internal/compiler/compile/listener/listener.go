@@ -47,6 +47,7 @@ func Compile(c *memo.Ctx, p *mesh.Proxy) compiled.Layers {
 // host is what listeners need to know of the machine that a proxy runs on.
 type host struct {
 	ipv6         bool // and no IPv4
+	dualStack    bool // has addresses of both families
 	uncaptured   bool // no iptables rule sends traffic to the proxy
 	transparent  bool // TPROXY
 	unprivileged bool // cannot bind a port below 1024
@@ -56,8 +57,11 @@ type host struct {
 
 func hostOf(p *mesh.Proxy) host {
 	isSet := func(key string) bool { return p.Metadata[key] == "true" || p.Metadata[key] == "1" }
+	hasIPv4 := slices.ContainsFunc(p.IPs, func(ip string) bool { return !isIPv6(ip) })
+	hasIPv6 := slices.ContainsFunc(p.IPs, isIPv6)
 	return host{
-		ipv6:            len(p.IPs) > 0 && !slices.ContainsFunc(p.IPs, func(ip string) bool { return !isIPv6(ip) }),
+		ipv6:            hasIPv6 && !hasIPv4,
+		dualStack:       hasIPv6 && hasIPv4,
 		uncaptured:      p.Interception == "NONE",
 		transparent:     p.Interception == "TPROXY",
 		unprivileged:    isSet("UNPRIVILEGED_POD"),
@@ -76,6 +80,14 @@ func (h host) wildcard() string {
 		return "::"
 	}
 	return "0.0.0.0"
+}
+
+// secondWildcard is the wildcard of the other family, if the proxy has both.
+func (h host) secondWildcard() string {
+	if h.dualStack {
+		return "::"
+	}
+	return ""
 }
 
 func (h host) loopback() string {
@@ -113,6 +125,14 @@ func boundListener(name, bind string, port uint32, direction corev3.TrafficDirec
 		TrafficDirection: direction,
 		// Accepting one at a time lets the overload manager act between connections.
 		MaxConnectionsToAcceptPerSocketEvent: wrapperspb.UInt32(1),
+	}
+}
+
+// alsoListen has a listener take its port on one more address, unless that is empty.
+func alsoListen(l *listenerv3.Listener, bind string) {
+	if bind != "" {
+		port := l.GetAddress().GetSocketAddress().GetPortValue()
+		l.AdditionalAddresses = append(l.AdditionalAddresses, &listenerv3.AdditionalAddress{Address: filter.Address(bind, port)})
 	}
 }
 

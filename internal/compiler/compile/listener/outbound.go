@@ -82,6 +82,7 @@ var httpListeners = memo.Define("listener.outboundHTTP", func(_ *memo.Ctx, key h
 
 var outboundListeners = memo.Define("listener.outbound", func(c *memo.Ctx, key listenerKey) *compiled.Resource {
 	l := boundListener(listenerName(key.bind, key.port), key.bind, key.port, corev3.TrafficDirection_OUTBOUND)
+	alsoListen(l, key.secondBind)
 	if !key.bound {
 		l.BindToPort, l.MaxConnectionsToAcceptPerSocketEvent = wrapperspb.Bool(false), nil
 	}

@@ -30,11 +30,12 @@ type socket struct {
 // outbound is the plan of one listener, apart from its TCP chains.
 type outbound struct {
 	socket
-	bound    bool          // has a socket of its own; otherwise virtualOutbound hands connections over
-	routes   string        // the name of its route table, if it takes HTTP
-	protocol mesh.Protocol // of its HTTP port if it has one, else of its first
-	sniffed  bool          // only what looks like HTTP goes to the route table
-	origin   finding.Origin
+	secondBind string        // the same in the other family, if the proxy has both
+	bound      bool          // has a socket of its own; otherwise virtualOutbound hands connections over
+	routes     string        // the name of its route table, if it takes HTTP
+	protocol   mesh.Protocol // of its HTTP port if it has one, else of its first
+	sniffed    bool          // only what looks like HTTP goes to the route table
+	origin     finding.Origin
 }
 
 type planned struct {
@@ -73,6 +74,7 @@ var plans = memo.Define("listener.plan", func(c *memo.Ctx, key planKey) (groups 
 		p.addEgress(egress)
 	}
 	for _, l := range p.listeners {
+		p.claimSecondBind(l)
 		groups[l.group()] = append(groups[l.group()], l)
 	}
 	return groups
@@ -91,6 +93,15 @@ var plannedGroups = memo.Define("listener.plannedGroup", func(c *memo.Ctx, key g
 }, func(a, b []*planned) bool {
 	return slices.EqualFunc(a, b, func(a, b *planned) bool { return a.outbound == b.outbound && slices.Equal(a.streams, b.streams) })
 })
+
+// claimSecondBind drops a listener's second address if another listener has it, since Envoy would reject both.
+func (p *planner) claimSecondBind(l *planned) {
+	if at := (socket{l.secondBind, l.port}); p.taken[at] == nil {
+		p.taken[at] = l
+	} else {
+		l.secondBind = ""
+	}
+}
 
 // ownPodListener returns the proxy's address if a headless service has listeners on it.
 // The proxy must not have those: its own inbound traffic would loop through them.
@@ -181,7 +192,7 @@ type place struct {
 }
 
 func (p *planner) addAddresses(service *mesh.Service, port mesh.Port) {
-	wildcard, addresses := p.host.wildcard(), p.addresses(service, port)
+	wildcard, addresses := p.host.wildcard(), service.AddressesOf(port.Number)
 	switch {
 	case port.Protocol == mesh.UDP:
 	case p.bind != "" || port.Protocol.IsHTTP():
@@ -203,15 +214,6 @@ func (p *planner) addAddresses(service *mesh.Service, port mesh.Port) {
 
 func isRange(address string) bool { return strings.Contains(address, "/") }
 
-// addresses leaves out the second cluster IP of a dual-stack Service.
-func (p *planner) addresses(service *mesh.Service, port mesh.Port) []string {
-	if !service.Kubernetes() || len(service.Addresses) < 2 {
-		return service.AddressesOf(port.Number)
-	}
-	i := max(0, slices.IndexFunc(service.Addresses, func(ip string) bool { return isIPv6(ip) == p.host.ipv6 }))
-	return service.Addresses[i : i+1]
-}
-
 // add gives a service port its share of a listener. In a clash the older service keeps what it has.
 func (p *planner) add(service *mesh.Service, port mesh.Port, at place) {
 	l := p.listener(socket{at.bind, port.Number}, port, at.pod)
@@ -219,6 +221,7 @@ func (p *planner) add(service *mesh.Service, port mesh.Port, at place) {
 	if l == nil || l.routes != "" && (sniffed || port.Protocol.IsHTTP()) {
 		return
 	}
+	l.secondBind = cmp.Or(l.secondBind, p.secondBind(service, at))
 	if sniffed || port.Protocol.IsHTTP() {
 		p.addHTTP(l, service, port)
 	}
@@ -227,6 +230,19 @@ func (p *planner) add(service *mesh.Service, port mesh.Port, at place) {
 			l.addStream(s)
 		}
 	}
+}
+
+// secondBind is where a proxy with both families also takes captured connections for a place.
+func (p *planner) secondBind(service *mesh.Service, at place) string {
+	switch {
+	case p.bound || !p.host.dualStack:
+		return ""
+	case at.bind == p.host.wildcard():
+		return p.host.secondWildcard()
+	case slices.Contains(service.Addresses, at.bind):
+		return service.SecondIP
+	}
+	return ""
 }
 
 func (p *planner) addHTTP(l *planned, service *mesh.Service, port mesh.Port) {
