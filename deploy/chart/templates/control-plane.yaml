@@ -62,12 +62,17 @@ spec:
         - {name: https-webhook, containerPort: 15017}
         readinessProbe:
           httpGet: {path: /ready, port: 15014}
-          periodSeconds: 3
-          timeoutSeconds: 5
+          periodSeconds: 2
+          timeoutSeconds: 3
+          failureThreshold: 2
         # Not /ready: a replica that waits for the API server gains nothing from a restart.
         livenessProbe:
-          tcpSocket: {port: 15014}
+          httpGet: {path: /live, port: 15014}
           initialDelaySeconds: 60
+          periodSeconds: 5
+          timeoutSeconds: 5
+          failureThreshold: 6
+          terminationGracePeriodSeconds: 10  # a hung server does not drain
         lifecycle:
           # Until the Service has dropped this pod, the API server may still send it reviews.
           preStop: {sleep: {seconds: 5}}

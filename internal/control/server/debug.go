@@ -33,7 +33,7 @@ func (s *Server) attachDebug() {
 	s.routes.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
 }
 
-// guard lets anyone have /ready and /metrics. Every other route shows config, and needs loopback or the token.
+// guard lets anyone have /ready, /live and /metrics. Every other route shows config, and needs loopback or the token.
 func (s *Server) guard(routes http.Handler) http.Handler {
 	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
@@ -41,7 +41,7 @@ func (s *Server) guard(routes http.Handler) http.Handler {
 			token = password
 		}
 		switch {
-		case r.URL.Path == "/ready" || r.URL.Path == "/metrics":
+		case r.URL.Path == "/ready" || r.URL.Path == "/live" || r.URL.Path == "/metrics":
 		// The Host header keeps out a web page whose own name has been made to resolve to loopback.
 		case isLoopback(r.RemoteAddr) && isLoopback(r.Host):
 		case s.options.DebugToken == "":
@@ -67,12 +67,14 @@ func isLoopback(address string) bool {
 }
 
 func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
-	switch unreadable := len(s.unreadable()); {
+	switch {
 	case r.Context().Err() != nil:
 		http.Error(w, "draining", http.StatusServiceUnavailable)
+	case s.watchdog.stuck() != nil:
+		http.Error(w, "stuck; see /live", http.StatusServiceUnavailable)
 	case s.isReady():
 		_, _ = fmt.Fprintln(w, "ready") // a caller that has gone needs no answer
-	case unreadable > 0:
+	case len(s.unreadable()) > 0:
 		http.Error(w, "some input cannot be read; see the log or telltale proxy-status", http.StatusServiceUnavailable)
 	default:
 		http.Error(w, "loading", http.StatusServiceUnavailable)

@@ -73,6 +73,7 @@ type Server struct {
 	feed      *feed
 	edits     editLog
 	checker   checker
+	watchdog  watchdog
 	keys      *jwks.Fetcher
 	xds       *xds.Server
 	authority *ca.Authority // nil without the TLS port
@@ -127,6 +128,7 @@ func (s *Server) attach() {
 	s.attachAdmission()
 	s.attachKeys()
 	s.attachAgents()
+	s.attachLiveness()
 	s.attachMetrics()
 	s.attachExpiry()
 	s.attachDebug()

@@ -88,6 +88,11 @@ type Status struct {
 // Status returns the state of every stream, sorted by node id and then oldest first.
 func (s *Server) Status() []Status { return s.statusOf(func(*stream) bool { return true }) }
 
+// StatusAt is Status for the streams of the connection that comes from an address.
+func (s *Server) StatusAt(address string) []Status {
+	return s.statusOf(func(st *stream) bool { return st.info.Address == address })
+}
+
 // Rejections returns the NACKs that stand, in the order of Status. It is cheap while there are none.
 func (s *Server) Rejections() (all []Rejection) {
 	for _, status := range s.statusOf(func(st *stream) bool { return st.hasNacked.Load() }) {
