@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 export RAPID_SEED ?= 1
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
-LDFLAGS := -s -w -X telltale/internal/cli.version=$(VERSION)
+LDFLAGS := -s -w -X telltale/internal/cli/command.Version=$(VERSION)
 LINTER := .tools/golangci-lint-2.15.0/golangci-lint
 CONCURRENT := ./internal/agent/... ./internal/control/ca/... ./internal/compiler/engine/... ./internal/control/rollout/... \
 	./internal/control/server/... ./internal/source/... ./internal/control/xds/...

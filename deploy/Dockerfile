@@ -14,7 +14,7 @@ COPY cmd cmd
 COPY internal internal
 ARG TARGETOS TARGETARCH VERSION=devel
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags "-s -w -X telltale/internal/cli.version=$VERSION" -o /telltale ./cmd/telltale
+    go build -trimpath -ldflags "-s -w -X telltale/internal/cli/command.Version=$VERSION" -o /telltale ./cmd/telltale
 
 FROM scratch AS control-plane
 COPY LICENSE NOTICE /usr/share/doc/telltale/

@@ -15,7 +15,7 @@ func analyzeCommand() *cobra.Command {
 		Example: `  telltale analyze --use-kube=false -A --failure-threshold Warning manifests/`,
 	}
 	k, flags := newChecker(cmd), cmd.Flags()
-	k.output.allowed = append(k.output.allowed, "log")
+	k.output.Allow("log")
 	files := flags.StringSliceP("filename", "f", nil, "a file or folder to check, or - for standard input")
 	thresholds := map[string]*string{
 		"fail-on": flags.String("failure-threshold", "", "--fail-on, as Error, Warning or Info"),

@@ -16,6 +16,7 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/base/footprint"
 	"telltale/internal/base/memo"
+	"telltale/internal/cli/command"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/model/resource"
 )
@@ -230,7 +231,7 @@ func (k *checker) applyBaseline(findings []finding.Finding) (fresh []finding.Fin
 }
 
 func (k *checker) print(cmd *cobra.Command, objects []*resource.Object, findings []finding.Finding, what string, remarks []string) error {
-	report := finding.Report{FailOn: finding.Severity(k.failOn.value), Version: version}
+	report := finding.Report{FailOn: finding.Severity(k.failOn.value), Version: command.Version}
 	for _, f := range findings {
 		if f.Severity.AtLeast(finding.Severity(k.show.value)) || f.Severity.AtLeast(report.FailOn) {
 			report.Findings = append(report.Findings, f)

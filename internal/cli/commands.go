@@ -1,11 +1,15 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
+
+	"telltale/internal/cli/agentcmd"
+)
 
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		admitCommand(),
-		agentCommand(),
+		agentcmd.New(),
 		checkCommand(),
 		analyzeCommand(),
 		validateCommand(),
@@ -17,7 +21,6 @@ func commands() []*cobra.Command {
 		proxySettingsCommand(),
 		testCommand(),
 		tokenCommand(),
-		newVersionCommand(),
 		serveCommand(),
 		proxyStatusCommand(),
 		proxyConfigCommand(),

@@ -1,11 +1,6 @@
 package cli
 
-import (
-	"io"
-
-	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
-)
+import "github.com/spf13/cobra"
 
 func dumpCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -29,15 +24,7 @@ func dumpCommand() *cobra.Command {
 		if output.value == "json" {
 			return printJSON(cmd.OutOrStdout(), dump)
 		}
-		return printAsYAML(cmd.OutOrStdout(), dump)
+		return printYAML(cmd.OutOrStdout(), dump)
 	}
 	return cmd
-}
-
-func printAsYAML[T any](w io.Writer, value T) error {
-	text, err := yaml.Marshal(value)
-	if err == nil {
-		_, err = w.Write(text)
-	}
-	return err
 }

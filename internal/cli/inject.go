@@ -5,13 +5,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
-	"net"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"sigs.k8s.io/yaml"
 
+	"telltale/internal/base/display"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/engine"
@@ -40,9 +40,6 @@ func (f *installFlags) resolve() (inject.Options, error) {
 	options.Address = cmp.Or(options.Address, options.Revision+"."+f.systemNamespace+".svc:15012")
 	if len(validation.IsDNS1123Label(options.Revision))+len(validation.IsDNS1123Label(f.systemNamespace)) > 0 {
 		return options, errors.New("--revision and --system-namespace must be lower-case letters, digits and dashes")
-	}
-	if _, _, err := net.SplitHostPort(options.Address); err != nil {
-		return options, errors.New("--discovery-address must be HOST:PORT")
 	}
 	return options, nil
 }
@@ -90,7 +87,7 @@ func injectAll(cmd *cobra.Command, c *memo.Ctx, objects []*resource.Object, opti
 	for _, o := range objects {
 		document, result, err := inject.Manifest(c, o, options)
 		say := func(level finding.Severity, text string) {
-			cmd.PrintErrf("%s: %s: %s: %s\n", o.Position(""), level, o.Ref, oneLine(text))
+			cmd.PrintErrln(display.Line(fmt.Sprintf("%s: %s: %s: %s", o.Position(""), level, o.Ref, text)))
 		}
 		if err == nil {
 			document, err = asWritten(document, o)
@@ -137,7 +134,7 @@ func printManifests(w io.Writer, documents []json.RawMessage, format string) (er
 	}
 	texts := make([][]byte, len(documents))
 	for i, document := range documents {
-		if texts[i], err = yaml.JSONToYAML(document); err != nil {
+		if texts[i], err = display.YAML(document); err != nil {
 			return err
 		}
 	}

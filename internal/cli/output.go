@@ -2,47 +2,43 @@ package cli
 
 import (
 	"encoding/json"
-	"fmt"
 	"io"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
+
+	"telltale/internal/base/display"
+	"telltale/internal/cli/command"
 )
 
-// choice is a flag that takes one of a few words.
+// choice is the value of a flag that takes one of a few words.
 type choice struct {
-	value   string
-	allowed []string
-}
-
-func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return strings.Join(c.allowed, "|") }
-
-func (c *choice) Set(value string) error {
-	if !slices.Contains(c.allowed, value) {
-		return fmt.Errorf("must be one of %s", strings.Join(c.allowed, ", "))
-	}
-	c.value = value
-	return nil
+	*command.Choice
+	value string
 }
 
 // choiceFlag adds a flag whose default is the first word allowed.
 func choiceFlag(cmd *cobra.Command, name, shorthand, usage string, allowed ...string) *choice {
-	c := &choice{allowed[0], allowed}
-	cmd.Flags().VarP(c, name, shorthand, usage)
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp)))
+	c := &choice{}
+	c.Choice = command.ChoiceVar(cmd, &c.value, name, shorthand, usage, allowed...)
 	return c
 }
 
 // outputFlag adds -o, with text, json and any other formats given.
 func outputFlag(cmd *cobra.Command, others ...string) *choice {
-	return choiceFlag(cmd, "output", "o", "output format", append([]string{"text", "json"}, others...)...)
+	c := &choice{}
+	c.Choice = command.OutputVar(cmd, &c.value, others...)
+	return c
 }
 
-func printJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+func printJSON[T any](w io.Writer, value T) error { return command.PrintJSON(w, value) }
+
+func printYAML[T any](w io.Writer, value T) error {
+	text, err := json.Marshal(value)
+	if err == nil {
+		text, err = display.YAML(text)
+	}
+	if err == nil {
+		_, err = w.Write(text)
+	}
+	return err
 }

@@ -165,7 +165,7 @@ func (v dumpView) print(w io.Writer, dump *configdump.Dump, filter dumpFilter, f
 
 func printStructured[T any](w io.Writer, value T, format string) error {
 	if format == "yaml" {
-		return printAsYAML(w, value)
+		return printYAML(w, value)
 	}
 	return printJSON(w, value)
 }

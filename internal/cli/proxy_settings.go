@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"telltale/internal/base/display"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
@@ -61,7 +62,7 @@ func proxySettingsCommand() *cobra.Command {
 			return err
 		}
 		for _, problem := range problems {
-			cmd.PrintErrln(problem)
+			cmd.PrintErrln(display.Line(problem))
 		}
 		if !clean || len(problems) > 0 {
 			return errProblem

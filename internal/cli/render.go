@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +10,6 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/encoding/protojson"
-	"sigs.k8s.io/yaml"
 
 	"telltale/internal/analysis/render"
 	"telltale/internal/base/finding"
@@ -152,15 +150,4 @@ func (r *renderCommand) printPatches(w io.Writer, c *memo.Ctx, config *engine.Co
 		return printYAML(w, whole)
 	}
 	return render.WritePatches(w, reports)
-}
-
-func printYAML[T any](w io.Writer, value T) error {
-	text, err := json.Marshal(value)
-	if err == nil {
-		text, err = yaml.JSONToYAML(text)
-	}
-	if err == nil {
-		_, err = w.Write(text)
-	}
-	return err
 }

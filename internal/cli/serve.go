@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"telltale/internal/base/footprint"
+	"telltale/internal/cli/command"
 	"telltale/internal/control/ca"
 	"telltale/internal/control/debugapi"
 	"telltale/internal/control/registration"
@@ -41,9 +41,9 @@ func serveCommand() *cobra.Command {
 	output := outputFlag(cmd)
 	level := choiceFlag(cmd, "log-level", "", "the least that is logged", "info", "debug", "warn", "error")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		ctx, stop := untilSignal(cmd)
+		ctx, stop := command.UntilSignal(cmd)
 		defer stop()
-		if f.Logger, err = serveLogger(cmd, level.value, output.value); err != nil {
+		if f.Logger, err = command.Logger(cmd, level.value, output.value); err != nil {
 			return err
 		}
 		s, err := f.open(ctx)
@@ -154,16 +154,6 @@ func readDebugToken(file string) (string, error) {
 		return "", fmt.Errorf("%s must hold one word of at least 16 characters", file)
 	}
 	return token, nil
-}
-
-func serveLogger(cmd *cobra.Command, level, format string) (*slog.Logger, error) {
-	var least slog.Level
-	err := least.UnmarshalText([]byte(level))
-	options := &slog.HandlerOptions{Level: least}
-	if format == "json" {
-		return slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options)), err
-	}
-	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options)), err
 }
 
 func printAddresses(cmd *cobra.Command, bound server.Addresses, format string) error {

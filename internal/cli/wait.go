@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -33,9 +32,6 @@ func waitCommand() *cobra.Command {
 	timeout := cmd.Flags().Duration("timeout", 30*time.Second, "how long to wait")
 	least := cmd.Flags().Int("proxies", 0, "also wait until at least this many proxies are connected")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *timeout <= 0 {
-			return errors.New("--timeout must be more than 0")
-		}
 		c, err := client()
 		if err != nil {
 			return err

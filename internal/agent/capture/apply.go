@@ -4,21 +4,52 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
+	"log/slog"
 	"os/exec"
 	"strconv"
 	"strings"
 )
 
-// Families returns IPv4, and IPv6 too if the workload has such an address: what is not captured is not checked.
-func Families() ([]Family, error) {
-	addresses, err := net.InterfaceAddrs()
-	for _, address := range addresses {
-		if network, ok := address.(*net.IPNet); ok && network.IP.To4() == nil && network.IP.IsGlobalUnicast() {
-			return []Family{IPv4, IPv6}, nil
-		}
+// Step is the capture of one family.
+type Step struct {
+	Family  Family
+	options Options
+	// precaution is set if the workload does not use the family, so that its kernel may well have no iptables for it.
+	precaution bool
+}
+
+// Plan returns a step for each of the families. With none, it goes by the workload's addresses.
+func Plan(options Options, families []Family) (steps []Step) {
+	for _, family := range families {
+		steps = append(steps, Step{Family: family, options: options})
 	}
-	return []Family{IPv4}, err
+	if steps != nil {
+		return steps
+	}
+	steps = []Step{{Family: IPv4, options: options}}
+	if _, used := IPv6.Address(); used {
+		return append(steps, Step{Family: IPv6, options: options})
+	}
+	if IPv6.Reachable() {
+		// A neighbour could call the application at its link-local address, past every policy. The proxy does not
+		// listen on IPv6 here, so capturing those calls refuses them.
+		options.IncludeRanges, options.IncludePorts = "", ""
+		steps = append(steps, Step{Family: IPv6, options: options, precaution: true})
+	}
+	return steps
+}
+
+// Run returns the step's rules, and applies them unless dryRun is set.
+func (s Step) Run(ctx context.Context, dryRun bool, log *slog.Logger) ([]Table, error) {
+	tables, err := s.options.Rules(s.Family)
+	if err != nil || dryRun {
+		return tables, err
+	}
+	if err = Apply(ctx, s.Family, tables); err != nil && s.precaution {
+		log.Warn("calls to the workload's link-local IPv6 address cannot be kept from the application", "reason", err)
+		return nil, nil
+	}
+	return tables, err
 }
 
 // Apply makes tables the only rules of ours in this network namespace. With none, it removes them.

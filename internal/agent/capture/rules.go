@@ -2,7 +2,6 @@ package capture
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 )
@@ -18,26 +17,6 @@ const (
 	// Under TPROXY, packets with this mark are routed to loopback by this table. Envoy's config uses the same mark.
 	tproxyMark, tproxyTable = 1337, 133
 )
-
-// Family is IPv4 or IPv6.
-type Family struct {
-	Name     string
-	command  string
-	ipFlag   string
-	loopback netip.Prefix
-	// passthrough is the address from which Envoy reaches the application.
-	passthrough netip.Prefix
-}
-
-// The families.
-var (
-	IPv4 = Family{"IPv4", "iptables", "-4", netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("127.0.0.6/32")}
-	IPv6 = Family{"IPv6", "ip6tables", "-6", netip.MustParsePrefix("::1/128"), netip.MustParsePrefix("::6/128")}
-)
-
-func (f Family) holds(prefix netip.Prefix) bool {
-	return prefix.Addr().Is4() == f.loopback.Addr().Is4()
-}
 
 // Table is the rules of one iptables table, each as it follows "-A".
 type Table struct {

@@ -1,4 +1,5 @@
-package cli
+// Package agentcmd is the command telltale agent. It stands apart from the others so that the proxy image can do without them.
+package agentcmd
 
 import (
 	"context"
@@ -11,18 +12,20 @@ import (
 	"github.com/spf13/cobra"
 
 	"telltale/internal/agent"
-	"telltale/internal/model/mesh"
+	"telltale/internal/cli/command"
+	"telltale/internal/protocol/proxyconfig"
 )
 
 type agentFlags struct {
 	agent.Config
 	annotations                        []string
-	interception, protocol             *choice
+	interception, protocol             string
 	adminPort, statusPort, concurrency int
 	terminationDrain                   time.Duration
 }
 
-func agentCommand() *cobra.Command {
+// New returns the command agent, with those under it.
+func New() *cobra.Command {
 	var f agentFlags
 	cmd := &cobra.Command{
 		Use:   "agent [sidecar|router]",
@@ -38,25 +41,26 @@ func agentCommand() *cobra.Command {
 	f.addWorkload(cmd)
 	f.addControlPlane(cmd)
 	f.addEnvoy(cmd)
-	output := outputFlag(cmd)
-	level := choiceFlag(cmd, "log-level", "", "the least that the agent logs", "info", "debug", "warn", "error")
+	var output, level string
+	command.OutputVar(cmd, &output)
+	command.ChoiceVar(cmd, &level, "log-level", "", "the least that the agent logs", "info", "debug", "warn", "error")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := f.resolve(cmd, args); err != nil {
 			return err
 		}
-		ctx, stop := untilSignal(cmd)
+		ctx, stop := command.UntilSignal(cmd)
 		defer stop()
-		log, err := serveLogger(cmd, level.value, output.value)
+		log, err := command.Logger(cmd, level, output)
 		if err != nil {
 			return err
 		}
 		if err = agent.Run(ctx, f.Config, log); errors.Is(err, agent.ErrEnvoyExited) {
 			log.Error(err.Error())
-			return errProblem
+			return command.ErrProblem
 		}
 		return err
 	}
-	cmd.AddCommand(agentCaptureCommand(), agentDrainCommand(), agentWaitCommand())
+	cmd.AddCommand(captureCommand(), drainCommand(), waitCommand())
 	return cmd
 }
 
@@ -71,7 +75,7 @@ func (f *agentFlags) addWorkload(cmd *cobra.Command) {
 	flags.StringVar(&f.PodInfoDir, "pod-info-dir", agent.PodInfoDir, "the folder with the downward API's labels and annotations")
 	flags.StringVar(&f.Domain, "domain", "cluster.local", "the cluster's DNS suffix")
 	flags.StringVar(&f.Group, "workload-group", "", "the WorkloadGroup to register in")
-	f.interception = choiceFlag(cmd, "interception", "", "how traffic reaches the proxy; NONE needs no root", "REDIRECT", "TPROXY", "NONE")
+	command.ChoiceVar(cmd, &f.interception, "interception", "", "how traffic reaches the proxy; NONE needs no root", "REDIRECT", "TPROXY", "NONE")
 }
 
 func (f *agentFlags) addControlPlane(cmd *cobra.Command) {
@@ -83,8 +87,8 @@ func (f *agentFlags) addControlPlane(cmd *cobra.Command) {
 	flags.StringVar(&f.TokenFile, "token-file", "", "a file with a join token or a Kubernetes token")
 	flags.StringVar(&f.RootFile, "root-cert", "", "a file with the mesh's root (default the one in the join token)")
 	flags.StringVar(&f.CertDir, "cert-dir", "", "a folder that keeps the certificate and key, so that a restart needs no token")
-	f.protocol = choiceFlag(cmd, "xds-protocol", "", "delta, or state of the world", "delta", "sotw")
-	flags.StringVar(&f.IstioVersion, "istio-version", mesh.DefaultIstioVersion, "the version to report, which EnvoyFilters match on")
+	command.ChoiceVar(cmd, &f.protocol, "xds-protocol", "", "delta, or state of the world", "delta", "sotw")
+	flags.StringVar(&f.IstioVersion, "istio-version", proxyconfig.IstioVersion, "the version to report, which EnvoyFilters match on")
 }
 
 func (f *agentFlags) addEnvoy(cmd *cobra.Command) {
@@ -104,9 +108,9 @@ func (f *agentFlags) addEnvoy(cmd *cobra.Command) {
 }
 
 func (f *agentFlags) resolve(cmd *cobra.Command, args []string) (err error) {
-	f.Router, f.StateOfTheWorld, f.Environ = len(args) > 0 && args[0] == "router", f.protocol.value == "sotw", os.Environ()
+	f.Router, f.StateOfTheWorld, f.Environ = len(args) > 0 && args[0] == "router", f.protocol == "sotw", os.Environ()
 	if cmd.Flags().Changed("interception") {
-		f.Interception = f.interception.value
+		f.Interception = f.interception
 	}
 	f.AdminPort, f.StatusPort = ifGiven(cmd, "admin-port", f.adminPort), ifGiven(cmd, "status-port", f.statusPort)
 	f.Concurrency, f.TerminationDrain = ifGiven(cmd, "concurrency", f.concurrency), ifGiven(cmd, "termination-drain", f.terminationDrain)
@@ -137,24 +141,26 @@ func annotationPairs(written []string) (map[string]string, error) {
 	return pairs, nil
 }
 
-func agentDrainCommand() *cobra.Command {
+func drainCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "drain", Short: "Have an agent's proxy turn unready and ask its clients to leave", Args: cobra.NoArgs}
 	addr := cmd.Flags().String("status-addr", "127.0.0.1:15020", "the agent's status port, on this host")
-	output := outputFlag(cmd)
+	var output string
+	command.OutputVar(cmd, &output)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := agent.Drain(cmd.Context(), *addr); err != nil || output.value != "json" {
+		if err := agent.Drain(cmd.Context(), *addr); err != nil || output != "json" {
 			return err
 		}
-		return printJSON(cmd.OutOrStdout(), map[string]bool{"draining": true})
+		return command.PrintJSON(cmd.OutOrStdout(), map[string]bool{"draining": true})
 	}
 	return cmd
 }
 
-func agentWaitCommand() *cobra.Command {
+func waitCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "wait", Short: "Wait until an agent's proxy is ready", Args: cobra.NoArgs}
 	url := cmd.Flags().String("url", "http://127.0.0.1:15021"+agent.ReadyPath, "the agent's readiness URL")
 	timeout := cmd.Flags().Duration("timeout", time.Minute, "how long to wait")
-	output := outputFlag(cmd)
+	var output string
+	command.OutputVar(cmd, &output)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, cancel := context.WithTimeout(cmd.Context(), *timeout)
 		defer cancel()
@@ -167,13 +173,13 @@ func agentWaitCommand() *cobra.Command {
 		} else {
 			result.Ready = true
 		}
-		if output.value == "json" {
-			if err := printJSON(cmd.OutOrStdout(), result); err != nil {
+		if output == "json" {
+			if err := command.PrintJSON(cmd.OutOrStdout(), result); err != nil {
 				return err
 			}
 		}
 		if !result.Ready {
-			return fmt.Errorf("%w: not ready after %s: %s", errProblem, *timeout, result.Reason)
+			return fmt.Errorf("%w: not ready after %s: %s", command.ErrProblem, *timeout, result.Reason)
 		}
 		return nil
 	}

@@ -1,4 +1,4 @@
-package cli
+package agentcmd
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 
 	"telltale/internal/agent"
 	"telltale/internal/agent/capture"
+	"telltale/internal/cli/command"
 )
 
 type captureFlags struct {
@@ -15,10 +16,10 @@ type captureFlags struct {
 	podInfoDir     string
 	annotations    []string
 	dryRun, remove bool
-	family         *choice
+	family         string
 }
 
-func agentCaptureCommand() *cobra.Command {
+func captureCommand() *cobra.Command {
 	f := captureFlags{Options: capture.Defaults()}
 	cmd := &cobra.Command{
 		Use:   "capture",
@@ -42,27 +43,28 @@ func agentCaptureCommand() *cobra.Command {
 	flags.StringVar(&f.podInfoDir, "pod-info-dir", agent.PodInfoDir, "the folder with the downward API's annotations")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the rules and change nothing")
 	flags.BoolVar(&f.remove, "remove", false, "take the rules away")
-	f.family = choiceFlag(cmd, "family", "", "auto is IPv4, and IPv6 if there is such an address", "auto", "ipv4", "ipv6", "both")
-	output := outputFlag(cmd)
+	command.ChoiceVar(cmd, &f.family, "family", "", "auto goes by the addresses that there are", "auto", "ipv4", "ipv6", "both")
+	var output string
+	command.OutputVar(cmd, &output)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		families, err := f.resolve(cmd)
+		if err := f.resolve(cmd); err != nil {
+			return err
+		}
+		log, err := command.Logger(cmd, "warn", output)
 		if err != nil {
 			return err
 		}
 		rules, text := map[string][]capture.Table{}, ""
-		for _, family := range families {
-			tables, err := f.Rules(family)
-			if err == nil && !f.dryRun {
-				err = capture.Apply(cmd.Context(), family, tables)
-			}
+		for _, step := range capture.Plan(f.Options, f.families()) {
+			tables, err := step.Run(cmd.Context(), f.dryRun, log)
 			if err != nil {
 				return err
 			}
-			rules[family.Name] = append([]capture.Table{}, tables...)
-			text += "# " + family.Name + "\n" + capture.Script(tables, "")
+			rules[step.Family.Name] = append([]capture.Table{}, tables...)
+			text += "# " + step.Family.Name + "\n" + capture.Script(tables, "")
 		}
-		if output.value == "json" {
-			return printJSON(cmd.OutOrStdout(), rules)
+		if output == "json" {
+			return command.PrintJSON(cmd.OutOrStdout(), rules)
 		}
 		_, err = fmt.Fprint(cmd.OutOrStdout(), text)
 		return err
@@ -70,14 +72,14 @@ func agentCaptureCommand() *cobra.Command {
 	return cmd
 }
 
-func (f *captureFlags) resolve(cmd *cobra.Command) ([]capture.Family, error) {
+func (f *captureFlags) resolve(cmd *cobra.Command) error {
 	annotations, err := agent.ReadPodInfo(f.podInfoDir, "annotations")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	given, err := annotationPairs(f.annotations)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	maps.Copy(annotations, given)
 	f.Annotate(annotations, func(setting capture.Setting) bool { return cmd.Flags().Changed(setting.Flag) })
@@ -85,8 +87,10 @@ func (f *captureFlags) resolve(cmd *cobra.Command) ([]capture.Family, error) {
 		f.Options = capture.Defaults()
 		f.Mode = "NONE"
 	}
-	if f.family.value == "auto" {
-		return capture.Families()
-	}
-	return map[string][]capture.Family{"ipv4": {capture.IPv4}, "ipv6": {capture.IPv6}, "both": {capture.IPv4, capture.IPv6}}[f.family.value], nil
+	return nil
+}
+
+// families is nil for auto.
+func (f *captureFlags) families() []capture.Family {
+	return map[string][]capture.Family{"ipv4": {capture.IPv4}, "ipv6": {capture.IPv6}, "both": {capture.IPv4, capture.IPv6}}[f.family]
 }
