@@ -19,7 +19,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -29,25 +28,25 @@ import (
 
 	"telltale/internal/agent/sds"
 	"telltale/internal/agent/wasm"
+	"telltale/internal/base/retry"
 )
 
 type agent struct {
 	// Fixed before any task starts.
-	config        *Config
-	env           environment
-	proxy         *meshconfig.ProxyConfig
-	log           *slog.Logger
-	plane         *controlPlane
-	metrics       *metrics
-	secrets       *sds.Server
-	selfSigned    *sds.Bundle // only on the plain port
-	envoy         *envoy
-	appProbes     *appProbes
-	appMetricsURL string
+	config     *Config
+	env        environment
+	proxy      *meshconfig.ProxyConfig
+	log        *slog.Logger
+	plane      *controlPlane
+	metrics    *metrics
+	secrets    *sds.Server
+	selfSigned *sds.Bundle // only on the plain port
+	envoy      *envoy
+	appProbes  *appProbes
+	appMetrics *appMetrics // nil if there are none to merge
 
 	tasks      sync.WaitGroup
-	delay      atomic.Pointer[error] // what Envoy's start waits for; nil once it has started
-	live       atomic.Bool           // Envoy has taken its first config
+	delay      reason // what Envoy's start waits for; empty once it has started
 	draining   context.Context
 	beginDrain func()
 	quit       func()
@@ -56,13 +55,13 @@ type agent struct {
 // Run runs an Envoy until ctx ends, and then drains it. If Envoy ends first, the error is ErrEnvoyExited.
 func Run(ctx context.Context, config Config, log *slog.Logger) error {
 	a := &agent{config: &config, env: environmentOf(config.Environ), log: log, secrets: sds.NewServer(log)}
-	a.plane = &controlPlane{config: a.config, clusterID: cmp.Or(a.env["ISTIO_META_CLUSTER_ID"], "Kubernetes")}
+	a.plane = &controlPlane{config: a.config, log: log, clusterID: cmp.Or(a.env["ISTIO_META_CLUSTER_ID"], "Kubernetes")}
 	a.metrics = newMetrics(a.plane)
 	ctx, a.quit = context.WithCancel(ctx)
 	defer a.quit()
 	a.draining, a.beginDrain = context.WithCancel(ctx)
 
-	a.delayedBy(errors.New("the agent is starting"))
+	a.delay.set("the agent is starting")
 	// Certificates and config must keep coming while Envoy drains.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	var ownDir string
@@ -101,31 +100,36 @@ func (a *agent) prepare(ctx, life context.Context) (err error) {
 	if a.config.Envoy, err = findEnvoy(a.config, a.env); err != nil {
 		return err
 	}
-	if a.appMetricsURL, err = appMetricsURL(a.env["ISTIO_PROMETHEUS_ANNOTATIONS"]); err != nil {
-		return err
-	}
 	if err = a.serveHealth(life); err != nil {
 		return err
 	}
-	if err = a.firstIdentity(ctx); err != nil {
+	a.tasks.Go(func() { a.logUntilReady(life) })
+	// An injected pod has its settings, and its application's liveness probe must not wait for the control plane.
+	if a.injected() {
+		err = a.serveStatus(life)
+	}
+	if err == nil {
+		err = a.firstIdentity(ctx)
+	}
+	if err != nil || a.injected() {
 		return err
 	}
 	if err = a.remoteSettings(ctx); err != nil {
 		return err
 	}
-	a.warnUnsupported()
-	a.publish()
-	a.appProbes, err = newAppProbes(a.env["ISTIO_KUBE_APP_PROBERS"], a.prober())
-	return err
+	return a.serveStatus(life)
 }
 
 // waitToStart pauses after a failed attempt, which meanwhile is the reason for not being ready.
-func (a *agent) waitToStart(ctx context.Context, retry *backoff, err error) bool {
-	a.delayedBy(fmt.Errorf("%s: %s", retry.problem, status.Convert(err).Message()))
-	return sleep(ctx, retry.failed(err))
+func (a *agent) waitToStart(ctx context.Context, tries *attempts, err error) bool {
+	a.delay.set(tries.problem + ": " + status.Convert(err).Message())
+	return retry.Sleep(ctx, tries.failed(err))
 }
 
 func (a *agent) start(life context.Context) error {
+	a.warnUnsupported()
+	a.publish()
+	a.addOtherFamily()
 	// The folder, not the socket's own mode, keeps other users from the private key.
 	dir, err := filepath.Abs(filepath.Join(a.config.WorkDir, "run"))
 	if err != nil {
@@ -143,18 +147,11 @@ func (a *agent) start(life context.Context) error {
 	if err := a.serveSocket(life, socket); err != nil {
 		return err
 	}
-	if err := a.serveStatus(life); err != nil {
-		return err
-	}
 	if err := a.startEnvoy(node, dir, socket); err != nil {
 		return err
 	}
-	a.delay.Store(nil)
+	a.delay.set("")
 	a.log.Info("started Envoy", "node", node.GetId(), "pid", a.envoy.process.Pid)
-	a.tasks.Go(func() {
-		for a.ready(life) != nil && sleep(a.draining, readinessPoll) { // so that the log says when
-		}
-	})
 	if a.config.TLSAddr != "" {
 		a.tasks.Go(func() { a.rotate(life) })
 	}
@@ -179,7 +176,7 @@ func (a *agent) serveSocket(life context.Context, socket string) error {
 	(&relay{
 		plane: a.plane, envoy: a.envoy, metrics: a.metrics, log: a.log,
 		modules: wasm.NewCache(cacheDir, a.config.InsecureRegistries),
-		retry:   backoff{log: a.log, problem: "no config from the control plane; Envoy keeps what it has"},
+		tries:   newAttempts(a.log, "no config from the control plane; Envoy keeps what it has"),
 	}).register(server)
 	context.AfterFunc(life, server.Stop)
 	a.tasks.Go(func() { _ = server.Serve(listener) })
@@ -255,19 +252,22 @@ func (a *agent) drain(ctx context.Context) {
 		path += "&inboundonly"
 	}
 	a.log.Info("draining")
-	if _, err := a.envoy.admin(ctx, http.MethodPost, path); err != nil && a.live.Load() {
+	if _, err := a.envoy.admin(ctx, http.MethodPost, path); err != nil && a.plane.configured.Load() {
 		a.log.Warn("cannot drain Envoy", "reason", err)
 	}
 }
 
 // linger gives requests time to finish, and other proxies time to learn that this one is going.
 func (a *agent) linger(ctx context.Context) {
-	if !a.live.Load() {
+	if !a.plane.configured.Load() {
 		return
 	}
-	sleep(ctx, orElse(a.config.TerminationDrain, a.proxy.GetTerminationDrainDuration().AsDuration()))
+	retry.Sleep(ctx, orElse(a.config.TerminationDrain, a.proxy.GetTerminationDrainDuration().AsDuration()))
+	// The application's preStop hook runs through the agent, and would be cut short.
+	for a.appProbes.runningHooks.Load() > 0 && retry.Sleep(ctx, readinessPoll) {
+	}
 	if a.proxyEnv()["EXIT_ON_ZERO_ACTIVE_CONNECTIONS"] == "true" {
-		for a.envoy.activeConnections(ctx) > 0 && sleep(ctx, 250*time.Millisecond) {
+		for a.envoy.activeConnections(ctx) > 0 && retry.Sleep(ctx, 250*time.Millisecond) {
 		}
 	}
 }

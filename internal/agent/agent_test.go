@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -136,22 +135,5 @@ func TestOnThePlainPortEnvoyGetsItsSecretsAndRidesOutAnOutage(t *testing.T) {
 	}
 	if _, err := fetch(ctx, http.MethodGet, admin+"/ready"); err == nil {
 		t.Error("Envoy outlived its agent")
-	}
-}
-
-func TestBackoffGrowsToALimitAndIsJittered(t *testing.T) {
-	retry, down := backoff{log: slog.New(slog.DiscardHandler)}, errors.New("down")
-	distinct := map[time.Duration]bool{}
-	for i, ceiling := 0, firstPause; i < 30; i, ceiling = i+1, min(2*ceiling, lastPause) {
-		pause := retry.failed(down)
-		if distinct[pause] = true; pause < ceiling/2 || pause > ceiling {
-			t.Errorf("pause %d is %s, want between half of %s and all", i, pause, ceiling)
-		}
-	}
-	if len(distinct) < 20 {
-		t.Errorf("30 pauses had %d lengths", len(distinct))
-	}
-	if retry.reset(); retry.failed(down) > firstPause {
-		t.Error("a reset did not start afresh")
 	}
 }

@@ -2,49 +2,61 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
-	"net/netip"
-	"slices"
+	"path"
 	"strings"
+	"sync/atomic"
 
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
-	networking "istio.io/api/networking/v1alpha3"
-
+	"telltale/internal/agent/capture"
 	"telltale/internal/agent/probe"
 )
 
-// Traffic capture lets through what comes from these addresses, as Envoy's inbound traffic does.
-var passthroughV4, passthroughV6 = netip.MustParseAddr("127.0.0.6"), netip.MustParseAddr("::6")
-
 func (a *agent) prober() probe.Prober {
 	prober := probe.Prober{Host: a.config.IPs[0]}
-	if ip := a.config.ip(); !a.config.Router && !ip.IsLoopback() && a.config.interception(a.proxy) != "NONE" {
-		if prober.Source = passthroughV4; ip.Is6() {
-			prober.Source = passthroughV6
-		}
+	if a.captured() {
+		prober.Source = capture.FamilyOf(a.config.ip()).Passthrough()
 	}
 	return prober
 }
 
-// appProbes runs a pod's own probes for the kubelet, which has no certificate to get through the proxy with.
+// captured reports whether iptables sends the workload's traffic to the proxy.
+func (a *agent) captured() bool {
+	return !a.config.Router && !a.config.ip().IsLoopback() && a.config.interception(a.proxy) != "NONE"
+}
+
+// addOtherFamily gives a captured workload an address of each family that it has. Capture takes both families,
+// and the control plane has the proxy listen only on those of its addresses.
+func (a *agent) addOtherFamily() {
+	for _, family := range []capture.Family{capture.IPv4, capture.IPv6} {
+		if address, found := family.Address(); found && a.captured() && !a.config.hasAddressIn(family) {
+			a.config.IPs = append(a.config.IPs, address.String())
+		}
+	}
+}
+
+// appProbes runs a pod's own probes and hooks for the kubelet, which has no certificate to get through the proxy with.
 type appProbes struct {
-	prober probe.Prober
-	byPath map[string]*networking.ReadinessProbe
+	prober       probe.Prober
+	log          *slog.Logger
+	byPath       map[string]probe.Probe
+	runningHooks atomic.Int32
 }
 
 // newAppProbes reads $ISTIO_KUBE_APP_PROBERS: a JSON object from a path under /app-health/ to a Kubernetes probe.
-func newAppProbes(text string, prober probe.Prober) (*appProbes, error) {
+func newAppProbes(text string, prober probe.Prober, log *slog.Logger) (*appProbes, error) {
 	var written map[string]json.RawMessage
 	if err := json.Unmarshal([]byte(cmp.Or(text, "{}")), &written); err != nil {
 		return nil, fmt.Errorf("$ISTIO_KUBE_APP_PROBERS: %w", err)
 	}
-	probes := &appProbes{prober, map[string]*networking.ReadinessProbe{}}
+	probes := &appProbes{prober: prober, log: log, byPath: map[string]probe.Probe{}}
 	for path, text := range written {
-		parsed := &networking.ReadinessProbe{}
-		if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(text, parsed); err != nil {
+		parsed, err := probe.Parse(text)
+		if err != nil {
 			return nil, fmt.Errorf("$ISTIO_KUBE_APP_PROBERS: %s (a port must be a number): %w", path, err)
 		}
 		if parsed.GetHealthCheckMethod() == nil || parsed.GetExec() != nil || !strings.HasPrefix(path, "/app-health/") {
@@ -59,36 +71,34 @@ func (p *appProbes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	asked, known := p.byPath[r.URL.Path]
 	if !known {
 		http.NotFound(w, r)
-	} else if err := p.prober.Once(r.Context(), asKubelet(asked, r.Header)); err != nil {
+		return
+	}
+	run, name := p.prober.Once, path.Base(r.URL.Path)
+	isHook := name == "poststartz" || name == "prestopz"
+	if isHook {
+		run = p.runHook
+	}
+	var answer *probe.StatusError
+	switch err := run(r.Context(), asked.SentBy(r.Header)); {
+	case err == nil:
+	case errors.As(err, &answer): // the kubelet puts the status in its event
+		http.Error(w, err.Error(), max(answer.Code, http.StatusBadRequest))
+	case isHook:
+		// To the kubelet any answer means that a hook has run, so only giving none can tell it otherwise.
+		p.log.Warn("cannot run a hook", "path", r.URL.Path, "reason", err)
+		panic(http.ErrAbortHandler)
+	default:
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
 }
 
-// asKubelet adds the kubelet's own headers, by which applications tell a probe from a user, unless the probe sets them.
-func asKubelet(asked *networking.ReadinessProbe, sent http.Header) *networking.ReadinessProbe {
-	asked = proto.CloneOf(asked)
-	get := asked.GetHttpGet()
-	for _, name := range []string{"User-Agent", "Accept"} {
-		sets := func(h *networking.HTTPHeader) bool { return strings.EqualFold(h.GetName(), name) }
-		if get != nil && sent.Get(name) != "" && !slices.ContainsFunc(get.HttpHeaders, sets) {
-			get.HttpHeaders = append(get.HttpHeaders, &networking.HTTPHeader{Name: name, Value: sent.Get(name)})
-		}
+// runHook, as the kubelet does, falls back to HTTP, without credentials, if the application has no TLS.
+func (p *appProbes) runHook(ctx context.Context, hook probe.Probe) error {
+	p.runningHooks.Add(1)
+	defer p.runningHooks.Add(-1)
+	err := p.prober.Once(ctx, hook)
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return p.prober.Once(ctx, hook.WithoutTLS())
 	}
-	return asked
-}
-
-// appMetricsURL reads $ISTIO_PROMETHEUS_ANNOTATIONS, the pod's prometheus.io annotations from before injection.
-func appMetricsURL(text string) (string, error) {
-	var scrape struct{ Scrape, Path, Port string }
-	if err := json.Unmarshal([]byte(cmp.Or(text, "{}")), &scrape); err != nil {
-		return "", fmt.Errorf("$ISTIO_PROMETHEUS_ANNOTATIONS: %w", err)
-	}
-	if scrape.Scrape == "false" || scrape.Scrape+scrape.Path+scrape.Port == "" {
-		return "", nil
-	}
-	address, err := netip.ParseAddrPort("127.0.0.1:" + cmp.Or(scrape.Port, "80"))
-	if err != nil {
-		return "", fmt.Errorf("$ISTIO_PROMETHEUS_ANNOTATIONS: %q is not a port", scrape.Port)
-	}
-	return "http://" + address.String() + "/" + strings.TrimPrefix(cmp.Or(scrape.Path, "metrics"), "/"), nil
+	return err
 }

@@ -18,7 +18,7 @@ func TestAProbeReachesTheApplicationAsTheKubelets(t *testing.T) {
 	defer app.Close()
 	probes, err := newAppProbes(fmt.Sprintf(`{"/app-health/app/readyz": {"timeoutSeconds": 60,
 		"httpGet": {"port": %d, "httpHeaders": [{"name": "accept", "value": "text/plain"}]}}}`, app.Listener.Addr().(*net.TCPAddr).Port),
-		probe.Prober{Host: "127.0.0.1"})
+		probe.Prober{Host: "127.0.0.1"}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

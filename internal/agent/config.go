@@ -11,10 +11,12 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"telltale/internal/agent/capture"
 	"telltale/internal/control/ca"
 )
 
@@ -193,6 +195,10 @@ func (c *Config) controlPlaneAddr() string { return cmp.Or(c.TLSAddr, c.PlainAdd
 
 // ip is the workload's main address.
 func (c *Config) ip() netip.Addr { return netip.MustParseAddr(c.IPs[0]) }
+
+func (c *Config) hasAddressIn(family capture.Family) bool {
+	return slices.ContainsFunc(c.IPs, func(ip string) bool { return capture.FamilyOf(netip.MustParseAddr(ip)) == family })
+}
 
 // withPodInfo returns a downward API file's pairs, overlaid by a JSON object and then by given.
 func withPodInfo(dir, name, object string, given map[string]string) (map[string]string, error) {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"math/rand/v2"
 	"os"
 	"sync/atomic"
 	"time"
@@ -19,6 +18,8 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+
+	"telltale/internal/base/retry"
 )
 
 const (
@@ -31,34 +32,68 @@ const (
 type controlPlane struct {
 	config    *Config
 	clusterID string
-	identity  atomic.Pointer[identity] // nil until there is a certificate
+	log       *slog.Logger
+
+	identity   atomic.Pointer[workloadCert]    // nil until there is a certificate
+	spare      atomic.Pointer[grpc.ClientConn] // to a replica that answered when another hung; the next call takes it
+	configured atomic.Bool                     // Envoy has taken its first config
+	obstacle   reason                          // what keeps config away, as last heard
 }
 
-// call runs use on a connection of its own. A connection shows its certificate only once,
-// at the start, and the control plane would refuse one that has expired since.
-func (p *controlPlane) call(ctx context.Context, use func(context.Context, *grpc.ClientConn) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+type callFunc func(context.Context, *grpc.ClientConn) error
+
+// call runs use on a connection of its own, and ends it early if its replica hangs. A connection shows
+// its certificate only once, at the start, and the control plane would refuse one that has expired since.
+func (p *controlPlane) call(ctx context.Context, use callFunc) error { return p.run(ctx, false, use) }
+
+// callForConfig is call for what the proxy's readiness waits on. It keeps the obstacle up to date.
+func (p *controlPlane) callForConfig(ctx context.Context, use callFunc) error {
+	return p.run(ctx, true, use)
+}
+
+func (p *controlPlane) run(ctx context.Context, explain bool, use callFunc) (err error) {
+	conn := p.spare.Swap(nil)
+	if conn == nil {
+		if conn, err = p.dial(); err != nil {
+			return err
+		}
+	}
+	defer func() { _ = conn.Close() }()
+	callCtx := ctx
+	if p.config.TLSAddr != "" {
+		id := p.identity.Load()
+		if callCtx, err = p.withToken(ctx, id == nil || !id.valid()); err != nil {
+			return err
+		}
+	}
+	callCtx, endCall := context.WithCancel(callCtx)
+	watchCtx, endWatch := context.WithCancel(ctx)
+	hung := make(chan error, 1)
+	go func() {
+		defer endCall()
+		hung <- p.watch(watchCtx, conn, explain)
+	}()
+	err = use(callCtx, conn)
+	endWatch()
+	if left := <-hung; err != nil && left != nil {
+		return left
+	}
+	return err
+}
+
+func (p *controlPlane) dial() (*grpc.ClientConn, error) {
 	transport := insecure.NewCredentials()
 	if p.config.TLSAddr != "" {
 		config, err := p.tlsConfig()
 		if err != nil {
-			return err
-		}
-		if ctx, err = p.withToken(ctx, len(config.Certificates) == 0); err != nil {
-			return err
+			return nil, err
 		}
 		transport = credentials.NewTLS(config)
 	}
-	conn, err := grpc.NewClient("passthrough:///"+p.config.controlPlaneAddr(),
+	return grpc.NewClient("passthrough:///"+p.config.controlPlaneAddr(),
 		grpc.WithTransportCredentials(transport), grpc.WithNoProxy(),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	return use(ctx, conn)
 }
 
 // withToken reads the file anew, since Kubernetes replaces its tokens.
@@ -105,32 +140,29 @@ func (p *controlPlane) tlsConfig() (*tls.Config, error) {
 	return config, nil
 }
 
-// backoff spaces out attempts, at random so that a fleet that lost its control plane does not come back in step.
-type backoff struct {
-	log     *slog.Logger
-	problem string // the message for a failure
-	ceiling time.Duration
-	last    string
+// attempts logs the failures of something that is tried until it works, and spaces them out.
+type attempts struct {
+	log      *slog.Logger
+	problem  string // the message for a failure
+	pauses   *retry.Backoff
+	logged   string
+	loggedAt time.Time
 }
 
-// failed logs err, unless it has just been logged and attempts are still quick, and returns how long to wait.
-func (b *backoff) failed(err error) time.Duration {
-	b.ceiling = min(max(2*b.ceiling, firstPause), lastPause)
-	if reason := status.Convert(err).Message(); reason != b.last || b.ceiling == lastPause {
-		b.last = reason
-		b.log.Warn(b.problem, "reason", reason)
-	}
-	return b.ceiling/2 + rand.N(b.ceiling/2)
+func newAttempts(log *slog.Logger, problem string) *attempts {
+	return &attempts{log: log, problem: problem, pauses: retry.NewBackoff(firstPause, lastPause)}
 }
 
-func (b *backoff) reset() { b.ceiling, b.last = 0, "" }
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
+// failed logs err, unless it has just been logged, and returns how long to wait.
+func (a *attempts) failed(err error) time.Duration {
+	if reason := status.Convert(err).Message(); reason != a.logged || time.Since(a.loggedAt) > lastPause {
+		a.logged, a.loggedAt = reason, time.Now()
+		a.log.Warn(a.problem, "reason", reason)
 	}
+	return a.pauses.Next()
+}
+
+func (a *attempts) reset() {
+	a.logged = ""
+	a.pauses.Reset()
 }

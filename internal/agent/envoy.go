@@ -148,6 +148,11 @@ func fetch(ctx context.Context, method, url string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return bodyOf(response)
+}
+
+// bodyOf reads and closes a response's body. Any status but 200 is an error.
+func bodyOf(response *http.Response) ([]byte, error) {
 	body, err := io.ReadAll(response.Body)
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("%.200s", cmp.Or(strings.TrimSpace(string(body)), response.Status))

@@ -10,10 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	networking "istio.io/api/networking/v1alpha3"
 
+	"telltale/internal/base/retry"
 	"telltale/internal/protocol/link"
 )
-
-const readinessPoll = 200 * time.Millisecond
 
 // member keeps the workload registered in its WorkloadGroup. Its probe runs on while the control plane is away.
 type member struct {
@@ -27,7 +26,7 @@ type member struct {
 
 func (a *agent) stayInGroup(ctx context.Context, node *corev3.Node) {
 	m := &member{agent: a}
-	retry := backoff{log: a.log, problem: "cannot join the WorkloadGroup"}
+	tries := newAttempts(a.log, "cannot join the WorkloadGroup")
 	for {
 		began := time.Now()
 		err := a.plane.call(ctx, func(callCtx context.Context, conn *grpc.ClientConn) error {
@@ -38,9 +37,9 @@ func (a *agent) stayInGroup(ctx context.Context, node *corev3.Node) {
 			return m.serve(ctx, callCtx, membership)
 		})
 		if time.Since(began) > settledAfter {
-			retry.reset()
+			tries.reset()
 		}
-		if ctx.Err() != nil || !sleep(ctx, retry.failed(err)) {
+		if ctx.Err() != nil || !retry.Sleep(ctx, tries.failed(err)) {
 			return
 		}
 	}

@@ -25,17 +25,18 @@ import (
 
 	"telltale/internal/agent/sds"
 	"telltale/internal/base/atomicfile"
+	"telltale/internal/base/retry"
 	"telltale/internal/control/ca"
 )
 
-// identity is a certificate with its key, and when to replace it.
-type identity struct {
+// workloadCert is a certificate with its key, and when to replace it.
+type workloadCert struct {
 	sds.Bundle
 	pair    tls.Certificate
 	renewAt time.Time
 }
 
-func newIdentity(bundle sds.Bundle, want ca.Identity) (*identity, error) {
+func newWorkloadCert(bundle sds.Bundle, want ca.Identity) (*workloadCert, error) {
 	pair, err := tls.X509KeyPair(bundle.Chain, bundle.Key)
 	if err != nil {
 		return nil, err
@@ -48,10 +49,10 @@ func newIdentity(bundle sds.Bundle, want ca.Identity) (*identity, error) {
 	// Near half way, which leaves the other half to ride out an outage.
 	share := 0.4 + 0.15*rand.Float64()
 	wait := time.Duration(share * float64(time.Until(pair.Leaf.NotAfter)))
-	return &identity{bundle, pair, time.Now().Add(max(wait, firstPause)).Round(0)}, nil
+	return &workloadCert{bundle, pair, time.Now().Add(max(wait, firstPause)).Round(0)}, nil
 }
 
-func (id *identity) valid() bool { return time.Now().Before(id.pair.Leaf.NotAfter) }
+func (id *workloadCert) valid() bool { return time.Now().Before(id.pair.Leaf.NotAfter) }
 
 // firstIdentity returns once the workload has a certificate.
 func (a *agent) firstIdentity(ctx context.Context) error {
@@ -68,7 +69,7 @@ func (a *agent) firstIdentity(ctx context.Context) error {
 	} else if kept != nil {
 		a.plane.identity.Store(kept)
 	}
-	retry := backoff{log: a.log, problem: "cannot get a certificate yet"}
+	tries := newAttempts(a.log, "cannot get a certificate yet")
 	for {
 		err := a.renew(ctx)
 		if kept := a.plane.identity.Load(); err == nil || status.Code(err) == codes.Unavailable && kept != nil && kept.valid() {
@@ -77,7 +78,7 @@ func (a *agent) firstIdentity(ctx context.Context) error {
 		if a.hopeless(err) {
 			return fmt.Errorf("cannot get a certificate from %s: %s", a.config.TLSAddr, status.Convert(err).Message())
 		}
-		if !a.waitToStart(ctx, &retry, err) {
+		if !a.waitToStart(ctx, tries, err) {
 			return ctx.Err()
 		}
 	}
@@ -98,22 +99,22 @@ func (a *agent) hopeless(err error) bool {
 
 // rotate replaces the certificate ahead of each expiry, until ctx ends.
 func (a *agent) rotate(ctx context.Context) {
-	retry := backoff{log: a.log, problem: "cannot renew the certificate"}
+	tries := newAttempts(a.log, "cannot renew the certificate")
 	for {
 		current := a.plane.identity.Load()
 		// In steps, because a timer stands still while a virtual machine is suspended.
 		pause := min(time.Until(current.renewAt), time.Minute)
 		if pause <= 0 {
 			if err := a.renew(ctx); err == nil {
-				retry.reset()
+				tries.reset()
 			} else if ctx.Err() == nil {
 				a.metrics.renewalFailures.Inc()
-				if pause = retry.failed(err); current.valid() {
+				if pause = tries.failed(err); current.valid() {
 					pause = min(pause, max(time.Until(current.pair.Leaf.NotAfter)/8, firstPause))
 				}
 			}
 		}
-		if !sleep(ctx, pause) || ctx.Err() != nil {
+		if !retry.Sleep(ctx, pause) || ctx.Err() != nil {
 			return
 		}
 	}
@@ -138,7 +139,7 @@ func (a *agent) renew(ctx context.Context) error {
 		return errors.New("the CA's answer lacks the root")
 	}
 	last := len(chain) - 1
-	id, err := newIdentity(sds.Bundle{Chain: []byte(strings.Join(chain[:last], "\n")), Key: keyPEM, Roots: []byte(chain[last])}, a.config.Identity)
+	id, err := newWorkloadCert(sds.Bundle{Chain: []byte(strings.Join(chain[:last], "\n")), Key: keyPEM, Roots: []byte(chain[last])}, a.config.Identity)
 	if err != nil {
 		return fmt.Errorf("the CA's answer: %w", err)
 	}
@@ -193,7 +194,7 @@ type keptBundle struct {
 	Roots   string `json:"roots"`
 }
 
-func (a *agent) keep(id *identity) error {
+func (a *agent) keep(id *workloadCert) error {
 	dir := a.config.CertDir
 	if dir == "" {
 		return nil
@@ -215,12 +216,12 @@ func (a *agent) keep(id *identity) error {
 }
 
 // keptIdentity returns nil if there is none.
-func (a *agent) keptIdentity() (*identity, error) {
+func (a *agent) keptIdentity() (*workloadCert, error) {
 	bundle, err := readKept(a.config.CertDir)
 	if bundle == nil {
 		return nil, err
 	}
-	return newIdentity(*bundle, a.config.Identity)
+	return newWorkloadCert(*bundle, a.config.Identity)
 }
 
 func readKept(dir string) (*sds.Bundle, error) {

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"telltale/internal/agent/wasm"
+	"telltale/internal/base/retry"
 	"telltale/internal/base/wire"
 	"telltale/internal/protocol/tap"
 )
@@ -33,7 +34,7 @@ type relay struct {
 	log     *slog.Logger
 
 	mu        sync.Mutex // held for the life of a stream: Envoy has only one
-	retry     backoff
+	tries     *attempts
 	notBefore time.Time
 }
 
@@ -53,9 +54,9 @@ func (r *relay) register(server grpc.ServiceRegistrar) {
 func (r *relay) serve(envoy grpc.ServerStream, method string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for sleep(envoy.Context(), time.Until(r.notBefore)) {
+	for retry.Sleep(envoy.Context(), time.Until(r.notBefore)) {
 		var began time.Time
-		err := r.plane.call(envoy.Context(), func(ctx context.Context, conn *grpc.ClientConn) error {
+		err := r.plane.callForConfig(envoy.Context(), func(ctx context.Context, conn *grpc.ClientConn) error {
 			upstream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
 			if err != nil {
 				return err
@@ -68,10 +69,11 @@ func (r *relay) serve(envoy grpc.ServerStream, method string) error {
 			break
 		}
 		if !began.IsZero() && time.Since(began) > settledAfter {
-			r.retry.reset()
+			r.tries.reset()
 		}
 		r.metrics.streamFailures.Inc()
-		r.notBefore = time.Now().Add(r.retry.failed(err))
+		r.plane.obstacle.set("the stream from the control plane failed: " + status.Convert(err).Message())
+		r.notBefore = time.Now().Add(r.tries.failed(err))
 		if !began.IsZero() {
 			return status.Error(codes.Unavailable, status.Convert(err).Message())
 		}
@@ -112,6 +114,7 @@ func (s *session) run(ctx context.Context) error {
 		}
 		if first {
 			s.metrics.connected.Set(1)
+			s.plane.obstacle.set("")
 			s.log.Info("connected to the control plane", "address", s.plane.config.controlPlaneAddr())
 		}
 		if err := s.forwardResponse(ctx, response, extensions); err != nil {

@@ -13,11 +13,13 @@ import (
 	"telltale/internal/protocol/proxyconfig"
 )
 
+// injected reports whether an injector has given the agent its whole ProxyConfig.
+func (a *agent) injected() bool { return a.env["PROXY_CONFIG"] != "" }
+
 // localSettings reads the ProxyConfig that the agent was started with, and finds the control plane by it.
 func (a *agent) localSettings() error {
 	name, text := "$PROXY_CONFIG", a.env["PROXY_CONFIG"]
-	injected := text != ""
-	if !injected {
+	if !a.injected() {
 		name, text = "the annotation "+proxyconfig.Annotation, a.config.Annotations[proxyconfig.Annotation]
 	}
 	layer, err := proxyconfig.Parse(name, text)
@@ -30,25 +32,23 @@ func (a *agent) localSettings() error {
 	a.proxy = proxyconfig.Merge(proxyconfig.Defaults(), layer)
 	// The default address is a name inside Kubernetes.
 	address := proxyconfig.Merge(layer).GetDiscoveryAddress()
-	if injected {
+	if a.injected() {
 		address = a.proxy.GetDiscoveryAddress()
 	}
 	return a.config.locate(address, a.proxy.GetControlPlaneAuthPolicy() != meshconfig.AuthenticationPolicy_NONE)
 }
 
-// remoteSettings asks the control plane for what an injector would have put in $PROXY_CONFIG, unless one did.
+// remoteSettings asks the control plane for what an injector would have put in $PROXY_CONFIG.
 func (a *agent) remoteSettings(ctx context.Context) error {
-	if a.env["PROXY_CONFIG"] != "" {
-		return nil
-	}
 	node, err := newNode(a.config, a.proxy, a.env)
 	if err != nil {
 		return err
 	}
-	retry := backoff{log: a.log, problem: "cannot reach the control plane yet"}
+	a.delay.set("the agent waits for its settings")
+	tries := newAttempts(a.log, "cannot reach the control plane yet")
 	for {
 		var remote *meshconfig.ProxyConfig
-		err := a.plane.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
+		err := a.plane.callForConfig(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
 			ctx, cancel := context.WithTimeout(ctx, callTimeout)
 			defer cancel()
 			remote, err = link.Settings(ctx, conn, node)
@@ -62,7 +62,7 @@ func (a *agent) remoteSettings(ctx context.Context) error {
 			return nil
 		case a.hopeless(err):
 			return fmt.Errorf("%s refused this workload: %s", a.config.controlPlaneAddr(), status.Convert(err).Message())
-		case !a.waitToStart(ctx, &retry, err):
+		case !a.waitToStart(ctx, tries, err):
 			return ctx.Err()
 		}
 	}

@@ -4,57 +4,23 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/prometheus/common/expfmt"
+
+	"telltale/internal/agent/capture"
+	"telltale/internal/base/retry"
 )
 
 // ReadyPath answers 200 once the proxy can take traffic, and 503 with the reason before that and while it drains.
 const ReadyPath = "/healthz/ready"
 
 const statsPath = "/stats/prometheus"
-
-// ready returns why the proxy should get no traffic, or nil.
-func (a *agent) ready(ctx context.Context) error {
-	if a.draining.Err() != nil {
-		return errors.New("the proxy is draining")
-	}
-	if delay := a.delay.Load(); delay != nil {
-		return *delay
-	}
-	if id := a.plane.identity.Load(); id != nil && !id.valid() {
-		return fmt.Errorf("the certificate expired at %s", id.pair.Leaf.NotAfter.Format(time.RFC3339))
-	}
-	if a.live.Load() {
-		return nil
-	}
-	if _, err := a.envoy.admin(ctx, http.MethodGet, "/ready"); err != nil {
-		return fmt.Errorf("the proxy waits for its first config: %w", err)
-	}
-	// Envoy also starts when it has rejected its first listeners or clusters, and would then drop what they were for.
-	for _, manager := range []string{"cluster_manager.cds", "listener_manager.lds"} {
-		page, err := a.envoy.admin(ctx, http.MethodGet, "/stats?filter="+manager+".update_success")
-		if err != nil {
-			return err
-		}
-		if strings.HasSuffix(string(page), ": 0\n") && a.proxy.GetCustomConfigFile() == "" {
-			return fmt.Errorf("the proxy rejected its first config (%s); see telltale proxy-status", manager)
-		}
-	}
-	if !a.live.Swap(true) {
-		a.log.Info("the proxy is ready")
-	}
-	return nil
-}
-
-func (a *agent) delayedBy(reason error) { a.delay.Store(&reason) }
 
 // WaitReady polls an agent's readiness URL until it answers 200. If ctx ends first, the error is the last reason.
 func WaitReady(ctx context.Context, url string) error {
@@ -67,7 +33,7 @@ func WaitReady(ctx context.Context, url string) error {
 		if ctx.Err() == nil || reason == nil {
 			reason = err
 		}
-		if !sleep(ctx, 50*time.Millisecond) {
+		if !retry.Sleep(ctx, 50*time.Millisecond) {
 			return reason
 		}
 	}
@@ -87,11 +53,17 @@ func (a *agent) serveHealth(ctx context.Context) error {
 }
 
 // serveStatus opens the agent's other HTTP ports.
-func (a *agent) serveStatus(ctx context.Context) error {
+func (a *agent) serveStatus(ctx context.Context) (err error) {
+	if a.appProbes, err = newAppProbes(a.env["ISTIO_KUBE_APP_PROBERS"], a.prober(), a.log); err != nil {
+		return err
+	}
+	if a.appMetrics, err = newAppMetrics(a.env["ISTIO_PROMETHEUS_ANNOTATIONS"], a.prober()); err != nil {
+		return err
+	}
 	stats, all := http.NewServeMux(), http.NewServeMux()
-	stats.HandleFunc("GET "+statsPath, func(w http.ResponseWriter, r *http.Request) { a.handleStats(w, r, "") })
+	stats.HandleFunc("GET "+statsPath, func(w http.ResponseWriter, r *http.Request) { a.handleStats(w, r, nil) })
 	all.HandleFunc("GET "+ReadyPath, a.handleReady)
-	all.HandleFunc("GET "+statsPath, func(w http.ResponseWriter, r *http.Request) { a.handleStats(w, r, a.appMetricsURL) })
+	all.HandleFunc("GET "+statsPath, func(w http.ResponseWriter, r *http.Request) { a.handleStats(w, r, a.appMetrics) })
 	all.HandleFunc("POST /drain", fromThisHost(a.beginDrain))
 	all.HandleFunc("POST /quitquitquit", fromThisHost(a.quit))
 	all.Handle("GET /app-health/", a.appProbes)
@@ -130,7 +102,9 @@ func (a *agent) handleReady(w http.ResponseWriter, r *http.Request) {
 func fromThisHost(action func()) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		caller, err := netip.ParseAddrPort(r.RemoteAddr)
-		if ip := caller.Addr().Unmap(); err != nil || !ip.IsLoopback() || ip == passthroughV4 || r.Header.Get("Origin") != "" {
+		ip := caller.Addr().Unmap()
+		isLocal := err == nil && ip.IsLoopback() && ip != capture.IPv4.Passthrough()
+		if !isLocal || r.Header.Get("Origin") != "" {
 			http.Error(w, "only a program on this host may ask for that", http.StatusForbidden)
 			return
 		}
@@ -138,7 +112,11 @@ func fromThisHost(action func()) http.HandlerFunc {
 	}
 }
 
-func (a *agent) handleStats(w http.ResponseWriter, r *http.Request, appURL string) {
+func (a *agent) handleStats(w http.ResponseWriter, r *http.Request, app *appMetrics) {
+	if delay := a.delay.get(); delay != "" {
+		http.Error(w, "Envoy has not started: "+delay, http.StatusServiceUnavailable)
+		return
+	}
 	page, err := a.envoy.admin(r.Context(), http.MethodGet, statsPath)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -154,10 +132,10 @@ func (a *agent) handleStats(w http.ResponseWriter, r *http.Request, appURL strin
 		_, encodeErr := expfmt.MetricFamilyToText(out, family)
 		err = cmp.Or(err, encodeErr)
 	}
-	if appURL != "" {
-		app, appErr := fetch(r.Context(), http.MethodGet, appURL)
+	if app != nil {
+		appPage, appErr := app.scrape(r.Context())
 		if err = cmp.Or(err, appErr); appErr == nil {
-			out.Write(app)
+			out.Write(appPage)
 		}
 	}
 	if err != nil {

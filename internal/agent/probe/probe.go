@@ -1,24 +1,22 @@
 // Package probe checks an application's health as the kubelet does: by HTTP, TCP, gRPC or a command.
 //
 // It serves both a WorkloadGroup's readiness probe and a pod's own probes, which
-// the kubelet cannot send through mutual TLS. It follows no redirect and uses no proxy.
+// the kubelet cannot send through mutual TLS. It uses no proxy.
 package probe
 
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"net/netip"
 	"os/exec"
 	"strconv"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	networking "istio.io/api/networking/v1alpha3"
@@ -33,12 +31,12 @@ type Prober struct {
 }
 
 // Once runs a probe, and returns nil if it passes.
-func (p Prober) Once(ctx context.Context, probe *networking.ReadinessProbe) error {
+func (p Prober) Once(ctx context.Context, probe Probe) error {
 	ctx, cancel := context.WithTimeout(ctx, seconds(probe.GetTimeoutSeconds(), 1))
 	defer cancel()
 	switch {
 	case probe.GetHttpGet() != nil:
-		return p.http(ctx, probe.GetHttpGet())
+		return p.http(ctx, probe)
 	case probe.GetTcpSocket() != nil:
 		conn, err := p.dial(ctx, p.address(probe.GetTcpSocket().GetHost(), probe.GetTcpSocket().GetPort()))
 		if err != nil {
@@ -46,7 +44,7 @@ func (p Prober) Once(ctx context.Context, probe *networking.ReadinessProbe) erro
 		}
 		return conn.Close()
 	case probe.GetGrpc() != nil:
-		return p.grpc(ctx, probe.GetGrpc())
+		return p.grpc(ctx, probe)
 	case len(probe.GetExec().GetCommand()) > 0:
 		command := probe.GetExec().GetCommand()
 		return exec.CommandContext(ctx, command[0], command[1:]...).Run()
@@ -63,7 +61,7 @@ func (p Prober) Watch(ctx context.Context, probe *networking.ReadinessProbe, rep
 			return
 		case <-time.After(pause):
 		}
-		if err := p.Once(ctx, probe); ctx.Err() == nil && verdict.changes(err == nil) {
+		if err := p.Once(ctx, Probe{ReadinessProbe: probe}); ctx.Err() == nil && verdict.changes(err == nil) {
 			report(err)
 		}
 	}
@@ -108,40 +106,13 @@ func (p Prober) dial(ctx context.Context, address string) (net.Conn, error) {
 	return dialer.DialContext(ctx, "tcp", address)
 }
 
-// Get sends an HTTP probe's request. The caller closes the body.
-func (p Prober) Get(ctx context.Context, get *networking.HTTPHealthCheckConfig) (*http.Response, error) {
-	url := strings.ToLower(cmp.Or(get.GetScheme(), "http")) + "://" + p.address(get.GetHost(), get.GetPort()) +
-		"/" + strings.TrimPrefix(get.GetPath(), "/")
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return nil, err
+func (p Prober) grpc(ctx context.Context, probe Probe) error {
+	check, transport := probe.GetGrpc(), insecure.NewCredentials()
+	if probe.GRPCTLS {
+		transport = credentials.NewTLS(unverifiedTLS())
 	}
-	for _, header := range get.GetHttpHeaders() {
-		request.Header.Add(header.GetName(), header.GetValue())
-	}
-	request.Host = cmp.Or(request.Header.Get("Host"), request.Host)
-	transport := &http.Transport{
-		DisableKeepAlives: true,
-		DialContext:       func(ctx context.Context, _, address string) (net.Conn, error) { return p.dial(ctx, address) },
-		TLSClientConfig:   &tls.Config{InsecureSkipVerify: true}, //nolint:gosec // as the kubelet: it asks for health, not identity
-	}
-	return transport.RoundTrip(request)
-}
-
-func (p Prober) http(ctx context.Context, get *networking.HTTPHealthCheckConfig) error {
-	response, err := p.Get(ctx, get)
-	if err != nil {
-		return err
-	}
-	if response.StatusCode < 200 || response.StatusCode >= 400 {
-		err = fmt.Errorf("the application answered %s", response.Status)
-	}
-	return errors.Join(err, response.Body.Close())
-}
-
-func (p Prober) grpc(ctx context.Context, check *networking.GrpcHealthCheckConfig) error {
 	conn, err := grpc.NewClient("passthrough:///"+p.address("", check.GetPort()),
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(p.dial))
+		grpc.WithTransportCredentials(transport), grpc.WithContextDialer(p.dial), grpc.WithUserAgent(probe.UserAgent))
 	if err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ func TestEachKindOfProbe(t *testing.T) {
 	https := `"scheme": "HTTPS", "port": ` + port(web.Listener)
 	for method, passes := range map[string]bool{
 		`"httpGet": {` + https + `, "httpHeaders": [{"name": "Host", "value": "app.test"}]}`: true,
-		`"httpGet": {` + https + `, "path": "moved"}`:                                        true,
+		`"httpGet": {` + https + `, "path": "moved"}`:                                        false,
 		`"httpGet": {` + https + `, "path": "/sick"}`:                                        false,
 		`"tcpSocket": {"port": ` + port(listener) + `}`:                                      true,
 		`"grpc": {"port": ` + port(listener) + `}`:                                           true,
@@ -50,7 +50,7 @@ func TestEachKindOfProbe(t *testing.T) {
 		if err := probe.UnmarshalJSON([]byte(`{"timeoutSeconds": 60, ` + method + `}`)); err != nil {
 			t.Fatal(err)
 		}
-		if err := (Prober{Host: "127.0.0.1"}).Once(t.Context(), probe); (err == nil) != passes {
+		if err := (Prober{Host: "127.0.0.1"}).Once(t.Context(), Probe{ReadinessProbe: probe}); (err == nil) != passes {
 			t.Errorf("%s: got %v, want passing to be %t", method, err, passes)
 		}
 	}

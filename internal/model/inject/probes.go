@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// Hooks have no timeout of their own, and the agent's default is a second.
-const hookTimeout = 300
+// The agent's default timeout is a second, but a hook runs until the kubelet gives up on it.
+const hookTimeout = 24 * 60 * 60 // seconds
 
 // rewriteProbes has the kubelet ask the agent, which asks the application: the kubelet has no certificate
 // to pass STRICT with, and to a TCP probe every captured port is open. It returns the agent's table of them.
@@ -93,7 +93,7 @@ func numberPorts(handler *corev1.ProbeHandler, c *corev1.Container) bool {
 // mergeMetrics points Prometheus at the agent, which adds the application's metrics to the proxy's.
 // It returns where the application's are.
 func (in *injection) mergeMetrics() string {
-	const scrape, path, port = "prometheus.io/scrape", "prometheus.io/path", "prometheus.io/port"
+	const scrape, scheme, path, port = "prometheus.io/scrape", "prometheus.io/scheme", "prometheus.io/path", "prometheus.io/port"
 	was, ours := in.pod.Annotations, strconv.Itoa(int(in.statusPort))
 	if !in.flag("prometheus.istio.io/merge-metrics", in.mesh.GetEnablePrometheusMerge().GetValue()) || was[scrape] == "false" {
 		return ""
@@ -103,8 +103,12 @@ func (in *injection) mergeMetrics() string {
 		return ""
 	}
 	in.annotations[scrape], in.annotations[path], in.annotations[port] = "true", "/stats/prometheus", ours
+	application := map[string]string{"scrape": was[scrape], "path": was[path], "port": was[port]}
+	if was[scheme] == "https" { // the agent's port has no TLS
+		application["scheme"], in.annotations[scheme] = "https", "http"
+	}
 	if was[scrape]+was[path]+was[port] == "" || was[port] == ours {
 		return ""
 	}
-	return compact(map[string]string{"scrape": was[scrape], "path": was[path], "port": was[port]})
+	return compact(application)
 }
