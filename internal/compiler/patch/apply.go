@@ -11,6 +11,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/memo"
+	"telltale/internal/envoy/clustername"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 )
@@ -81,7 +82,9 @@ func (plan Plan) add(c *memo.Ctx, trail *Trail, t compiled.Type, patches []*Patc
 		}
 		taken := existing.Get(r.Name) != nil || slices.ContainsFunc(added, func(o *compiled.Resource) bool { return o.Name == r.Name })
 		if t == compiled.Cluster && taken {
-			s.lose(p, Loss{Origin: p.valueOrigin("name"), Reason: fmt.Sprintf("there is a cluster %q already, and Istio keeps the first", r.Name)})
+			s.lose(p, Loss{
+				Origin: p.valueOrigin("name"), Reason: fmt.Sprintf("there is a cluster %q already, and Istio keeps the first", r.Name),
+			})
 			s.touched(p, false)
 			continue
 		}
@@ -93,7 +96,7 @@ func (plan Plan) add(c *memo.Ctx, trail *Trail, t compiled.Type, patches []*Patc
 
 type setKey struct {
 	set     *compiled.Set
-	patches list
+	patches patchList
 	gateway bool
 	ports   portFacts
 }
@@ -104,7 +107,7 @@ type setResult struct {
 }
 
 var patchedSet = memo.Define("patch.set", func(c *memo.Ctx, key setKey) setResult {
-	patches, trail := listed.Get(c, key.patches), &Trail{}
+	patches, trail := patchesIn.Get(c, key.patches), &Trail{}
 	if len(patches) == 0 {
 		return setResult{key.set, nil}
 	}
@@ -134,16 +137,25 @@ func contextOf(r *compiled.Resource, onGateway bool) patchContext {
 	switch {
 	case onGateway:
 		return gateway
-	case r.Type == compiled.Cluster && (strings.HasPrefix(r.Name, "inbound|") || strings.HasPrefix(r.Name, "InboundPassthroughCluster")),
-		r.Type == compiled.Listener && decode[listenerv3.Listener](r.Head).GetTrafficDirection() == corev3.TrafficDirection_INBOUND:
+	case isInbound(r):
 		return inbound
 	}
 	return outbound
 }
 
+func isInbound(r *compiled.Resource) bool {
+	switch r.Type {
+	case compiled.Cluster:
+		return strings.HasPrefix(r.Name, "inbound|") || strings.HasPrefix(r.Name, clustername.InboundPassthrough)
+	case compiled.Listener:
+		return compiled.Unmarshal[*listenerv3.Listener](r.Head).GetTrafficDirection() == corev3.TrafficDirection_INBOUND
+	}
+	return false
+}
+
 type resourceKey struct {
 	resource *compiled.Resource
-	patches  list
+	patches  patchList
 	context  patchContext
 	ports    portFacts
 }
@@ -154,7 +166,7 @@ type resourceResult struct {
 }
 
 var patchedResource = memo.Define("patch.resource", func(c *memo.Ctx, key resourceKey) resourceResult {
-	r, patches := key.resource, listed.Get(c, key.patches)
+	r, patches := key.resource, patchesIn.Get(c, key.patches)
 	s := newSite(r.Type, r.Name, key.context)
 	switch r.Type {
 	case compiled.Cluster:
@@ -185,15 +197,4 @@ func (t *Trail) changedAnything() bool {
 		}
 	}
 	return false
-}
-
-func decode[T any, M interface {
-	*T
-	proto.Message
-}](b []byte) M {
-	m := M(new(T))
-	if err := proto.Unmarshal(b, m); err != nil {
-		panic(fmt.Sprintf("patch: compiled config does not decode: %v", err))
-	}
-	return m
 }

@@ -33,7 +33,7 @@ func (f Fate) Changed() bool {
 	return slices.ContainsFunc(f.Touched, func(t Touch) bool { return t.Changed })
 }
 
-// Miss is why a patch touched nothing: of its conditions, the last that it got as far as.
+// Miss is why a patch touched nothing. It names the innermost condition of the match that was tried and failed.
 type Miss struct {
 	Field  string // below the patch, such as match.listener.portNumber
 	Reason string
@@ -78,7 +78,7 @@ func (t *Trail) lose(p *Patch, loss Loss) {
 	}
 }
 
-// fail keeps only the condition that lies deepest, since it is the closest that the patch came.
+// fail records a condition that did not hold. Only the innermost is kept, since there the patch came closest to matching.
 func (e *entry) fail(c *condition, want string, have []string) {
 	switch {
 	case len(e.touched) > 0:

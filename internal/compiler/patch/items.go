@@ -13,8 +13,8 @@ import (
 // item is an entry of a list with its own provenance, so that the two move together.
 type item[M proto.Message] = compiled.Marked[M]
 
-// take moves the marks of a list's entries out of marks.
-func take[M proto.Message](marks *compiled.Marks, field string, values []M) []item[M] {
+// takeItems pairs each entry of a list with its own marks, which it removes from marks.
+func takeItems[M proto.Message](marks *compiled.Marks, field string, values []M) []item[M] {
 	items := make([]item[M], len(values))
 	for i, value := range values {
 		items[i].Value = value
@@ -33,8 +33,8 @@ func take[M proto.Message](marks *compiled.Marks, field string, values []M) []it
 	return items
 }
 
-// put undoes take.
-func put[M proto.Message](marks *compiled.Marks, field string, items []item[M]) []M {
+// putItems undoes takeItems.
+func putItems[M proto.Message](marks *compiled.Marks, field string, items []item[M]) []M {
 	var values []M
 	for i, it := range items {
 		values = append(values, it.Value)
@@ -64,7 +64,7 @@ func valueOf[M proto.Message](p *Patch) item[M] {
 
 // anchor picks the entries of a list that a patch is relative to.
 type anchor[M proto.Message] struct {
-	given   bool
+	given   bool // the match names an entry
 	matches func(M) bool
 }
 
@@ -78,7 +78,7 @@ func rearrange[M proto.Message](s site, p *Patch, owner *compiled.Marks, items [
 	case op == opInsertFirst || op == opInsertBefore && !a.given:
 		at = 0
 	case !a.given:
-		s.entry(p).fail(unnamed, op.String(), nil)
+		s.entry(p).fail(byMissingFilterName, op.String(), nil)
 	default:
 		if at = slices.IndexFunc(items, matches); at >= 0 && op == opInsertAfter {
 			at++
@@ -99,4 +99,4 @@ func rearrange[M proto.Message](s site, p *Patch, owner *compiled.Marks, items [
 	}
 }
 
-var unnamed = &condition{20, "patch.operation", "filter is named in the match for"}
+var byMissingFilterName = &condition{20, "patch.operation", "filter is named in the match for"}

@@ -24,7 +24,7 @@ func listenerMatch(p *Patch) *networking.EnvoyFilter_ListenerMatch {
 	return p.Spec.GetMatch().GetListener()
 }
 
-// The capture listeners stand for every port, so there a port picks filter chains.
+// isVirtual reports whether a listener takes the captured traffic of every port. On such a listener a match's port selects chains.
 func isVirtual(l *listenerv3.Listener) bool {
 	return l.GetName() == "virtualInbound" || l.GetName() == "virtualOutbound"
 }
@@ -67,14 +67,14 @@ func patchListener(s site, patches []*Patch, l *listenerItem) bool {
 // eachChain edits every filter chain, the default one too, and drops those for which edit returns false.
 func eachChain(l *listenerItem, edit func(*chainItem) bool) {
 	var kept []chainItem
-	for _, chain := range take(&l.Marks, "filter_chains", l.Value.GetFilterChains()) {
+	for _, chain := range takeItems(&l.Marks, "filter_chains", l.Value.GetFilterChains()) {
 		if edit(&chain) {
 			kept = append(kept, chain)
 		} else {
 			l.Marks.Nest("filter_chains", chain.Marks)
 		}
 	}
-	l.Value.FilterChains = put(&l.Marks, "filter_chains", kept)
+	l.Value.FilterChains = putItems(&l.Marks, "filter_chains", kept)
 	if l.Value.GetDefaultFilterChain() != nil {
 		chain := chainItem{Value: l.Value.GetDefaultFilterChain(), Marks: takeUnder(&l.Marks, "default_filter_chain")}
 		if edit(&chain) {
@@ -195,11 +195,13 @@ func patchInlineRoutes(s site, patches []*Patch, l *listenerItem) {
 }
 
 // patchFilters rearranges a list of filters first and merges afterwards, so a merge also reaches what a later patch inserts.
-func patchFilters[F filter](s site, patches []*Patch, marks *compiled.Marks, field string, filters []F, by *condition, named func(*Patch) string) []F {
+func patchFilters[F filter](
+	s site, patches []*Patch, marks *compiled.Marks, field string, filters []F, by *condition, named func(*Patch) string,
+) []F {
 	if len(patches) == 0 {
 		return filters
 	}
-	items := take(marks, field, filters)
+	items := takeItems(marks, field, filters)
 	anchorOf := func(p *Patch) anchor[F] {
 		return anchor[F]{named(p) != "", func(f F) bool { return s.meets(p, by, named(p), f.GetName()) }}
 	}
@@ -217,7 +219,7 @@ func patchFilters[F filter](s site, patches []*Patch, marks *compiled.Marks, fie
 		}
 	}
 	marks.Nest(field, removals)
-	return put(marks, field, items)
+	return putItems(marks, field, items)
 }
 
 func names[F filter](filters []F) []string {

@@ -22,7 +22,7 @@ type merger struct {
 	changed bool
 }
 
-// paths are one spot in the message that is patched and in the patch's value.
+// paths locate one field twice: in the message that is patched, and in the patch's value.
 type paths struct{ target, value string }
 
 func (at paths) field(name string) paths {
@@ -101,7 +101,7 @@ func (m *merger) entries(dst, src protoreflect.Map, at paths) {
 	}
 }
 
-// write makes the patch the cause of a part, and tells the patch that had set it, if another did.
+// write records that the patch set a part of the message. If another patch had set it before, that one's value is recorded as lost.
 func (m *merger) write(at paths, differs bool) {
 	if !differs {
 		return

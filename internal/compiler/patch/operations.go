@@ -30,9 +30,11 @@ const (
 )
 
 var (
-	onSets    = []operation{opMerge, opMergeLists, opAdd, opRemove}
-	onOrdered = slices.Concat(onSets, []operation{opInsertBefore, opInsertAfter, opInsertFirst})
-	onFilters = slices.Concat(onOrdered, []operation{opReplace})
+	routesAndListeners = []compiled.Type{compiled.Route, compiled.Listener}
+
+	unorderedOperations = []operation{opMerge, opMergeLists, opAdd, opRemove}
+	orderedOperations   = slices.Concat(unorderedOperations, []operation{opInsertBefore, opInsertAfter, opInsertFirst})
+	filterOperations    = slices.Concat(orderedOperations, []operation{opReplace})
 )
 
 // targets says, for each applyTo, which resources it reaches and which operations Istio carries out.
@@ -41,15 +43,15 @@ var targets = map[networking.EnvoyFilter_ApplyTo]struct {
 	types      []compiled.Type
 	operations []operation
 }{
-	networking.EnvoyFilter_LISTENER:            {[]compiled.Type{compiled.Listener}, onSets},
-	networking.EnvoyFilter_LISTENER_FILTER:     {[]compiled.Type{compiled.Listener}, onFilters},
-	networking.EnvoyFilter_FILTER_CHAIN:        {[]compiled.Type{compiled.Listener}, onSets},
-	networking.EnvoyFilter_NETWORK_FILTER:      {[]compiled.Type{compiled.Listener}, onFilters},
-	networking.EnvoyFilter_HTTP_FILTER:         {[]compiled.Type{compiled.Listener}, onFilters},
-	networking.EnvoyFilter_ROUTE_CONFIGURATION: {[]compiled.Type{compiled.Route, compiled.Listener}, []operation{opMerge, opMergeLists}},
-	networking.EnvoyFilter_VIRTUAL_HOST:        {[]compiled.Type{compiled.Route, compiled.Listener}, append([]operation{opReplace}, onSets...)},
-	networking.EnvoyFilter_HTTP_ROUTE:          {[]compiled.Type{compiled.Route, compiled.Listener}, onOrdered},
-	networking.EnvoyFilter_CLUSTER:             {[]compiled.Type{compiled.Cluster}, onSets},
+	networking.EnvoyFilter_LISTENER:            {[]compiled.Type{compiled.Listener}, unorderedOperations},
+	networking.EnvoyFilter_LISTENER_FILTER:     {[]compiled.Type{compiled.Listener}, filterOperations},
+	networking.EnvoyFilter_FILTER_CHAIN:        {[]compiled.Type{compiled.Listener}, unorderedOperations},
+	networking.EnvoyFilter_NETWORK_FILTER:      {[]compiled.Type{compiled.Listener}, filterOperations},
+	networking.EnvoyFilter_HTTP_FILTER:         {[]compiled.Type{compiled.Listener}, filterOperations},
+	networking.EnvoyFilter_ROUTE_CONFIGURATION: {routesAndListeners, []operation{opMerge, opMergeLists}},
+	networking.EnvoyFilter_VIRTUAL_HOST:        {routesAndListeners, append([]operation{opReplace}, unorderedOperations...)},
+	networking.EnvoyFilter_HTTP_ROUTE:          {routesAndListeners, orderedOperations},
+	networking.EnvoyFilter_CLUSTER:             {[]compiled.Type{compiled.Cluster}, unorderedOperations},
 	networking.EnvoyFilter_EXTENSION_CONFIG:    {[]compiled.Type{compiled.Extension}, []operation{opAdd}},
 }
 

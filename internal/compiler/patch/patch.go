@@ -33,7 +33,7 @@ type Patch struct {
 	// Ignored says why Istio does nothing with the patch on any proxy, if so.
 	Ignored *Miss
 
-	line    string // its entry in a list
+	line    string // its line in a patchList
 	version *regexp.Regexp
 	marks   compiled.Marks // of Value.Message
 }
@@ -143,18 +143,18 @@ func (p *Patch) missProxy(proxy *mesh.Proxy) *Miss {
 	return nil
 }
 
-// list names patches in order, in a form that can be a memo key.
-type list string
+// patchList names patches in order, in a form that can be a memo key.
+type patchList string
 
-func listOf(patches []*Patch) list {
+func listOf(patches []*Patch) patchList {
 	var lines strings.Builder
 	for _, p := range patches {
 		lines.WriteString(p.line)
 	}
-	return list(lines.String())
+	return patchList(lines.String())
 }
 
-var listed = memo.Define("patch.list", func(c *memo.Ctx, l list) []*Patch {
+var patchesIn = memo.Define("patch.list", func(c *memo.Ctx, l patchList) []*Patch {
 	var patches []*Patch
 	for line := range strings.Lines(string(l)) {
 		namespace, rest, _ := strings.Cut(strings.TrimSpace(line), "/")

@@ -21,15 +21,18 @@ import (
 const shop = `
 {apiVersion: v1, kind: Service, metadata: {name: cart}, spec: {selector: {app: cart}, ports: [{name: http, port: 80, targetPort: 8080}]}}
 ---
-{apiVersion: v1, kind: Pod, metadata: {name: cart, labels: {app: cart}}, spec: {containers: [{name: app, image: app}, {name: istio-proxy, image: "proxyv2:1.29.6"}]}}
+{apiVersion: v1, kind: Pod, metadata: {name: cart, labels: {app: cart}}, spec: {containers: [{name: app, image: app},
+  {name: istio-proxy, image: "proxyv2:1.29.6"}]}}
 ---
-{apiVersion: v1, kind: Pod, metadata: {name: web, labels: {app: web}}, spec: {containers: [{name: app, image: app}, {name: istio-proxy, image: "proxyv2:1.29.6"}]}}
+{apiVersion: v1, kind: Pod, metadata: {name: web, labels: {app: web}}, spec: {containers: [{name: app, image: app},
+  {name: istio-proxy, image: "proxyv2:1.29.6"}]}}
 `
 
 const cartCluster = "outbound|80||cart.shop.svc.cluster.local"
 
 func envoyFilter(namespace, name, spec string, patches ...string) string {
-	return fmt.Sprintf("---\n{apiVersion: networking.istio.io/v1alpha3, kind: EnvoyFilter, metadata: {name: %s, namespace: %s}, spec: {%s configPatches: [%s]}}\n",
+	return fmt.Sprintf("---\n{apiVersion: networking.istio.io/v1alpha3, kind: EnvoyFilter, metadata: {name: %s, "+
+		"namespace: %s}, spec: {%s configPatches: [%s]}}\n",
 		name, namespace, spec, strings.Join(patches, ", "))
 }
 
@@ -58,7 +61,8 @@ func onHTTP(operation, anchor, name string) string {
 	if name != "" {
 		value = `, value: {name: ` + name + `, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors}}`
 	}
-	return "{applyTo: HTTP_FILTER, match: {listener: {filterChain: {filter: " + match + "}}}, patch: {operation: " + operation + value + "}}"
+	return "{applyTo: HTTP_FILTER, match: {listener: {filterChain: {filter: " + match + "}}}, " +
+		"patch: {operation: " + operation + value + "}}"
 }
 
 // httpFilters lists the outbound HTTP filters from the fault filter on, and those before it that a test added.
@@ -114,7 +118,8 @@ func TestOperationsOnRoutes(t *testing.T) {
 		if anchor != "" {
 			match = "match: {routeConfiguration: {vhost: {route: {name: " + anchor + "}}}}, "
 		}
-		return "{applyTo: HTTP_ROUTE, " + match + "patch: {operation: " + operation + ", value: {name: " + name + ", match: {prefix: /}, direct_response: {status: 200}}}}"
+		return "{applyTo: HTTP_ROUTE, " + match + "patch: {operation: " + operation +
+			", value: {name: " + name + ", match: {prefix: /}, direct_response: {status: 200}}}}"
 	}
 	for want, patches := range map[string][]string{
 		"a default b": {on("INSERT_BEFORE", "default", "a"), on("INSERT_AFTER", "default", "b")},
@@ -124,7 +129,8 @@ func TestOperationsOnRoutes(t *testing.T) {
 		cart, _ := compile(t, envoyFilter("shop", "f", "", patches...))
 		hosts := compiled.Decode[*routev3.RouteConfiguration](cart.Snapshot[compiled.Route].Get("80")).GetVirtualHosts()
 		var names []string
-		for _, route := range hosts[slices.IndexFunc(hosts, func(h *routev3.VirtualHost) bool { return h.GetName() != "allow_any" })].GetRoutes() {
+		first := slices.IndexFunc(hosts, func(h *routev3.VirtualHost) bool { return h.GetName() != "allow_any" })
+		for _, route := range hosts[first].GetRoutes() {
 			names = append(names, route.GetName())
 		}
 		if got := strings.Join(names, " "); got != want {
@@ -135,11 +141,14 @@ func TestOperationsOnRoutes(t *testing.T) {
 
 func TestAPatchLeavesWhatOtherProxiesShareAlone(t *testing.T) {
 	cart, web := compile(t, envoyFilter("shop", "f", "workloadSelector: {labels: {app: cart}},",
-		"{applyTo: CLUSTER, match: {cluster: {service: cart.shop.svc.cluster.local}}, patch: {operation: MERGE, value: {connect_timeout: 500ms}}}"))
+		"{applyTo: CLUSTER, match: {cluster: {service: cart.shop.svc.cluster.local}}, patch: {operation: MERGE, "+
+			"value: {connect_timeout: 500ms}}}"))
 	timeout := func(config *engine.Config, name string) string {
 		return compiled.Decode[*clusterv3.Cluster](config.Snapshot[compiled.Cluster].Get(name)).GetConnectTimeout().AsDuration().String()
 	}
-	got := []string{timeout(cart, cartCluster), timeout(cart, "inbound|8080||"), timeout(cart, "PassthroughCluster"), timeout(web, cartCluster)}
+	got := []string{
+		timeout(cart, cartCluster), timeout(cart, "inbound|8080||"), timeout(cart, "PassthroughCluster"), timeout(web, cartCluster),
+	}
 	if want := []string{"500ms", "500ms", "10s", "10s"}; !slices.Equal(got, want) {
 		t.Errorf("connect timeouts are %v, want %v", got, want)
 	}

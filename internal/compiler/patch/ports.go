@@ -9,8 +9,8 @@ import (
 	"telltale/internal/model/mesh"
 )
 
-// portFacts has what a match can ask of a port and a resource's name does not tell, in a form that
-// can be a memo key: the Gateway ports behind a route table's, and the services behind an inbound cluster's.
+// portFacts has what a match can ask about a port that the name of a resource does not tell. For a gateway's route table it is
+// the ports that the Gateways declare, and for an inbound cluster the services. It is written PORT=FACT ..., to be a memo key.
 type portFacts string
 
 func (f portFacts) of(port string) (facts []string) {

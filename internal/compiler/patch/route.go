@@ -78,23 +78,23 @@ func patchHead(s site, patches []*Patch, table *tableItem, ports portFacts) (onH
 func patchInlineTable(s site, patches []*Patch, table *tableItem) {
 	onHosts, added := patchHead(s, patches, table, "")
 	var hosts []hostItem
-	for _, host := range take(&table.Marks, "virtual_hosts", table.Value.GetVirtualHosts()) {
+	for _, host := range takeItems(&table.Marks, "virtual_hosts", table.Value.GetVirtualHosts()) {
 		if patchHost(s, onHosts, &host) {
 			hosts = append(hosts, host)
 		}
 	}
-	table.Value.VirtualHosts = put(&table.Marks, "virtual_hosts", append(hosts, added...))
+	table.Value.VirtualHosts = putItems(&table.Marks, "virtual_hosts", append(hosts, added...))
 }
 
 // patchTable patches each virtual host by itself, so that an edit of one leaves the others' work standing.
 func patchTable(c *memo.Ctx, s site, patches []*Patch, r *compiled.Resource, ports portFacts) *compiled.Resource {
-	table := tableItem{Value: decode[routev3.RouteConfiguration](r.Head), Marks: slices.Clone(r.HeadMarks())}
+	table := tableItem{Value: compiled.Unmarshal[*routev3.RouteConfiguration](r.Head), Marks: slices.Clone(r.HeadMarks())}
 	onHosts, added := patchHead(s, patches, &table, ports)
 	pieces := slices.Clone(r.Pieces)
 	if len(table.Value.GetVirtualHosts()) > 0 && slices.ContainsFunc(patches, replacesHosts) {
 		pieces = nil
 	}
-	for _, merged := range take(&table.Marks, "virtual_hosts", table.Value.GetVirtualHosts()) {
+	for _, merged := range takeItems(&table.Marks, "virtual_hosts", table.Value.GetVirtualHosts()) {
 		pieces = append(pieces, compiled.SealVirtualHost(merged.Value, merged.Marks))
 	}
 	table.Value.VirtualHosts = nil
@@ -121,7 +121,7 @@ func replacesHosts(p *Patch) bool {
 type hostKey struct {
 	host    *compiled.Piece
 	table   string
-	patches list
+	patches patchList
 }
 
 type hostResult struct {
@@ -130,10 +130,10 @@ type hostResult struct {
 }
 
 var patchedHost = memo.Define("patch.virtualHost", func(c *memo.Ctx, key hostKey) hostResult {
-	host := hostItem{Value: decode[routev3.VirtualHost](key.host.Body()), Marks: slices.Clone(key.host.Marks())}
+	host := hostItem{Value: compiled.Unmarshal[*routev3.VirtualHost](key.host.Body()), Marks: slices.Clone(key.host.Marks())}
 	s := newSite(compiled.Route, key.table, networking.EnvoyFilter_ANY).in("virtual host " + host.Value.GetName())
 	switch {
-	case !patchHost(s, listed.Get(c, key.patches), &host):
+	case !patchHost(s, patchesIn.Get(c, key.patches), &host):
 		return hostResult{nil, s.Trail}
 	case !s.changedAnything():
 		return hostResult{key.host, s.Trail}
@@ -162,8 +162,8 @@ func patchHost(s site, patches []*Patch, host *hostItem) (kept bool) {
 	}
 	onRoutes := matching(only(patches, networking.EnvoyFilter_HTTP_ROUTE), func(p *Patch) bool { return s.meetsHost(p, host.Value) })
 	if len(onRoutes) > 0 {
-		routes := patchRoutes(s, onRoutes, take(&host.Marks, "routes", host.Value.GetRoutes()))
-		host.Value.Routes = put(&host.Marks, "routes", routes)
+		routes := patchRoutes(s, onRoutes, takeItems(&host.Marks, "routes", host.Value.GetRoutes()))
+		host.Value.Routes = putItems(&host.Marks, "routes", routes)
 	}
 	return true
 }
@@ -186,8 +186,11 @@ func patchRoutes(s site, patches []*Patch, routes []item[*routev3.Route]) []item
 	routes = slices.DeleteFunc(routes, func(route item[*routev3.Route]) bool { return removed[route.Value] })
 	for _, p := range patches {
 		a := anchor[*routev3.Route]{tableMatch(p).GetVhost().GetRoute() != nil, func(r *routev3.Route) bool { return s.meetsRoute(p, r) }}
-		if p.merges() || p.operation() == opRemove || p.operation() == opInsertFirst && a.given &&
-			!slices.ContainsFunc(routes, func(route item[*routev3.Route]) bool { return a.matches(route.Value) }) {
+		matches := func(route item[*routev3.Route]) bool { return a.matches(route.Value) }
+		alreadyApplied := p.merges() || p.operation() == opRemove
+		// Among routes, INSERT_FIRST too needs the route that its match names.
+		lacksAnchor := p.operation() == opInsertFirst && a.given && !slices.ContainsFunc(routes, matches)
+		if alreadyApplied || lacksAnchor {
 			continue
 		}
 		routes = rearrange(s, p, nil, routes, a)

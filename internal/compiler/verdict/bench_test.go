@@ -14,8 +14,9 @@ import (
 func virtualHost(i, version int) *compiled.Piece {
 	name := fmt.Sprintf("app%d", i)
 	host := &routev3.VirtualHost{Name: name, Routes: []*routev3.Route{{
-		Match:  &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}},
-		Action: &routev3.Route_Route{Route: &routev3.RouteAction{ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: fmt.Sprint(name, "|v", version)}}},
+		Match: &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}},
+		Action: &routev3.Route_Route{Route: &routev3.RouteAction{ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: fmt.Sprint(name,
+			"|v", version)}}},
 	}}}
 	for _, suffix := range []string{"", ".shop", ".shop.svc", ".shop.svc.cluster.local", ".shop.svc.cluster.local."} {
 		host.Domains = append(host.Domains, name+suffix)

@@ -45,7 +45,8 @@ func chainNames(w *walk, l *listenerv3.Listener) {
 	}
 	for i, chain := range l.GetFilterChains() {
 		if chain.GetName() == "" {
-			w.reject(compiled.Index("filter_chains", i), "a listener with filter_chain_matcher needs a name on every chain").with("filter_chain_matcher").fix("name the chain")
+			w.reject(compiled.Index("filter_chains", i), "a listener with filter_chain_matcher needs a name on every chain").
+				with("filter_chain_matcher").fix("name the chain")
 		}
 	}
 	distinct(w, "filter_chains", l.GetFilterChains(), (*listenerv3.FilterChain).GetName)
@@ -70,7 +71,10 @@ func ambiguousChains(w *walk, l *listenerv3.Listener) {
 	lists := make([][4][]string, len(chains))
 	for i, chain := range chains {
 		m := chain.GetFilterChainMatch()
-		lists[i] = [...][]string{m.GetApplicationProtocols(), ranges(m.GetDirectSourcePrefixRanges()), ranges(m.GetSourcePrefixRanges()), ports(m.GetSourcePorts())}
+		lists[i] = [...][]string{
+			m.GetApplicationProtocols(), ranges(m.GetDirectSourcePrefixRanges()), ranges(m.GetSourcePrefixRanges()),
+			ports(m.GetSourcePorts()),
+		}
 		rival := -1
 		if slices.ContainsFunc(lists[i][:], repeats) {
 			rival = i
@@ -87,9 +91,11 @@ func ambiguousChains(w *walk, l *listenerv3.Listener) {
 		}
 		switch {
 		case rival == i:
-			w.reject(matchPath(i), "the match of filter chain %s lists a value twice", chainName(chains, i)).fix("list it once; MERGE appends to lists")
+			w.reject(matchPath(i), "the match of filter chain %s lists a value twice", chainName(chains, i)).
+				fix("list it once; MERGE appends to lists")
 		case rival >= 0:
-			w.reject(matchPath(i), "filter chains %s and %s of listener %q match the same connections", chainName(chains, rival), chainName(chains, i), l.GetName()).
+			w.reject(matchPath(i), "filter chains %s and %s of listener %q match the same connections",
+				chainName(chains, rival), chainName(chains, i), l.GetName()).
 				with(matchPath(rival)).fix("make the matches differ, or change the existing chain with MERGE")
 		}
 	}

@@ -33,8 +33,11 @@ var clusterRules = []*Rule{
 		"drop_overloads config", on(dropOverloads)),
 	rule("cluster-type", finding.EnvoyUnknownExtension, "A custom cluster type that is not linked in",
 		"Didn't find a registered cluster factory", on(clusterType)),
-	rule("protocol-options", finding.EnvoyInvalidCluster, "Protocol options under a wrong key, `auto_config` on a socket without ALPN, HTTP/1 and HTTP/2 at once, a request limit in two places",
-		"non-ALPN transport socket|Didn't find a registered|Unable to unpack|Both HTTP1 and HTTP2|HTTP3|HTTP/3|Only one of max_requests", on(protocolOptions)),
+	rule("protocol-options", finding.EnvoyInvalidCluster,
+		"Protocol options under a wrong key, `auto_config` on a socket without ALPN, HTTP/1 and HTTP/2 at once, "+
+			"a request limit in two places",
+		"non-ALPN transport socket|Didn't find a registered|Unable to unpack|Both HTTP1 and HTTP2|HTTP3|HTTP/3|Only one of max_requests",
+		on(protocolOptions)),
 	rule("hash-table", finding.EnvoyInvalidCluster, "A ring's minimum above its maximum; a Maglev size that is not prime",
 		"minimum_ring_size|must be prime number",
 		on(ringSizes[*clusterv3.Cluster_RingHashLbConfig]), on(ringSizes[*ringhashv3.RingHash]),
@@ -43,7 +46,8 @@ var clusterRules = []*Rule{
 		"load_balancing_policy|load balancer|subset|fallback_keys", on(loadBalancer), on(subsetSelector)),
 	rule("health-check", finding.EnvoyInvalidCluster, "A health check with a bad status range or payload, or gRPC without HTTP/2",
 		"Invalid http|invalid hex|must support HTTP/2|Multiple health checks", on(healthChecks), on(statusRanges), on(healthPayload)),
-	rule("cluster-option", finding.EnvoyInvalidCluster, "Per-host thresholds other than `max_connections`; a socket match with no socket; a header for ORIGINAL_DST that is turned off",
+	rule("cluster-option", finding.EnvoyInvalidCluster,
+		"Per-host thresholds other than `max_connections`; a socket match with no socket; a header for ORIGINAL_DST that is turned off",
 		"Unsupported field in per_host_thresholds|Didn't find a registered|use_http_header", on(clusterOptions)),
 	rule("ejection-time", finding.EnvoyInvalidCluster, "A `max_ejection_time` below `base_ejection_time`",
 		"max_ejection_time cannot be smaller", on(ejectionTimes)),
@@ -63,7 +67,8 @@ func originalDestination(w *walk, c *clusterv3.Cluster) {
 		return
 	}
 	if c.GetLbPolicy() != clusterv3.Cluster_CLUSTER_PROVIDED {
-		w.reject("lb_policy", "an ORIGINAL_DST cluster cannot have the policy %s", c.GetLbPolicy()).with("type").fix("use CLUSTER_PROVIDED, or leave this cluster out of the match")
+		w.reject("lb_policy", "an ORIGINAL_DST cluster cannot have the policy %s", c.GetLbPolicy()).with("type").
+			fix("use CLUSTER_PROVIDED, or leave this cluster out of the match")
 	}
 	if c.GetLoadAssignment() != nil {
 		w.reject("load_assignment", "an ORIGINAL_DST cluster takes no endpoints").with("type")
@@ -74,15 +79,19 @@ func clusterProvided(w *walk, c *clusterv3.Cluster) {
 	switch {
 	case c.GetLbPolicy() != clusterv3.Cluster_CLUSTER_PROVIDED || c.GetLoadBalancingPolicy() != nil:
 	case c.GetClusterType() == nil && c.GetType() != clusterv3.Cluster_ORIGINAL_DST:
-		w.reject("lb_policy", "a cluster of type %s provides no load balancer", c.GetType()).with("type").fix("use another policy, such as LEAST_REQUEST")
+		w.reject("lb_policy", "a cluster of type %s provides no load balancer", c.GetType()).with("type").
+			fix("use another policy, such as LEAST_REQUEST")
 	case len(c.GetLbSubsetConfig().GetSubsetSelectors()) > 0:
 		w.reject("lb_subset_config", "CLUSTER_PROVIDED takes no subsets").with("lb_policy")
 	}
 }
 
 func logicalDNS(w *walk, c *clusterv3.Cluster) {
-	if groups := c.GetLoadAssignment().GetEndpoints(); isType(c, clusterv3.Cluster_LOGICAL_DNS) && (len(groups) != 1 || len(groups[0].GetLbEndpoints()) != 1) {
-		w.reject("load_assignment", "a LOGICAL_DNS cluster needs exactly one endpoint").with("type").fix("keep one endpoint, or use STRICT_DNS")
+	groups := c.GetLoadAssignment().GetEndpoints()
+	oneEndpoint := len(groups) == 1 && len(groups[0].GetLbEndpoints()) == 1
+	if isType(c, clusterv3.Cluster_LOGICAL_DNS) && !oneEndpoint {
+		w.reject("load_assignment", "a LOGICAL_DNS cluster needs exactly one endpoint").with("type").
+			fix("keep one endpoint, or use STRICT_DNS")
 	}
 }
 
@@ -115,15 +124,17 @@ func protocolOptions(w *walk, c *clusterv3.Cluster) {
 	}
 	options := unpack[*upstreamhttpv3.HttpProtocolOptions](all[httpOptions])
 	if options == nil && c.GetProtocolSelection() == clusterv3.Cluster_USE_CONFIGURED_PROTOCOL {
-		w.atMostOne(option{"http_protocol_options", c.GetHttpProtocolOptions() != nil}, option{"http2_protocol_options", c.GetHttp2ProtocolOptions() != nil})
+		w.atMostOne(option{"http_protocol_options", c.GetHttpProtocolOptions() != nil},
+			option{"http2_protocol_options", c.GetHttp2ProtocolOptions() != nil})
 	}
 	path := compiled.Key("typed_extension_protocol_options", httpOptions)
-	w.atMostOne(option{path + ".common_http_protocol_options.max_requests_per_connection", options.GetCommonHttpProtocolOptions().GetMaxRequestsPerConnection() != nil},
+	w.atMostOne(option{path + ".common_http_protocol_options.max_requests_per_connection",
+		options.GetCommonHttpProtocolOptions().GetMaxRequestsPerConnection() != nil},
 		option{"max_requests_per_connection", c.GetMaxRequestsPerConnection() != nil})
 	if options.GetHeaderValidationConfig() != nil {
 		w.rejectUpstream(path+".header_validation_config", "release builds of Envoy take no header validator")
 	}
-	if options.GetAutoConfig() != nil && !negotiates(c) {
+	if options.GetAutoConfig() != nil && !mayUseALPN(c) {
 		w.reject(path+".auto_config", "auto_config needs ALPN, and the cluster has a socket without TLS").with("transport_socket").
 			fix("use explicit_http_config or use_downstream_protocol_config")
 	}
@@ -134,13 +145,13 @@ func protocolOptions(w *walk, c *clusterv3.Cluster) {
 	}
 }
 
-// negotiates is false only if a socket of the cluster surely has no ALPN.
-func negotiates(c *clusterv3.Cluster) bool {
+// mayUseALPN is false only if a socket of the cluster surely has no ALPN.
+func mayUseALPN(c *clusterv3.Cluster) bool {
 	plain := func(s *corev3.TransportSocket) bool {
 		return s == nil || strings.HasSuffix(configOf(s.GetTypedConfig()).name, ".RawBuffer")
 	}
-	return !plain(c.GetTransportSocket()) &&
-		!slices.ContainsFunc(c.GetTransportSocketMatches(), func(m *clusterv3.Cluster_TransportSocketMatch) bool { return plain(m.GetTransportSocket()) })
+	plainMatch := func(m *clusterv3.Cluster_TransportSocketMatch) bool { return plain(m.GetTransportSocket()) }
+	return !plain(c.GetTransportSocket()) && !slices.ContainsFunc(c.GetTransportSocketMatches(), plainMatch)
 }
 
 func ringSizes[M interface {
@@ -153,7 +164,8 @@ func ringSizes[M interface {
 		least = size.GetValue()
 	}
 	if most := ring.GetMaximumRingSize(); most != nil && least > most.GetValue() {
-		w.reject("maximum_ring_size", "the ring's maximum size, %d, is less than its minimum, %d", most.GetValue(), least).with("minimum_ring_size")
+		w.reject("maximum_ring_size", "the ring's maximum size, %d, is less than its minimum, %d", most.GetValue(), least).
+			with("minimum_ring_size")
 	}
 }
 
@@ -177,11 +189,12 @@ func loadBalancer(w *walk, c *clusterv3.Cluster) {
 	}
 	common := c.GetCommonLbConfig()
 	w.atMostOne(policy, option{"lb_subset_config", c.GetLbSubsetConfig() != nil})
-	w.atMostOne(policy, option{"common_lb_config", common.GetLocalityConfigSpecifier() != nil || common.GetConsistentHashingLbConfig() != nil})
-	if !slices.ContainsFunc(c.GetLoadBalancingPolicy().GetPolicies(), func(p *clusterv3.LoadBalancingPolicy_Policy) bool {
-		_, ok := w.factories.byType[factoryKey{"envoy.load_balancing_policies", configOf(p.GetTypedExtensionConfig().GetTypedConfig()).name}]
-		return ok
-	}) {
+	w.atMostOne(policy,
+		option{"common_lb_config", common.GetLocalityConfigSpecifier() != nil || common.GetConsistentHashingLbConfig() != nil})
+	linked := func(p *clusterv3.LoadBalancingPolicy_Policy) bool {
+		return w.factories.hasType("envoy.load_balancing_policies", configOf(p.GetTypedExtensionConfig().GetTypedConfig()).name)
+	}
+	if !slices.ContainsFunc(c.GetLoadBalancingPolicy().GetPolicies(), linked) {
 		w.rejectUpstream("load_balancing_policy", "none of the load balancing policies is known to be in this proxy")
 	}
 }
@@ -228,7 +241,7 @@ func bindAddresses(w *walk, b *corev3.BindConfig) {
 }
 
 func clusterType(w *walk, t *clusterv3.Cluster_CustomClusterType) {
-	_, byType := w.factories.byType[factoryKey{"envoy.clusters", configOf(t.GetTypedConfig()).name}]
+	byType := w.factories.hasType("envoy.clusters", configOf(t.GetTypedConfig()).name)
 	if !byType && !w.factories.has("envoy.clusters", t.GetName()) {
 		w.rejectUpstream("name", "no cluster type %q is known to be in this proxy", t.GetName()).fix("check its name and typed_config")
 	}
@@ -236,17 +249,21 @@ func clusterType(w *walk, t *clusterv3.Cluster_CustomClusterType) {
 
 func clusterOptions(w *walk, c *clusterv3.Cluster) {
 	for i, t := range c.GetCircuitBreakers().GetPerHostThresholds() {
-		if t.GetMaxPendingRequests() != nil || t.GetMaxRequests() != nil || t.GetMaxRetries() != nil || t.GetMaxConnectionPools() != nil || t.GetRetryBudget() != nil {
+		limitsRequests := t.GetMaxPendingRequests() != nil || t.GetMaxRequests() != nil
+		limitsRetries := t.GetMaxRetries() != nil || t.GetRetryBudget() != nil
+		if limitsRequests || limitsRetries || t.GetMaxConnectionPools() != nil {
 			w.reject("circuit_breakers."+compiled.Index("per_host_thresholds", i), "a per-host threshold can limit only max_connections").
 				unsure = i > 0 // only the first of each priority is read
 		}
 	}
 	for i, m := range c.GetTransportSocketMatches() {
 		if m.GetTransportSocket() == nil {
-			w.reject(compiled.Index("transport_socket_matches", i), "the match %q has no transport_socket", m.GetName()).fix("set one; raw_buffer is plain text")
+			w.reject(compiled.Index("transport_socket_matches", i), "the match %q has no transport_socket", m.GetName()).
+				fix("set one; raw_buffer is plain text")
 		}
 	}
 	if lb := c.GetOriginalDstLbConfig(); isType(c, clusterv3.Cluster_ORIGINAL_DST) {
-		w.needs(option{"original_dst_lb_config.http_header_name", lb.GetHttpHeaderName() != ""}, option{"original_dst_lb_config.use_http_header", lb.GetUseHttpHeader()})
+		w.needs(option{"original_dst_lb_config.http_header_name", lb.GetHttpHeaderName() != ""},
+			option{"original_dst_lb_config.use_http_header", lb.GetUseHttpHeader()})
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // commandList has a line for each command of the stock release: its name, whether it
-// takes an argument (none, optional or required) and a length (length or fixed).
+// slotByType an argument (none, optional or required) and a length (length or fixed).
 //
 //go:embed commands.txt
 var commandList string

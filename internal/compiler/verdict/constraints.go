@@ -69,7 +69,8 @@ func (w *walk) violations(err error, message protoreflect.MessageDescriptor, pat
 		w.violations(v.Cause(), inner, compiled.Join(path, name))
 		return
 	}
-	w.reject(compiled.Join(path, name), "%s.%s %s", message.Name(), name, plainly(v.Reason())).fix("give it a value that Envoy's API allows")
+	w.reject(compiled.Join(path, name), "%s.%s %s", message.Name(), name, plainReason(v.Reason())).
+		fix("give it a value that Envoy's API allows")
 }
 
 var plainReasons = strings.NewReplacer(
@@ -80,7 +81,9 @@ var plainReasons = strings.NewReplacer(
 	" runes", " characters",
 )
 
-func plainly(reason string) string { return strings.TrimPrefix(plainReasons.Replace(reason), "value ") }
+func plainReason(reason string) string {
+	return strings.TrimPrefix(plainReasons.Replace(reason), "value ")
+}
 
 // memberNamed finds the field or else the oneof that has this name in Go.
 func memberNamed(m protoreflect.MessageDescriptor, goName string) (protoreflect.FieldDescriptor, protoreflect.OneofDescriptor) {

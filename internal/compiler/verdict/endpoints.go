@@ -44,15 +44,15 @@ func dnsEndpoints(w *walk, c *clusterv3.Cluster) {
 func (w *walk) literalEndpoints(path string, a *endpointv3.ClusterLoadAssignment) {
 	for i, group := range a.GetEndpoints() {
 		for j, e := range group.GetLbEndpoints() {
-			if !isOrdinary(e.GetEndpoint()) {
+			if !isPlainEndpoint(e.GetEndpoint()) {
 				w.literalEndpoint(endpointPath(path, i, j), e.GetEndpoint())
 			}
 		}
 	}
 }
 
-// isOrdinary spares the usual endpoint the cost of a path.
-func isOrdinary(e *endpointv3.Endpoint) bool {
+// isPlainEndpoint is true of the usual endpoint, an IP and a port, which is accepted without the cost of building its path.
+func isPlainEndpoint(e *endpointv3.Endpoint) bool {
 	socket := e.GetAddress().GetSocketAddress()
 	_, ok := parseIP(socket.GetAddress())
 	return ok && socket.GetPortValue() != 0 && e.GetHealthCheckConfig() == nil && len(e.GetAdditionalAddresses()) == 0
@@ -71,7 +71,9 @@ func (w *walk) healthAddress(path string, e *endpointv3.Endpoint) {
 	if config.GetAddress() != nil {
 		w.resolve(path+".health_check_config.address", config.GetAddress())
 	}
-	if address := cmp.Or(config.GetAddress(), e.GetAddress()); config.GetPortValue() != 0 && (address.GetPipe() != nil || address.GetEnvoyInternalAddress() != nil) {
+	address := cmp.Or(config.GetAddress(), e.GetAddress())
+	portless := address.GetPipe() != nil || address.GetEnvoyInternalAddress() != nil
+	if config.GetPortValue() != 0 && portless {
 		w.reject(path+".health_check_config.port_value", "only an IP address has a port")
 	}
 }
@@ -84,7 +86,9 @@ func dropOverloads(w *walk, p *endpointv3.ClusterLoadAssignment_Policy) {
 	if len(p.GetDropOverloads()) > 1 {
 		w.rejectUpstream("drop_overloads[1]", "Envoy takes one category of dropped requests")
 	}
-	whole := map[typev3.FractionalPercent_DenominatorType]uint32{typev3.FractionalPercent_HUNDRED: 100, typev3.FractionalPercent_TEN_THOUSAND: 10_000, typev3.FractionalPercent_MILLION: 1_000_000}
+	whole := map[typev3.FractionalPercent_DenominatorType]uint32{
+		typev3.FractionalPercent_HUNDRED: 100, typev3.FractionalPercent_TEN_THOUSAND: 10_000, typev3.FractionalPercent_MILLION: 1_000_000,
+	}
 	for i, drop := range p.GetDropOverloads() {
 		if share := drop.GetDropPercentage(); share.GetNumerator() > whole[share.GetDenominator()] {
 			w.reject(compiled.Index("drop_overloads", i), "more than all requests cannot be dropped")

@@ -83,16 +83,16 @@ func (c config) decode() (m proto.Message, path string, err error) {
 	return m, path, err
 }
 
-// passesForAny is true of a TypedStruct and of a config with no field set. Once
+// fitsAnyType is true of a TypedStruct and of a config with no field set. Once
 // Envoy has found the factory, it reads those as the type that the factory wants.
-func (c config) passesForAny() bool { return c.asStruct != nil || len(c.packed.GetValue()) == 0 }
+func (c config) fitsAnyType() bool { return c.asStruct != nil || len(c.packed.GetValue()) == 0 }
 
 func isOptional(holder proto.Message) bool {
 	h, ok := holder.(interface{ GetIsOptional() bool })
 	return ok && h.GetIsOptional()
 }
 
-// typed checks that a message that stands for an extension says which.
+// typed checks that a message in an extension's slot identifies the extension, by its type or by its name.
 func (w *walk) typed(m proto.Message, s *slot) {
 	holder, ok := m.(interface {
 		GetName() string
@@ -103,7 +103,8 @@ func (w *walk) typed(m proto.Message, s *slot) {
 	case s.byName:
 		if !w.factories.has(s.categories[0], holder.GetName()) {
 			w.rule = unlinkedExtension
-			w.rejectUpstream("name", "no %s named %q is known to be in this proxy", s.noun, holder.GetName()).fix("use the extension's own name, which Envoy goes by here")
+			w.rejectUpstream("name", "no %s named %q is known to be in this proxy", s.noun, holder.GetName()).
+				fix("use the extension's own name, which Envoy goes by here")
 		}
 	case holder.GetTypedConfig() == nil:
 		w.rule = untypedExtension
@@ -112,8 +113,8 @@ func (w *walk) typed(m proto.Message, s *slot) {
 	}
 }
 
-// held judges an Any in the light of the message that holds it.
-func (w *walk) held(a *anypb.Any, s *slot, holder proto.Message) {
+// extensionIn judges an Any. The message that holds it may name its factory, or make it optional.
+func (w *walk) extensionIn(a *anypb.Any, s *slot, holder proto.Message) {
 	named, ok := holder.(interface{ GetName() string })
 	if !ok || s == nil || !s.byName {
 		w.extension(a, s, isOptional(holder))
@@ -124,9 +125,9 @@ func (w *walk) held(a *anypb.Any, s *slot, holder proto.Message) {
 	}
 }
 
-// expect judges a config whose factory is settled, and wants the type name.
+// expect judges a config whose factory is already known, and takes only the type of that name.
 func (w *walk) expect(c config, name, noun string) {
-	if c.name != name && !c.passesForAny() {
+	if c.name != name && !c.fitsAnyType() {
 		w.rule = misplacedExtension
 		w.reject("", "%s cannot be used as %s", c.name, noun).fix("use " + name)
 		return
@@ -134,7 +135,7 @@ func (w *walk) expect(c config, name, noun string) {
 	w.payload(config{name, c.packed, c.asStruct})
 }
 
-// extension judges an Any. Equal ones are judged once, except where they are seldom equal.
+// extension judges an Any. The verdict is cached by content, except for optional configs and network filters, which seldom repeat.
 func (w *walk) extension(a *anypb.Any, s *slot, optional bool) {
 	if s == nil {
 		s = unlisted
@@ -149,7 +150,7 @@ func (w *walk) extension(a *anypb.Any, s *slot, optional bool) {
 	var buffer [512]byte
 	sum := sha256.Sum256(append(append(append(append(buffer[:0], s.noun...), a.GetTypeUrl()...), 0), a.GetValue()...))
 	found := w.once(compiled.Hash(sum[:16]), func(w *walk) { w.config(configOf(a), s, false) })
-	if found != nothing {
+	if found != noFindings {
 		w.adopt(w.here(), found)
 	}
 }
@@ -159,20 +160,20 @@ func (w *walk) config(c config, s *slot, optional bool) {
 	w.slot = s
 	w.depth++
 	if wrapper := unpack[*routev3.FilterConfig](c.packed); wrapper != nil && s == routeConfig && c.asStruct == nil {
-		w.wrapped(wrapper)
+		w.filterConfig(wrapper)
 	} else if w.linked(c, s, optional) {
 		w.payload(c)
 	}
 	w.depth--
 	w.slot = outer
 	if s.unsure {
-		w.soften(start, "")
+		w.markUnsure(start, "")
 		w.clusters = w.clusters[:clusters]
 	}
 }
 
-// wrapped judges the FilterConfig round a per-route config.
-func (w *walk) wrapped(wrapper *routev3.FilterConfig) {
+// filterConfig judges the FilterConfig round a per-route config.
+func (w *walk) filterConfig(wrapper *routev3.FilterConfig) {
 	switch {
 	case wrapper.GetDisabled():
 	case wrapper.GetConfig() == nil:
@@ -221,15 +222,17 @@ func (w *walk) linked(c config, s *slot, optional bool) bool {
 		return false
 	}
 	w.rule = unlinkedExtension
-	switch home := homeOf(c.name); {
+	takesFilters := slices.Contains([]*slot{httpFilter, networkFilter, listenerFilter, routeConfig}, s)
+	switch home := slotOfFilter(c.name); {
 	case c.name == "":
 		w.rule = untypedExtension
 		w.reject("", "the %s has no type, and Envoy finds an extension by its type", s.noun).fix(`set "@type"`)
 	case strings.HasPrefix(c.name, "envoy.config.") && strings.Contains(c.name, ".v2"):
 		w.reject("", "%s is of the v2 API, which Envoy has removed", c.name).fix("use the v3 type, under envoy.extensions")
-	case home != nil && slices.Contains([]*slot{httpFilter, networkFilter, listenerFilter, routeConfig}, s) && !slices.Contains(s.categories, home.categories[0]):
+	case home != nil && takesFilters && !slices.Contains(s.categories, home.categories[0]):
 		w.rule = misplacedExtension
-		w.reject("", "%s configures a %s, and cannot be used as %s", c.name, home.noun, s.noun).fix("use the type that is meant for this place, or change applyTo")
+		w.reject("", "%s configures a %s, and cannot be used as %s", c.name, home.noun, s.noun).
+			fix("use the type that is meant for this place, or change applyTo")
 	case isIstioType(c.name):
 		w.reject("", "%s is Istio's own, and this proxy is stock Envoy", c.name).fix("remove it, or run Istio's proxy image")
 	default:
@@ -239,8 +242,8 @@ func (w *walk) linked(c config, s *slot, optional bool) bool {
 	return false
 }
 
-// homeOf is the kind of filter that a type configures, which is the same in every build.
-func homeOf(name string) *slot {
+// slotOfFilter is the kind of filter that a type configures, which is the same in every build.
+func slotOfFilter(name string) *slot {
 	for _, s := range []*slot{httpFilter, networkFilter, listenerFilter} {
 		if _, ok := stock().byType[factoryKey{s.categories[0], name}]; ok {
 			return s
@@ -265,7 +268,8 @@ func (w *walk) fits(c config, f factory, s *slot, optional bool) bool {
 		}
 		if !optional {
 			w.rule = noRouteConfig
-			w.rejectUpstream("", "%s takes no per-route config", f.name).fix("configure it in the filter list; to turn it off here, use a FilterConfig with disabled: true")
+			w.rejectUpstream("", "%s takes no per-route config", f.name).
+				fix("configure it in the filter list; to turn it off here, use a FilterConfig with disabled: true")
 		}
 		return false
 	}
@@ -282,6 +286,7 @@ func isRouteType(name string) bool {
 }
 
 // withoutRouteConfig are the stock HTTP filters that take no per-route config.
-var withoutRouteConfig = strings.Fields(`a2a adaptive_concurrency admission_control alternate_protocols_cache body_size_limit cache cache_v2
-	cdn_loop connect_grpc_bridge credential_injector decompressor grpc_http1_bridge grpc_stats grpc_web health_check ip_tagging mcp_router
-	original_src proto_api_scrubber proto_message_extraction router tap thrift_to_metadata upstream_codec wasm`)
+var withoutRouteConfig = strings.Fields(`
+	a2a adaptive_concurrency admission_control alternate_protocols_cache body_size_limit cache cache_v2 cdn_loop connect_grpc_bridge
+	credential_injector decompressor grpc_http1_bridge grpc_stats grpc_web health_check ip_tagging mcp_router original_src
+	proto_api_scrubber proto_message_extraction router tap thrift_to_metadata upstream_codec wasm`)

@@ -33,15 +33,19 @@ import (
 
 var filterRules = []*Rule{
 	rule("local-rate-limit", finding.EnvoyInvalidFilter, "A bucket that refills in under 50 ms, none on a route, or a descriptor twice",
-		"fill timer|token bucket must be set|duplicate descriptor|local_cluster_rate_limit|descriptor|'limit' field is not supported", on(localRateLimit),
+		"fill timer|token bucket must be set|duplicate descriptor|local_cluster_rate_limit|descriptor|'limit' field is not supported",
+		on(localRateLimit),
 		on(func(w *walk, l *netratelimitv3.LocalRateLimit) { w.fillInterval("token_bucket", l.GetTokenBucket()) })),
 	rule("jwt", finding.EnvoyInvalidFilter, "An inline JWKS that is not valid; a provider or requirement that is not defined",
 		"invalid local jwks|Required provider|Wrong requirement_name|invalid URI", on(jwtProvider), on(jwtNames)),
 	rule("network-rbac", finding.EnvoyInvalidFilter, "A header rule in the network RBAC filter",
 		"not supported by RBAC network filter", on(networkRBAC)),
-	rule("filter-option", finding.EnvoyInvalidFilter, "Settings of Lua, health check, header-to-metadata, ext_proc and other common filters that exclude or need each other",
-		"[Oo]nly one of|cache_time|[Oo]ne of|rules|must|Cannot|[Ii]nvalid|does not have an object factory|'disable_key' field are not supported|unsupported htpasswd format",
-		on(luaOptions), on(healthFilter), on(metadataRules), on(metadataRule), on(extProc), on(filterState), on(xff), on(authzService), on(connectionLimit), on(queryMutation),
+	rule("filter-option", finding.EnvoyInvalidFilter,
+		"Settings of Lua, health check, header-to-metadata, ext_proc and other common filters that exclude or need each other",
+		"[Oo]nly one of|cache_time|[Oo]ne of|rules|must|Cannot|[Ii]nvalid|does not have an object factory|'disable_key' "+
+			"field are not supported|unsupported htpasswd format",
+		on(luaOptions), on(healthFilter), on(metadataRules), on(metadataRule), on(extProc), on(filterState), on(xff), on(authzService),
+		on(connectionLimit), on(queryMutation),
 		on(authzSettings), on(proxyProtocolVersions), on(zipkinVersion), on(authzAllowedHeaders),
 		on(basicAuthUsers[*basicauthv3.BasicAuth]), on(basicAuthUsers[*basicauthv3.BasicAuthPerRoute]),
 		on(func(w *walk, r *ratelimitv3.RateLimitPerRoute) { w.ownRateLimits(r.GetRateLimits()) })),
@@ -81,7 +85,8 @@ func localRateLimit(w *walk, l *localratelimitv3.LocalRateLimit) {
 	}
 	for i, d := range l.GetDescriptors() {
 		path := compiled.Index("descriptors", i) + ".token_bucket"
-		if b := d.GetTokenBucket(); b.GetMaxTokens() > 0 && b.GetFillInterval() != nil && b.GetFillInterval().AsDuration() < minFillInterval {
+		b := d.GetTokenBucket()
+		if b.GetMaxTokens() > 0 && b.GetFillInterval() != nil && b.GetFillInterval().AsDuration() < minFillInterval {
 			w.tooFast(path, b)
 		}
 	}
@@ -104,7 +109,8 @@ func (w *walk) ownRateLimits(limits []*routev3.RateLimit) {
 
 func authzAllowedHeaders(w *walk, a *authzv3.ExtAuthz) {
 	w.atMostOne(option{"allowed_headers", a.GetAllowedHeaders() != nil},
-		option{"http_service.authorization_request.allowed_headers", a.GetHttpService().GetAuthorizationRequest().GetAllowedHeaders() != nil})
+		option{"http_service.authorization_request.allowed_headers",
+			a.GetHttpService().GetAuthorizationRequest().GetAllowedHeaders() != nil})
 }
 
 func basicAuthUsers[M interface {
@@ -138,7 +144,8 @@ func metadataRule(w *walk, r *tometadatav3.Config_Rule) {
 	present, missing := r.GetOnHeaderPresent(), r.GetOnHeaderMissing()
 	w.exactlyOne(option{"header", r.GetHeader() != ""}, option{"cookie", r.GetCookie() != ""})
 	w.atMostOne(option{"cookie", r.GetCookie() != ""}, option{"remove", r.GetRemove()})
-	w.atMostOne(option{"on_header_present.value", present.GetValue() != ""}, option{"on_header_present.regex_value_rewrite", present.GetRegexValueRewrite() != nil})
+	w.atMostOne(option{"on_header_present.value", present.GetValue() != ""},
+		option{"on_header_present.regex_value_rewrite", present.GetRegexValueRewrite() != nil})
 	w.needs(option{"on_header_missing", missing != nil}, option{"on_header_missing.value", missing.GetValue() != ""})
 	if present == nil && missing == nil {
 		w.reject("", "the rule needs on_header_present or on_header_missing")
@@ -147,16 +154,21 @@ func metadataRule(w *walk, r *tometadatav3.Config_Rule) {
 
 func extProc(w *walk, p *extprocv3.ExternalProcessor) {
 	w.exactlyOne(option{"grpc_service", p.GetGrpcService() != nil}, option{"http_service", p.GetHttpService() != nil})
-	w.atMostOne(option{"disable_clear_route_cache", p.GetDisableClearRouteCache()}, option{"route_cache_action", p.GetRouteCacheAction() != 0})
+	w.atMostOne(option{"disable_clear_route_cache", p.GetDisableClearRouteCache()},
+		option{"route_cache_action", p.GetRouteCacheAction() != 0})
 	mode, duplex, send := p.GetProcessingMode(), extprocv3.ProcessingMode_FULL_DUPLEX_STREAMED, extprocv3.ProcessingMode_SEND
-	w.needs(option{"processing_mode.request_body_mode", mode.GetRequestBodyMode() == duplex}, option{"processing_mode.request_trailer_mode", mode.GetRequestTrailerMode() == send})
-	w.needs(option{"processing_mode.response_body_mode", mode.GetResponseBodyMode() == duplex}, option{"processing_mode.response_trailer_mode", mode.GetResponseTrailerMode() == send})
+	w.needs(option{"processing_mode.request_body_mode", mode.GetRequestBodyMode() == duplex},
+		option{"processing_mode.request_trailer_mode", mode.GetRequestTrailerMode() == send})
+	w.needs(option{"processing_mode.response_body_mode", mode.GetResponseBodyMode() == duplex},
+		option{"processing_mode.response_trailer_mode", mode.GetResponseTrailerMode() == send})
 }
 
 func filterState(w *walk, v *filterstatev3.FilterStateValue) {
-	if key := cmp.Or(v.GetFactoryKey(), v.GetObjectKey()); key != "" && !w.factories.has("filter_state.object", key) &&
-		(w.proxy.build == mesh.Upstream || !isIstioType(key)) {
-		w.rejectUpstream("factory_key", "no filter state factory %q is known to be in this proxy", key).with("object_key").fix("set factory_key: envoy.string")
+	key := cmp.Or(v.GetFactoryKey(), v.GetObjectKey())
+	inIstioBuild := w.proxy.build != mesh.Upstream && isIstioType(key)
+	if key != "" && !w.factories.has("filter_state.object", key) && !inIstioBuild {
+		w.rejectUpstream("factory_key", "no filter state factory %q is known to be in this proxy", key).with("object_key").
+			fix("set factory_key: envoy.string")
 	}
 }
 
@@ -188,17 +200,20 @@ func queryMutation(w *walk, m *corev3.KeyValueMutation) {
 }
 
 func authzSettings(w *walk, s *authzv3.CheckSettings) {
-	w.atMostOne(option{"disable_request_body_buffering", s.GetDisableRequestBodyBuffering()}, option{"with_request_body", s.GetWithRequestBody() != nil})
+	w.atMostOne(option{"disable_request_body_buffering", s.GetDisableRequestBodyBuffering()},
+		option{"with_request_body", s.GetWithRequestBody() != nil})
 }
 
 func proxyProtocolVersions(w *walk, p *proxyprotocolv3.ProxyProtocol) {
-	if off := p.GetDisallowedVersions(); slices.Contains(off, corev3.ProxyProtocolConfig_V1) && slices.Contains(off, corev3.ProxyProtocolConfig_V2) {
+	off := p.GetDisallowedVersions()
+	if slices.Contains(off, corev3.ProxyProtocolConfig_V1) && slices.Contains(off, corev3.ProxyProtocolConfig_V2) {
 		w.reject("disallowed_versions", "every version of the PROXY protocol is disallowed")
 	}
 }
 
 func zipkinVersion(w *walk, z *tracev3.ZipkinConfig) {
 	if z.GetCollectorEndpointVersion() == tracev3.ZipkinConfig_GRPC {
-		w.reject("collector_endpoint_version", "Envoy does not implement Zipkin over gRPC, and crashes on it").fix("use HTTP_JSON or HTTP_PROTO")
+		w.reject("collector_endpoint_version", "Envoy does not implement Zipkin over gRPC, and crashes on it").
+			fix("use HTTP_JSON or HTTP_PROTO")
 	}
 }

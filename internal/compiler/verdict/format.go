@@ -24,8 +24,10 @@ import (
 
 var formatRules = []*Rule{
 	rule("format", finding.EnvoyInvalidFormat, "A lone `%`, an unknown command or bad arguments, in a header value or a format",
-		"Couldn't find valid command|Not supported field in StreamInfo|does not take any|requires parameters|does not allow length|More than 1|[Ii]nvalid|not supported type of metadata",
-		on(headerValueFormat), on(formatString), on(fileLogFormat), on(routeFormats), on(queryValue), on(spanNames[*hcmv3.HttpConnectionManager_Tracing]), on(spanNames[*routev3.Tracing]),
+		"Couldn't find valid command|Not supported field in StreamInfo|does not take any|requires parameters|does not allow "+
+			"length|More than 1|[Ii]nvalid|not supported type of metadata",
+		on(headerValueFormat), on(formatString), on(fileLogFormat), on(routeFormats), on(queryValue),
+		on(spanNames[*hcmv3.HttpConnectionManager_Tracing]), on(spanNames[*routev3.Tracing]),
 		on(serviceHeaders), on(otelLogFormat), on(tunnelFormat),
 		on(func(w *walk, c *oauth2v3.OAuth2Config) { w.format("redirect_uri", c.GetRedirectUri(), nil) }),
 		on(func(w *walk, t *tracingv3.CustomTag) { w.format("value", t.GetValue(), nil) }),
@@ -42,7 +44,7 @@ func serviceHeaders(w *walk, s *corev3.HttpService) {
 		w.format(compiled.Index("request_headers_to_add", i)+".header.value", h.GetHeader().GetValue(), s.GetFormatters())
 	}
 	if w.proxy.build != mesh.Upstream {
-		w.soften(start, "; older releases of Envoy send the value as it is")
+		w.markUnsure(start, "; older releases of Envoy send the value as it is")
 	}
 }
 
@@ -65,7 +67,7 @@ func headerValueFormat(w *walk, h *corev3.HeaderValue) {
 	start := len(w.faults)
 	w.format("value", legacyHeaderCommand.ReplaceAllString(h.GetValue(), ""), w.formatters)
 	if metadata {
-		w.soften(start, "; Envoy may find out only when it makes the gRPC client")
+		w.markUnsure(start, "; Envoy may find out only when it makes the gRPC client")
 	}
 }
 

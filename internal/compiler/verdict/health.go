@@ -16,14 +16,14 @@ import (
 
 func healthChecks(w *walk, c *clusterv3.Cluster) {
 	if len(c.GetHealthChecks()) > 1 && w.proxy.build != mesh.Upstream {
-		w.doubt("health_checks[1]", "Envoy takes several health checks only from 1.40").with("health_checks[0]").fix("keep one")
+		w.mayReject("health_checks[1]", "Envoy takes several health checks only from 1.40").with("health_checks[0]").fix("keep one")
 	}
 	for i, check := range c.GetHealthChecks() {
 		path := compiled.Index("health_checks", i)
 		if len(c.GetHealthChecks()) > 1 && check.GetName() == "" {
 			w.reject(path, "each of several health checks needs a name").fix("name it; MERGE appends to lists")
 		}
-		if check.GetHttpHealthCheck().GetUseAlpnProtocol() && !negotiates(c) && len(c.GetTransportSocketMatches()) == 0 {
+		if check.GetHttpHealthCheck().GetUseAlpnProtocol() && !mayUseALPN(c) && len(c.GetTransportSocketMatches()) == 0 {
 			w.reject(path+".http_health_check.use_alpn_protocol", "use_alpn_protocol needs a TLS socket").with("transport_socket")
 		}
 		if check.GetGrpcHealthCheck() != nil && !speaksHTTP2(c) {
@@ -35,20 +35,24 @@ func healthChecks(w *walk, c *clusterv3.Cluster) {
 func speaksHTTP2(c *clusterv3.Cluster) bool {
 	packed := c.GetTypedExtensionProtocolOptions()[httpOptions]
 	o := unpack[*upstreamhttpv3.HttpProtocolOptions](packed)
-	return c.GetHttp2ProtocolOptions() != nil || packed != nil && (o.GetExplicitHttpConfig() == nil || o.GetExplicitHttpConfig().GetHttp2ProtocolOptions() != nil)
+	explicitlyOther := o.GetExplicitHttpConfig() != nil && o.GetExplicitHttpConfig().GetHttp2ProtocolOptions() == nil
+	return c.GetHttp2ProtocolOptions() != nil || packed != nil && !explicitlyOther
 }
 
 func statusRanges(w *walk, check *corev3.HealthCheck_HttpHealthCheck) {
 	within := func(list string, ranges []*typev3.Int64Range) {
 		for i, r := range ranges {
 			if r.GetStart() >= r.GetEnd() || r.GetStart() < 100 || r.GetEnd() > 600 {
-				w.reject(compiled.Index(list, i), "%d to %d is not a range of HTTP statuses", r.GetStart(), r.GetEnd()).fix("use 100 <= start < end <= 600")
+				w.reject(compiled.Index(list, i), "%d to %d is not a range of HTTP statuses", r.GetStart(), r.GetEnd()).
+					fix("use 100 <= start < end <= 600")
 			}
 		}
 	}
 	within("expected_statuses", check.GetExpectedStatuses())
 	within("retriable_statuses", check.GetRetriableStatuses())
-	withBody := []corev3.RequestMethod{corev3.RequestMethod_POST, corev3.RequestMethod_PUT, corev3.RequestMethod_PATCH, corev3.RequestMethod_OPTIONS}
+	withBody := []corev3.RequestMethod{
+		corev3.RequestMethod_POST, corev3.RequestMethod_PUT, corev3.RequestMethod_PATCH, corev3.RequestMethod_OPTIONS,
+	}
 	if send := check.GetSend(); len(send.GetText())+len(send.GetBinary()) > 0 && !slices.Contains(withBody, check.GetMethod()) {
 		w.rejectUpstream("send", "a health check with a payload needs a method that has a body").with("method").fix("use POST")
 	}
@@ -67,6 +71,7 @@ func ejectionTimes(w *walk, o *clusterv3.OutlierDetection) {
 		base = o.GetBaseEjectionTime().AsDuration()
 	}
 	if most := o.GetMaxEjectionTime(); most != nil && millis(most) < base.Milliseconds() {
-		w.reject("max_ejection_time", "max_ejection_time is less than base_ejection_time, which is %s", base).with("base_ejection_time").fix("raise it, or leave it out")
+		w.reject("max_ejection_time", "max_ejection_time is less than base_ejection_time, which is %s", base).with("base_ejection_time").
+			fix("raise it, or leave it out")
 	}
 }

@@ -46,8 +46,10 @@ func managerOptions(w *walk, m *hcmv3.HttpConnectionManager) {
 	logOptions := option{"access_log_options", m.GetAccessLogOptions() != nil}
 	w.atMostOne(logOptions, option{"access_log_flush_interval", m.GetAccessLogFlushInterval() != nil})
 	w.atMostOne(logOptions, option{"flush_access_log_on_new_request", m.GetFlushAccessLogOnNewRequest()})
-	if size := m.GetHttp2ProtocolOptions().GetMaxHeaderFieldSizeKb(); size.GetValue() > cmp.Or(m.GetMaxRequestHeadersKb().GetValue(), defaultHeadersKB) {
-		w.reject("http2_protocol_options.max_header_field_size_kb", "one header cannot be larger than max_request_headers_kb").with("max_request_headers_kb")
+	allHeadersKB := cmp.Or(m.GetMaxRequestHeadersKb().GetValue(), defaultHeadersKB)
+	if m.GetHttp2ProtocolOptions().GetMaxHeaderFieldSizeKb().GetValue() > allHeadersKB {
+		w.reject("http2_protocol_options.max_header_field_size_kb", "one header cannot be larger than max_request_headers_kb").
+			with("max_request_headers_kb")
 	}
 	if m.GetTypedHeaderValidationConfig() != nil {
 		w.rejectUpstream("typed_header_validation_config", "release builds of Envoy take no header validator")
@@ -59,7 +61,9 @@ func managerOptions(w *walk, m *hcmv3.HttpConnectionManager) {
 
 func http2Settings(w *walk, o *corev3.Http2ProtocolOptions) {
 	const enablePush, enableConnect = 2, 8
-	named := map[uint32]bool{1: o.GetHpackTableSize() != nil, 3: o.GetMaxConcurrentStreams() != nil, 4: o.GetInitialStreamWindowSize() != nil}
+	named := map[uint32]bool{
+		1: o.GetHpackTableSize() != nil, 3: o.GetMaxConcurrentStreams() != nil, 4: o.GetInitialStreamWindowSize() != nil,
+	}
 	values := map[uint32]uint32{}
 	for i, setting := range o.GetCustomSettingsParameters() {
 		id, value := setting.GetIdentifier().GetValue(), setting.GetValue().GetValue()
@@ -80,7 +84,8 @@ func tcpProxyOptions(w *walk, p *tcpproxyv3.TcpProxy) {
 	logOptions := option{"access_log_options", p.GetAccessLogOptions() != nil}
 	w.atMostOne(logOptions, option{"access_log_flush_interval", p.GetAccessLogFlushInterval() != nil})
 	w.atMostOne(logOptions, option{"flush_access_log_on_connected", p.GetFlushAccessLogOnConnected()})
-	w.needs(option{"upstream_connect_mode", p.GetUpstreamConnectMode() != tcpproxyv3.UpstreamConnectMode_IMMEDIATE}, option{"max_early_data_bytes", p.GetMaxEarlyDataBytes() != nil})
+	w.needs(option{"upstream_connect_mode", p.GetUpstreamConnectMode() != tcpproxyv3.UpstreamConnectMode_IMMEDIATE},
+		option{"max_early_data_bytes", p.GetMaxEarlyDataBytes() != nil})
 	for i, tlv := range p.GetProxyProtocolTlvs() {
 		path := compiled.Index("proxy_protocol_tlvs", i)
 		w.exactlyOne(option{path + ".value", len(tlv.GetValue()) > 0}, option{path + ".format_string", tlv.GetFormatString() != nil})
@@ -94,7 +99,8 @@ func http3Codec(w *walk, chain *listenerv3.FilterChain) {
 	// codec_type is field 1 and so comes first, which spares decoding every connection manager a second time.
 	http3 := []byte{1 << 3, byte(hcmv3.HttpConnectionManager_HTTP3)}
 	for i, f := range chain.GetFilters() {
-		if config := f.GetTypedConfig(); bytes.HasPrefix(config.GetValue(), http3) && strings.HasSuffix(config.GetTypeUrl(), ".HttpConnectionManager") {
+		config := f.GetTypedConfig()
+		if bytes.HasPrefix(config.GetValue(), http3) && strings.HasSuffix(config.GetTypeUrl(), ".HttpConnectionManager") {
 			w.reject(compiled.Index("filters", i)+".typed_config.codec_type", "the HTTP3 codec needs a QUIC listener").fix("use AUTO")
 		}
 	}

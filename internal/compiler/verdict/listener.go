@@ -16,11 +16,14 @@ var listenerRules = []*Rule{
 		"terminal filter named .* must be the last filter", onFilterLists(filterAfterTerminal)...),
 	rule("missing-terminal-filter", finding.MissingTerminalFilter, "A last filter that is not terminal, or that is disabled",
 		"non-terminal filter named .* is the last filter|cannot be disabled by default", onFilterLists(lastIsTerminal)...),
-	rule("listener-address", finding.EnvoyInvalidListener, "No address, one that is not an IP and a port, or one beside `internal_listener`",
-		"address is necessary|malformed IP address|address should not be used|port specifier|different protocol|internal", on(listenerAddresses)),
+	rule("listener-address", finding.EnvoyInvalidListener,
+		"No address, one that is not an IP and a port, or one beside `internal_listener`",
+		"address is necessary|malformed IP address|address should not be used|port specifier|different protocol|internal",
+		on(listenerAddresses)),
 	rule("no-filter-chain", finding.EnvoyInvalidListener, "A TCP listener with no filter chain",
 		"no filter chains specified", on(hasChains)),
-	rule("udp-listener", finding.EnvoyInvalidListener, "Filter chains on a UDP listener without QUIC; a listener filter or socket of the other protocol",
+	rule("udp-listener", finding.EnvoyInvalidListener,
+		"Filter chains on a UDP listener without QUIC; a listener filter or socket of the other protocol",
 		"connection-less UDP|UDP|QUIC|Didn't find a registered", on(protocolFits)),
 	rule("chain-match", finding.EnvoyInvalidListener, "A `*` in a server name other than a leading `*.`; `address_suffix` or `suffix_len`",
 		"partial wildcards|unimplemented fields", on(chainMatches)),
@@ -36,7 +39,8 @@ func listenerAddresses(w *walk, l *listenerv3.Listener) {
 	switch {
 	case l.GetInternalListener() != nil:
 		w.atMostOne(option{"address", l.GetAddress() != nil}, option{"internal_listener", true})
-		w.doubt("internal_listener", "an internal listener needs the bootstrap extension envoy.bootstrap.internal_listener").fix("make sure that the bootstrap has it")
+		w.mayReject("internal_listener", "an internal listener needs the bootstrap extension envoy.bootstrap.internal_listener").
+			fix("make sure that the bootstrap has it")
 	case l.GetAddress() == nil:
 		w.reject("address", "listener %q has no address", l.GetName()).fix("set address.socket_address")
 	default:
@@ -63,12 +67,13 @@ func (w *walk) takeAddress(path string, a *corev3.Address) {
 		w.reject(path+".socket_address.ipv4_compat", "ipv4_compat is only for the address ::")
 	case a.GetPipe() != nil:
 		if name := a.GetPipe().GetPath(); strings.Contains(name, "/") && name[0] != '@' {
-			w.doubt(path, "Envoy makes the socket %s, and refuses the listener if it cannot", name).fix("make sure that the proxy can write in that folder")
+			w.mayReject(path, "Envoy makes the socket %s, and refuses the listener if it cannot", name).
+				fix("make sure that the proxy can write in that folder")
 		}
-		w.addresses = append(w.addresses, mention{path, a.GetPipe().GetPath()})
+		w.addresses = append(w.addresses, reference{path, a.GetPipe().GetPath()})
 	case ok && socket.GetPortValue() != 0 && socket.GetNetworkNamespaceFilepath() == "":
 		name := netip.AddrPortFrom(ip, uint16(socket.GetPortValue())).String() + " (" + socket.GetProtocol().String() + ")"
-		w.addresses = append(w.addresses, mention{path, name})
+		w.addresses = append(w.addresses, reference{path, name})
 	}
 }
 
@@ -87,11 +92,12 @@ func (w *walk) resolveSocket(path string, socket *corev3.SocketAddress) (netip.A
 	ip, ok := parseIP(socket.GetAddress())
 	switch _, named := socket.GetPortSpecifier().(*corev3.SocketAddress_NamedPort); {
 	case socket.GetResolverName() != "" && socket.GetResolverName() != "envoy.ip":
-		w.doubt(path+".resolver_name", "the proxy may have no resolver %q", socket.GetResolverName())
+		w.mayReject(path+".resolver_name", "the proxy may have no resolver %q", socket.GetResolverName())
 	case named:
 		w.reject(path+".named_port", "a port must be a number").fix("use port_value")
 	case !ok:
-		w.reject(path+".address", "%q is not an IP address", socket.GetAddress()).fix("use an IP address; only a STRICT_DNS or LOGICAL_DNS cluster takes a host name")
+		w.reject(path+".address", "%q is not an IP address", socket.GetAddress()).
+			fix("use an IP address; only a STRICT_DNS or LOGICAL_DNS cluster takes a host name")
 	default:
 		return ip, true
 	}
@@ -115,10 +121,12 @@ func protocolFits(w *walk, l *listenerv3.Listener) {
 	for i, chain := range l.GetFilterChains() {
 		switch {
 		case udp && !quic:
-			w.reject(compiled.Index("filter_chains", i), "a UDP listener without QUIC takes no filter chains").with("address").fix("use a UDP listener filter, or TCP")
+			w.reject(compiled.Index("filter_chains", i), "a UDP listener without QUIC takes no filter chains").with("address").
+				fix("use a UDP listener filter, or TCP")
 			return
 		case quic != isQUIC(chain.GetTransportSocket()):
-			w.reject(compiled.Index("filter_chains", i)+".transport_socket", "a QUIC transport socket and a QUIC listener need each other").with("address")
+			w.reject(compiled.Index("filter_chains", i)+".transport_socket", "a QUIC transport socket and a QUIC listener need each other").
+				with("address")
 		}
 	}
 	other := "envoy.filters.udp_listener"
@@ -127,7 +135,8 @@ func protocolFits(w *walk, l *listenerv3.Listener) {
 	}
 	for i, f := range l.GetListenerFilters() {
 		if _, wrong := stock().byType[factoryKey{other, configOf(f.GetTypedConfig()).name}]; wrong {
-			w.reject(compiled.Index("listener_filters", i), "listener filter %q is not for this listener's protocol", f.GetName()).with("address")
+			w.reject(compiled.Index("listener_filters", i), "listener filter %q is not for this listener's protocol", f.GetName()).
+				with("address")
 		}
 	}
 }

@@ -130,15 +130,15 @@ func (t *topLevel) evaluate(expressions ...ast.Expr) {
 			t.use(e.Expr)
 		case *ast.LogicalOpExpr:
 			t.evaluate(e.Lhs)
-			t.perhaps(e.Rhs)
+			t.evaluateIfReached(e.Rhs)
 		case *ast.FuncCallExpr:
 			t.call(e)
 		}
 	}
 }
 
-// perhaps evaluates what may be skipped.
-func (t *topLevel) perhaps(e ast.Expr) {
+// evaluateIfReached evaluates what may be skipped.
+func (t *topLevel) evaluateIfReached(e ast.Expr) {
 	if t.outcome == "" {
 		if t.evaluate(e); t.outcome == Rejected {
 			t.outcome = Unknown

@@ -15,12 +15,12 @@ import (
 // A plan is how to walk one type of message. Following a plan with package
 // reflect is many times faster than protoreflect's Range.
 type plan struct {
-	formatters bool // is a formatterHolder
-	isAny      bool
-	checks     []boundCheck
-	fields     []field // that hold messages
-	disallowed []protoreflect.FieldDescriptor
-	omissions  []omission
+	formatters    bool // is a formatterHolder
+	isAny         bool
+	checks        []boundCheck
+	fields        []field // that hold messages
+	disallowed    []protoreflect.FieldDescriptor
+	unusedByEnvoy []unusedFields
 }
 
 type formatterHolder interface {
@@ -65,9 +65,9 @@ func makePlan(t reflect.Type) *plan {
 			}
 		}
 	}
-	for _, o := range omissions {
+	for _, o := range unusedByEnvoy {
 		if o.message == t {
-			p.omissions = append(p.omissions, o)
+			p.unusedByEnvoy = append(p.unusedByEnvoy, o)
 		}
 	}
 	message := reflect.New(t.Elem()).Interface().(proto.Message).ProtoReflect()

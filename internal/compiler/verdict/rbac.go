@@ -16,8 +16,10 @@ func networkRBAC(w *walk, f *netrbacv3.RBAC) {
 	check := func(field string, rules *rbacv3.RBAC) {
 		for _, name := range slices.Sorted(maps.Keys(rules.GetPolicies())) {
 			policy := rules.GetPolicies()[name]
-			if slices.ContainsFunc(policy.GetPermissions(), permissionHasHeader) || slices.ContainsFunc(policy.GetPrincipals(), principalHasHeader) {
-				w.reject(compiled.Key(field+".policies", name), "the network RBAC filter cannot match a header").fix("use the HTTP RBAC filter")
+			inPermissions := slices.ContainsFunc(policy.GetPermissions(), permissionHasHeader)
+			if inPermissions || slices.ContainsFunc(policy.GetPrincipals(), principalHasHeader) {
+				w.reject(compiled.Key(field+".policies", name), "the network RBAC filter cannot match a header").
+					fix("use the HTTP RBAC filter")
 			}
 		}
 	}
@@ -27,18 +29,19 @@ func networkRBAC(w *walk, f *netrbacv3.RBAC) {
 
 func permissionHasHeader(p *rbacv3.Permission) bool {
 	return p != nil && (p.GetHeader() != nil || permissionHasHeader(p.GetNotRule()) ||
-		slices.ContainsFunc(p.GetAndRules().GetRules(), permissionHasHeader) || slices.ContainsFunc(p.GetOrRules().GetRules(), permissionHasHeader))
+		slices.ContainsFunc(slices.Concat(p.GetAndRules().GetRules(), p.GetOrRules().GetRules()), permissionHasHeader))
 }
 
 func principalHasHeader(p *rbacv3.Principal) bool {
 	return p != nil && (p.GetHeader() != nil || principalHasHeader(p.GetNotId()) ||
-		slices.ContainsFunc(p.GetAndIds().GetIds(), principalHasHeader) || slices.ContainsFunc(p.GetOrIds().GetIds(), principalHasHeader))
+		slices.ContainsFunc(slices.Concat(p.GetAndIds().GetIds(), p.GetOrIds().GetIds()), principalHasHeader))
 }
 
 func portRange(w *walk, p *rbacv3.Permission) {
 	const ports = 65536
 	if r := p.GetDestinationPortRange(); r != nil && (r.GetStart() < 0 || r.GetEnd() > ports || r.GetStart() >= r.GetEnd()) {
-		w.reject("destination_port_range", "%d to %d is not a range of ports", r.GetStart(), r.GetEnd()).fix("use 0 <= start < end <= 65536")
+		w.reject("destination_port_range", "%d to %d is not a range of ports", r.GetStart(), r.GetEnd()).
+			fix("use 0 <= start < end <= 65536")
 	}
 }
 

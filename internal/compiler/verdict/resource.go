@@ -8,7 +8,6 @@ import (
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	"google.golang.org/protobuf/proto"
 
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
@@ -17,38 +16,38 @@ import (
 // findings are what a walk learns of one resource, piece or extension config. Paths start there.
 type findings struct {
 	faults    []*fault
-	clusters  []mention // that must exist
-	addresses []mention // that a listener takes
+	clusters  []reference // that must exist
+	addresses []reference // that a listener takes
 
 	outline    []byte   // of a filter chain: what the listener's rules read of it
 	domains    []uint64 // of a virtual host, hashed
 	readsTable bool     // a virtual host that the route table's rules must see
 }
 
-type mention struct{ path, name string }
+type reference struct{ path, name string }
 
 type contentKey struct {
 	proxy Proxy
 	hash  compiled.Hash
 }
 
-// A cell is keyed on a hash, from which nothing can be computed, so its first reader fills it.
-// Every reader would fill it alike.
+// A cell caches the findings for some content. Its memo key is only a hash, so the memo cannot compute the findings itself:
+// the first reader that has the content fills the cell. Every reader would fill it alike.
 type cell struct{ found *findings }
 
 var (
-	cells   = memo.Define("verdict.content", func(*memo.Ctx, contentKey) *cell { return new(cell) }, nil)
-	nothing = new(findings)
+	cells      = memo.Define("verdict.content", func(*memo.Ctx, contentKey) *cell { return new(cell) }, nil)
+	noFindings = new(findings)
 )
 
-// once runs judge on content that has not been seen, in a walk of its own.
+// once returns the findings for the content with that hash. If they are not cached, it runs judge in a new walk.
 func (w *walk) once(hash compiled.Hash, judge func(*walk)) *findings {
 	cell := cells.Get(w.ctx, contentKey{w.proxy, hash})
 	if cell.found == nil {
 		w.path = slices.Grow(w.path, 8) // room for the inner walk's steps, and the next one's
 		inner := &walk{judge: w.judge, depth: w.depth, path: w.path[len(w.path):]}
 		judge(inner)
-		cell.found = nothing
+		cell.found = noFindings
 		if f := inner.findings; len(f.faults)+len(f.clusters)+len(f.addresses)+len(f.outline)+len(f.domains) > 0 || f.readsTable {
 			kept := f // so that only this case allocates
 			cell.found = &kept
@@ -68,7 +67,7 @@ func (w *walk) adopt(path string, inner *findings) {
 		w.faults = append(w.faults, &moved)
 	}
 	for _, m := range inner.clusters {
-		w.clusters = append(w.clusters, mention{compiled.Join(path, m.path), m.name})
+		w.clusters = append(w.clusters, reference{compiled.Join(path, m.path), m.name})
 	}
 }
 
@@ -89,7 +88,7 @@ func (w *walk) resource(r *compiled.Resource) *findings {
 
 // listener judges each chain alone, and then the listener with only an outline of each.
 func (w *walk) listener(r *compiled.Resource) {
-	head := decode[listenerv3.Listener](r.Head)
+	head := compiled.Unmarshal[*listenerv3.Listener](r.Head)
 	w.constraints(head)
 	if head.GetApiListener() != nil {
 		return // over LDS, Envoy drops it with a warning
@@ -97,11 +96,11 @@ func (w *walk) listener(r *compiled.Resource) {
 	w.parts(head)
 	for i, piece := range r.Pieces {
 		found := w.piece(r, i, func(w *walk) {
-			chain := decode[listenerv3.FilterChain](piece.Body())
+			chain := compiled.Unmarshal[*listenerv3.FilterChain](piece.Body())
 			w.root(chain, nil)
 			w.outline = compiled.Any(outline(chain)).GetValue()
 		})
-		head.FilterChains = append(head.FilterChains, decode[listenerv3.FilterChain](found.outline))
+		head.FilterChains = append(head.FilterChains, compiled.Unmarshal[*listenerv3.FilterChain](found.outline))
 	}
 	w.apply(planOf(head), head)
 }
@@ -116,13 +115,13 @@ func outline(chain *listenerv3.FilterChain) *listenerv3.FilterChain {
 
 // routeTable judges each virtual host alone, and then the table with only the hosts that can concern its rules.
 func (w *walk) routeTable(r *compiled.Resource) {
-	head := decode[routev3.RouteConfiguration](r.Head)
+	head := compiled.Unmarshal[*routev3.RouteConfiguration](r.Head)
 	w.constraints(head)
 	w.parts(head)
 	hosts := make([]*findings, len(r.Pieces))
 	for i, piece := range r.Pieces {
 		hosts[i] = w.piece(r, i, func(w *walk) {
-			host := decode[routev3.VirtualHost](piece.Body())
+			host := compiled.Unmarshal[*routev3.VirtualHost](piece.Body())
 			w.root(host, nil)
 			w.domains = make([]uint64, len(host.GetDomains()))
 			for i, domain := range host.GetDomains() {
@@ -134,7 +133,7 @@ func (w *walk) routeTable(r *compiled.Resource) {
 	head.VirtualHosts = make([]*routev3.VirtualHost, len(hosts))
 	for i, host := range hosts {
 		if all || host.readsTable {
-			head.VirtualHosts[i] = decode[routev3.VirtualHost](r.Pieces[i].Body())
+			head.VirtualHosts[i] = compiled.Unmarshal[*routev3.VirtualHost](r.Pieces[i].Body())
 		}
 	}
 	w.apply(planOf(head), head)
@@ -171,16 +170,4 @@ func shareDomains(hosts []*findings) bool {
 		}
 	}
 	return false
-}
-
-// decode reads bytes that package compiled marshalled from the same type, which cannot fail.
-func decode[T any, M interface {
-	*T
-	proto.Message
-}](b []byte) M {
-	m := M(new(T))
-	if err := proto.Unmarshal(b, m); err != nil {
-		panic("verdict: a sealed resource does not decode: " + err.Error())
-	}
-	return m
 }

@@ -28,8 +28,10 @@ var routeRules = []*Rule{
 		"[Ss]um of weights|At least one of name or cluster_header|Only one of name or cluster_header|missing", on(weights)),
 	rule("retry-interval", finding.EnvoyInvalidRoute, "A retry's `max_interval` below its `base_interval`",
 		"max_interval must", on(routeBackOff), on(backOff)),
-	rule("route-part", finding.EnvoyInvalidRoute, "A mirror, upgrade, virtual cluster or host that lacks a part, or has two that exclude each other",
-		"cluster_header|Non-CONNECT|virtual clusters must|Cannot set both", on(mirrorTarget), on(connectUpgrade), on(virtualCluster), on(hostRoutes)),
+	rule("route-part", finding.EnvoyInvalidRoute,
+		"A mirror, upgrade, virtual cluster or host that lacks a part, or has two that exclude each other",
+		"cluster_header|Non-CONNECT|virtual clusters must|Cannot set both", on(mirrorTarget), on(connectUpgrade), on(virtualCluster),
+		on(hostRoutes)),
 }
 
 func eachRoute(t *routev3.RouteConfiguration, visit func(path string, r *routev3.Route)) {
@@ -50,7 +52,8 @@ func uniqueDomains(w *walk, t *routev3.RouteConfiguration) {
 		for j, domain := range host.GetDomains() {
 			key := strings.ToLower(domain)
 			if first, ok := seen[key]; ok {
-				w.reject(path(place{i, j}), "the domain %q of virtual host %q is already a domain of %q", domain, host.GetName(), hosts[first.host].GetName()).
+				w.reject(path(place{i, j}), "the domain %q of virtual host %q is already a domain of %q",
+					domain, host.GetName(), hosts[first.host].GetName()).
 					with(path(first)).fix("use each domain once, or change the existing virtual host with MERGE")
 				continue
 			}
@@ -82,7 +85,8 @@ func tableLimits(w *walk, t *routev3.RouteConfiguration) {
 			!slices.ContainsFunc(t.GetClusterSpecifierPlugins(), func(p *routev3.ClusterSpecifierPlugin) bool {
 				return p.GetExtension().GetName() == plugin.ClusterSpecifierPlugin
 			}) {
-			w.reject(path+".route.cluster_specifier_plugin", "the route table has no cluster specifier plugin %q", plugin.ClusterSpecifierPlugin)
+			w.reject(path+".route.cluster_specifier_plugin", "the route table has no cluster specifier plugin %q",
+				plugin.ClusterSpecifierPlugin)
 		}
 		if validated {
 			w.needClusters(path+".route", r.GetRoute())
@@ -108,7 +112,8 @@ func rewrites(w *walk, r *routev3.Route) {
 	action, template := r.GetRoute(), r.GetMatch().GetPathMatchPolicy()
 	w.atMostOne(
 		option{"route.prefix_rewrite", action.GetPrefixRewrite() != ""}, option{"route.regex_rewrite", action.GetRegexRewrite() != nil},
-		option{"route.path_rewrite_policy", action.GetPathRewritePolicy() != nil}, option{"route.path_rewrite", action.GetPathRewrite() != ""})
+		option{"route.path_rewrite_policy", action.GetPathRewritePolicy() != nil},
+		option{"route.path_rewrite", action.GetPathRewrite() != ""})
 	w.needs(option{"route.path_rewrite_policy", action.GetPathRewritePolicy() != nil}, option{"match.path_match_policy", template != nil})
 	if template == nil {
 		return
@@ -120,7 +125,9 @@ func rewrites(w *walk, r *routev3.Route) {
 	match := unpack[*templatematchv3.UriTemplateMatchConfig](template.GetTypedConfig())
 	rewrite := unpack[*templaterewritev3.UriTemplateRewriteConfig](action.GetPathRewritePolicy().GetTypedConfig())
 	for _, variable := range templateVariable.FindAllStringSubmatch(rewrite.GetPathTemplateRewrite(), -1) {
-		if t := match.GetPathTemplate(); match != nil && !strings.Contains(t, "{"+variable[1]+"}") && !strings.Contains(t, "{"+variable[1]+"=") {
+		t := match.GetPathTemplate()
+		defined := strings.Contains(t, "{"+variable[1]+"}") || strings.Contains(t, "{"+variable[1]+"=")
+		if match != nil && !defined {
 			w.reject("route.path_rewrite_policy", "the match has no variable %q", variable[1]).with("match.path_match_policy")
 		}
 	}
@@ -139,7 +146,8 @@ func matchTemplate(w *walk, m *templatematchv3.UriTemplateMatchConfig) {
 	t := m.GetPathTemplate()
 	_, afterRest, _ := strings.Cut(t, "**")
 	if t != "" && (!matchTemplateSyntax.MatchString(t) || strings.ContainsAny(afterRest, "*{")) {
-		w.reject("path_template", "%q is not a valid path template", t).fix("start with /, use *, ** or {name} as whole segments, and put ** last")
+		w.reject("path_template", "%q is not a valid path template", t).
+			fix("start with /, use *, ** or {name} as whole segments, and put ** last")
 	}
 }
 
@@ -202,6 +210,6 @@ func hostRoutes(w *walk, h *routev3.VirtualHost) {
 
 func (w *walk) needCluster(path, name string) {
 	if name != "" {
-		w.clusters = append(w.clusters, mention{compiled.Join(w.here(), path), name})
+		w.clusters = append(w.clusters, reference{compiled.Join(w.here(), path), name})
 	}
 }

@@ -62,13 +62,15 @@ type fault struct {
 // reject reports that the running rule is broken at a field of the current message.
 func (w *walk) reject(field, format string, args ...any) *fault {
 	base := w.here()
-	f := &fault{rule: w.rule, base: base, path: compiled.Join(base, field), message: fmt.Sprintf(format, args...), advice: "correct or remove it"}
+	f := &fault{
+		rule: w.rule, base: base, path: compiled.Join(base, field), message: fmt.Sprintf(format, args...), advice: "correct or remove it",
+	}
 	w.faults = append(w.faults, f)
 	return f
 }
 
-// doubt is reject for what Envoy may or may not accept.
-func (w *walk) doubt(field, format string, args ...any) *fault {
+// mayReject is reject for what Envoy may or may not accept.
+func (w *walk) mayReject(field, format string, args ...any) *fault {
 	f := w.reject(field, format, args...)
 	f.unsure = true
 	return f
@@ -142,8 +144,8 @@ func distinct[E any](w *walk, list string, entries []E, key func(E) string) {
 	}
 }
 
-// soften makes the faults from start on Unknown.
-func (w *walk) soften(start int, why string) {
+// markUnsure makes the faults from start on Unknown.
+func (w *walk) markUnsure(start int, why string) {
 	for _, f := range w.faults[start:] {
 		f.unsure, f.message = true, f.message+why
 	}

@@ -48,7 +48,8 @@ func (w *walk) luaSource(path string, source *corev3.DataSource) {
 
 // luaJITOnly is syntax that LuaJIT may take and the Lua 5.1 parser does not: 64-bit and binary numbers,
 // escapes, names outside ASCII, a first line with #, and goto as a name.
-var luaJITOnly = regexp.MustCompile(`(?i)\b(0x[0-9a-f]+|[0-9]+)u?ll\b|\b[0-9.]+i\b|\b0b[01]+\b|\b0x[0-9a-f]*[.p]|\\z|^#|^\x{feff}|\bgoto\b`)
+var luaJITOnly = regexp.MustCompile(`(?i)\b(0x[0-9a-f]+|[0-9]+)u?ll\b|\b[0-9.]+i\b|\b0b[01]+\b|` +
+	`\b0x[0-9a-f]*[.p]|\\z|^#|^\x{feff}|\bgoto\b`)
 
 func (w *walk) lua(path, code string) {
 	if code == "" {
@@ -58,19 +59,22 @@ func (w *walk) lua(path, code string) {
 	chunk, err := luaparse.Parse(strings.NewReader(plain), "script")
 	if err != nil {
 		bad, _ := errors.AsType[*luaparse.Error](err)
+		outsideASCII := bad != nil && strings.ContainsFunc(bad.Token, func(r rune) bool { return r > 127 })
 		w.reject(path, "the Lua script does not parse: %s", luaSyntaxError(bad, err)).fix("correct the script").
-			unsure = luaJITOnly.MatchString(code) || bad != nil && strings.ContainsFunc(bad.Token, func(r rune) bool { return r > 127 })
+			unsure = luaJITOnly.MatchString(code) || outsideASCII
 		return
 	}
 	if badEscape != "" {
-		w.reject(path, "the Lua script does not parse: %s", badEscape).fix(`Lua patterns escape with %, as in %d and %.; write \\ for a backslash`)
+		w.reject(path, "the Lua script does not parse: %s", badEscape).
+			fix(`Lua patterns escape with %, as in %d and %.; write \\ for a backslash`)
 		return
 	}
 	switch outcome, why := runTopLevel(chunk); outcome {
 	case Rejected:
-		w.reject(path, "the Lua script fails when Envoy loads it: %s", why).fix("move the work into envoy_on_request or envoy_on_response, or define what it uses first")
+		w.reject(path, "the Lua script fails when Envoy loads it: %s", why).
+			fix("move the work into envoy_on_request or envoy_on_response, or define what it uses first")
 	case Unknown:
-		w.doubt(path, "Envoy runs the top level of the Lua script, which may fail: %s", why).fix("try it with --envoy")
+		w.mayReject(path, "Envoy runs the top level of the Lua script, which may fail: %s", why).fix("try it with --envoy")
 	}
 }
 
@@ -125,7 +129,7 @@ func wasmPlugin(w *walk, p *wasmv3.PluginConfig) {
 	case vm.GetCode() == nil:
 		w.rejectUpstream("vm_config.code", "the Wasm plugin has no code").fix("set vm_config.code")
 	case vm.GetRuntime() != "envoy.wasm.runtime.null" && w.slot != discoveredFilter:
-		w.doubt("vm_config.code", "Envoy starts the Wasm module when it gets this config, and refuses the config if that fails").
+		w.mayReject("vm_config.code", "Envoy starts the Wasm module when it gets this config, and refuses the config if that fails").
 			fix("use a WasmPlugin, whose module the agent fetches and checks")
 	}
 }

@@ -21,12 +21,16 @@ import (
 )
 
 var sourceRules = []*Rule{
-	rule("config-source", finding.EnvoyInvalidField, "A config source that is `self` or a path with no folder, or whose API type and servers do not fit",
-		"API configs must have|ApiConfigSource|Missing config source|refresh_delay|Unsupported config source|[Ii]nvalid API config|AGGREGATED", on(configSource), on(apiSource)),
+	rule("config-source", finding.EnvoyInvalidField,
+		"A config source that is `self` or a path with no folder, or whose API type and servers do not fit",
+		"API configs must have|ApiConfigSource|Missing config source|refresh_delay|Unsupported config source|[Ii]nvalid API "+
+			"config|AGGREGATED",
+		on(configSource), on(apiSource)),
 	rule("static-cluster", finding.EnvoyUnknownCluster, "An EDS, RDS or ECDS server behind a cluster that is not in the bootstrap",
 		"must have a statically defined non-EDS cluster", on(staticServer)),
 	rule("transport-version", finding.EnvoyInvalidField, "`transport_api_version: V2`", "V2 xDS transport protocol version",
-		on(transportVersion[*corev3.ApiConfigSource]), on(transportVersion[*ratelimitconfv3.RateLimitServiceConfig]), on(transportVersion[*netauthzv3.ExtAuthz]),
+		on(transportVersion[*corev3.ApiConfigSource]), on(transportVersion[*ratelimitconfv3.RateLimitServiceConfig]),
+		on(transportVersion[*netauthzv3.ExtAuthz]),
 		on(transportVersion[*grpclogv3.CommonGrpcAccessLogConfig]), on(func(w *walk, a *authzv3.ExtAuthz) {
 			if a.GetHttpService() == nil {
 				transportVersion(w, a)
@@ -36,7 +40,8 @@ var sourceRules = []*Rule{
 	rule("static-secret", finding.EnvoyInvalidTLS, "An SDS secret with no `sds_config`, which must then be in the bootstrap",
 		"Unknown static", on(staticSecret)),
 	rule("discovered-filter", finding.EnvoyInvalidFilter, "ECDS with an unknown type, or with no default where one is needed",
-		"no factory found for a required type URL|applied without warming but has no default|filter config has type URL", on(discovery[*hcmv3.HttpFilter]), on(discovery[*listenerv3.ListenerFilter]),
+		"no factory found for a required type URL|applied without warming but has no default|filter config has type URL",
+		on(discovery[*hcmv3.HttpFilter]), on(discovery[*listenerv3.ListenerFilter]),
 		on(func(w *walk, f *listenerv3.Filter) { w.defaultConfig(f.GetConfigDiscovery()) })),
 }
 
@@ -135,10 +140,8 @@ func discovery[M interface {
 		option{"config_discovery.default_config", s.GetDefaultConfig() != nil})
 	for i, url := range s.GetTypeUrls() {
 		name := typeName(url)
-		if !isIstioType(name) && !slices.ContainsFunc(discoveredFilter.categories, func(category string) bool {
-			_, ok := w.factories.byType[factoryKey{category, name}]
-			return ok
-		}) {
+		linked := func(category string) bool { return w.factories.hasType(category, name) }
+		if !isIstioType(name) && !slices.ContainsFunc(discoveredFilter.categories, linked) {
 			w.rejectUpstream(compiled.Index("config_discovery.type_urls", i), "no filter of type %q is known to be in this proxy", name).
 				fix("give the URL of the filter's config type")
 		}

@@ -84,7 +84,8 @@ func (l filterList) terminal(i int) (terminal, certain bool) {
 func filterAfterTerminal(w *walk, l filterList) {
 	for i := range len(l.filters) - 1 {
 		if terminal, _ := l.terminal(i); terminal {
-			w.reject(compiled.Index(l.field, i+1), "filter %q comes after %s, which must be last", l.filters[i+1].GetName(), l.filters[i].GetName()).
+			w.reject(compiled.Index(l.field, i+1), "filter %q comes after %s, which must be last",
+				l.filters[i+1].GetName(), l.filters[i].GetName()).
 				with(compiled.Index(l.field, i)).fix("use INSERT_BEFORE")
 			return
 		}
@@ -124,7 +125,7 @@ const (
 // KindOfFilter tells from a filter's config where it belongs, and whether it must be last. An unknown type counts as HTTP.
 func KindOfFilter(config *anypb.Any) (kind FilterKind, terminal bool) {
 	name := configOf(config).name
-	home := cmp.Or(homeOf(name), httpFilter)
+	home := cmp.Or(slotOfFilter(name), httpFilter)
 	kinds := map[*slot]FilterKind{networkFilter: NetworkFilter, listenerFilter: ListenerFilter}
 	return kinds[home], terminals[stock().byType[factoryKey{home.categories[0], name}].name]
 }

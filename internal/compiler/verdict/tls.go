@@ -14,12 +14,16 @@ import (
 )
 
 var tlsRules = []*Rule{
-	rule("tls-certificate", finding.EnvoyInvalidTLS, "A server with no certificate, a client with several, inline and SDS ones mixed, or inline data that is not PEM",
-		"No TLS certificates found|Multiple TLS certificates|may not be mixed|Failed to load|pkcs12", on(serverCertificates), on(clientCertificates), on(keyPair), whenLoaded(inlinePEM)),
-	rule("ticket-key", finding.EnvoyInvalidTLS, "A session ticket key that is not 80 bytes long", "session ticket key length", on(ticketKeys)),
+	rule("tls-certificate", finding.EnvoyInvalidTLS,
+		"A server with no certificate, a client with several, inline and SDS ones mixed, or inline data that is not PEM",
+		"No TLS certificates found|Multiple TLS certificates|may not be mixed|Failed to load|pkcs12", on(serverCertificates),
+		on(clientCertificates), on(keyPair), whenLoaded(inlinePEM)),
+	rule("ticket-key", finding.EnvoyInvalidTLS, "A session ticket key that is not 80 bytes long", "session ticket key length",
+		on(ticketKeys)),
 	rule("tls-trust", finding.EnvoyInvalidTLS, "Checking names, expiry or revocation with no trusted CA",
 		"without trusted CA|Failed to load", on(trust)),
-	rule("tls-parameters", finding.EnvoyInvalidTLS, "A cipher suite, curve or signature algorithm that BoringSSL lacks; only TLS 1.3 suites",
+	rule("tls-parameters", finding.EnvoyInvalidTLS,
+		"A cipher suite, curve or signature algorithm that BoringSSL lacks; only TLS 1.3 suites",
 		"Failed to initialize", whenLoaded(tlsParameters)),
 }
 
@@ -34,7 +38,8 @@ func serverCertificates(w *walk, t *tlsv3.DownstreamTlsContext) {
 
 func clientCertificates(w *walk, t *tlsv3.UpstreamTlsContext) {
 	common := t.GetCommonTlsContext()
-	if len(common.GetTlsCertificates())+len(common.GetTlsCertificateSdsSecretConfigs()) > 1 && common.GetCustomTlsCertificateSelector() == nil {
+	certificates := len(common.GetTlsCertificates()) + len(common.GetTlsCertificateSdsSecretConfigs())
+	if certificates > 1 && common.GetCustomTlsCertificateSelector() == nil {
 		w.reject("common_tls_context", "a client takes one certificate").fix("keep one; MERGE appends to lists")
 	}
 }
@@ -53,8 +58,9 @@ func whenLoaded(run func(*walk, *tlsv3.CommonTlsContext)) check {
 	return on(func(w *walk, c *tlsv3.CommonTlsContext) {
 		start := len(w.faults)
 		run(w, c)
-		if len(c.GetTlsCertificateSdsSecretConfigs()) > 0 || c.GetValidationContextSdsSecretConfig() != nil || c.GetCombinedValidationContext() != nil {
-			w.soften(start, "; Envoy will find out only when the secrets arrive, and refuse those")
+		awaitsCA := c.GetValidationContextSdsSecretConfig() != nil || c.GetCombinedValidationContext() != nil
+		if len(c.GetTlsCertificateSdsSecretConfigs()) > 0 || awaitsCA {
+			w.markUnsure(start, "; Envoy will find out only when the secrets arrive, and refuse those")
 		}
 	})
 }
@@ -96,34 +102,42 @@ func tlsParameters(w *walk, c *tlsv3.CommonTlsContext) {
 	isSeparator := func(r rune) bool { return strings.ContainsRune(":[]|+!@, ", r) }
 	for i, entry := range p.GetCipherSuites() {
 		for name := range strings.FieldsFuncSeq(entry, isSeparator) {
-			if name = strings.TrimPrefix(name, "-"); !slices.Contains(cipherWords, name) && !slices.Contains(ciphers, name) && !strings.HasPrefix(name, "TLS_") {
+			name = strings.TrimPrefix(name, "-")
+			known := slices.Contains(cipherWords, name) || slices.Contains(ciphers, name) || strings.HasPrefix(name, "TLS_")
+			if !known {
+				mayBeInIstioBuild := w.proxy.build != mesh.Upstream && strings.Contains(name, "-")
 				w.reject(compiled.Index("tls_params.cipher_suites", i), "BoringSSL has no cipher suite %q", name).
-					fix("use a TLS 1.2 suite such as ECDHE-RSA-AES128-GCM-SHA256").unsure = w.proxy.build != mesh.Upstream && strings.Contains(name, "-")
+					fix("use a TLS 1.2 suite such as ECDHE-RSA-AES128-GCM-SHA256").unsure = mayBeInIstioBuild
 			}
 		}
 	}
-	if suites := p.GetCipherSuites(); len(suites) > 0 && !slices.ContainsFunc(suites, func(s string) bool { return !tls13Suite.MatchString(s) }) {
+	older := func(suite string) bool { return !tls13Suite.MatchString(suite) }
+	if suites := p.GetCipherSuites(); len(suites) > 0 && !slices.ContainsFunc(suites, older) {
 		w.rejectUpstream("tls_params.cipher_suites", "cipher_suites has only suites of TLS 1.3, which BoringSSL does not let one choose").
 			fix("remove cipher_suites, and set tls_minimum_protocol_version: TLSv1_3")
 	}
 	for i, entry := range p.GetEcdhCurves() {
 		for name := range strings.SplitSeq(entry, ":") {
 			if !slices.Contains(curves, name) && (entry != "" || len(p.GetEcdhCurves()) > 1) {
-				w.rejectUpstream(compiled.Index("tls_params.ecdh_curves", i), "BoringSSL has no curve %q", name).fix("use X25519, P-256 or P-384")
+				w.rejectUpstream(compiled.Index("tls_params.ecdh_curves", i), "BoringSSL has no curve %q", name).
+					fix("use X25519, P-256 or P-384")
 			}
 		}
 	}
 	for i, name := range p.GetSignatureAlgorithms() {
 		if name != "" && !strings.ContainsAny(name, "_+") && !strings.HasPrefix(name, "ed") && !strings.HasPrefix(name, "ml") {
-			w.reject(compiled.Index("tls_params.signature_algorithms", i), "BoringSSL has no signature algorithm %q", name).fix("use a name such as ecdsa_secp256r1_sha256")
+			w.reject(compiled.Index("tls_params.signature_algorithms", i), "BoringSSL has no signature algorithm %q", name).
+				fix("use a name such as ecdsa_secp256r1_sha256")
 		}
 	}
 }
 
-var ciphers = strings.Fields(`ECDHE-ECDSA-AES128-GCM-SHA256 ECDHE-RSA-AES128-GCM-SHA256 ECDHE-ECDSA-AES256-GCM-SHA384 ECDHE-RSA-AES256-GCM-SHA384
+var ciphers = strings.Fields(`
+	ECDHE-ECDSA-AES128-GCM-SHA256 ECDHE-RSA-AES128-GCM-SHA256 ECDHE-ECDSA-AES256-GCM-SHA384 ECDHE-RSA-AES256-GCM-SHA384
 	ECDHE-ECDSA-CHACHA20-POLY1305 ECDHE-RSA-CHACHA20-POLY1305 ECDHE-PSK-CHACHA20-POLY1305 ECDHE-ECDSA-AES128-SHA ECDHE-RSA-AES128-SHA
-	ECDHE-PSK-AES128-CBC-SHA ECDHE-ECDSA-AES256-SHA ECDHE-RSA-AES256-SHA ECDHE-PSK-AES256-CBC-SHA ECDHE-RSA-AES128-SHA256 ECDHE-ECDSA-AES128-SHA256
-	AES128-GCM-SHA256 AES256-GCM-SHA384 AES128-SHA AES256-SHA PSK-AES128-CBC-SHA PSK-AES256-CBC-SHA DES-CBC3-SHA`)
+	ECDHE-PSK-AES128-CBC-SHA ECDHE-ECDSA-AES256-SHA ECDHE-RSA-AES256-SHA ECDHE-PSK-AES256-CBC-SHA ECDHE-RSA-AES128-SHA256
+	ECDHE-ECDSA-AES128-SHA256 AES128-GCM-SHA256 AES256-GCM-SHA384 AES128-SHA AES256-SHA PSK-AES128-CBC-SHA PSK-AES256-CBC-SHA
+	DES-CBC3-SHA`)
 
 func ticketKeys(w *walk, t *tlsv3.TlsSessionTicketKeys) {
 	const size = 80

@@ -181,7 +181,8 @@ func findBadValue(object map[string]any, m protoreflect.MessageDescriptor) (stri
 			if parse(map[string]any{key: alone}, dynamicpb.NewMessage(m)) == nil {
 				continue
 			}
-			if inner, ok := entry.(map[string]any); ok && f.Message() != nil && !f.IsMap() && f.Message().ParentFile().Package() != "google.protobuf" {
+			hasOwnFields := f.Message() != nil && !f.IsMap() && f.Message().ParentFile().Package() != "google.protobuf"
+			if inner, ok := entry.(map[string]any); ok && hasOwnFields {
 				rest, err := findBadValue(inner, f.Message())
 				return compiled.Join(path, rest), err
 			}

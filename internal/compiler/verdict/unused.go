@@ -18,23 +18,23 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// An omission names the fields of a message that Envoy decodes and then does not build.
+// unusedFields are the fields of a message that Envoy decodes and then does not build.
 // Only the API's own constraints hold in them, and no Any there is opened.
-type omission struct {
+type unusedFields struct {
 	message reflect.Type
 	applies func(proto.Message) bool
 	fields  []string
 }
 
-func unusedIf[M proto.Message](applies func(M) bool, fields ...string) omission {
-	return omission{reflect.TypeFor[M](), func(m proto.Message) bool { return applies(m.(M)) }, fields}
+func unusedIf[M proto.Message](applies func(M) bool, fields ...string) unusedFields {
+	return unusedFields{reflect.TypeFor[M](), func(m proto.Message) bool { return applies(m.(M)) }, fields}
 }
 
-func unused[M proto.Message](fields ...string) omission {
+func unused[M proto.Message](fields ...string) unusedFields {
 	return unusedIf(func(M) bool { return true }, fields...)
 }
 
-var omissions = []omission{
+var unusedByEnvoy = []unusedFields{
 	unusedIf(func(l *listenerv3.Listener) bool { return !isUDP(l.GetAddress()) }, "udp_listener_config"),
 
 	unusedIf(buildsOtherThan(clusterv3.Cluster_RING_HASH), "ring_hash_lb_config"),
@@ -43,7 +43,8 @@ var omissions = []omission{
 		return !isDNS(c)
 	}, "dns_failure_refresh_rate"),
 	unusedIf(func(c *clusterv3.Cluster) bool { return isType(c, clusterv3.Cluster_EDS) }, "load_assignment"),
-	unusedIf(func(c *clusterv3.Cluster) bool { return c.GetTypedExtensionProtocolOptions()[httpOptions] != nil }, "http_protocol_options", "http2_protocol_options"),
+	unusedIf(func(c *clusterv3.Cluster) bool { return c.GetTypedExtensionProtocolOptions()[httpOptions] != nil }, "http_protocol_options",
+		"http2_protocol_options"),
 	unused[*clusterv3.Cluster]("lrs_server", "upstream_config"),
 
 	unusedIf(func(f *httprbacv3.RBAC) bool { return f.GetMatcher() != nil }, "rules"),

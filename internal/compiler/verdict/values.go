@@ -29,10 +29,12 @@ var valueRules = []*Rule{
 	rule("regex-case", finding.EnvoyInvalidRegex, "`ignore_case` beside `safe_regex`",
 		"ignore_case has no effect", on(regexCase)),
 	rule("cidr", finding.EnvoyInvalidField, "An address range that does not start with an IP address",
-		"malformed IP address|[Ii]nvalid (ip/mask|CIDR)", on(func(w *walk, r *corev3.CidrRange) { w.cidr(r.GetAddressPrefix()) }), on(func(w *walk, r *xdscore.CidrRange) { w.cidr(r.GetAddressPrefix()) })),
+		"malformed IP address|[Ii]nvalid (ip/mask|CIDR)", on(func(w *walk, r *corev3.CidrRange) { w.cidr(r.GetAddressPrefix()) }),
+		on(func(w *walk, r *xdscore.CidrRange) { w.cidr(r.GetAddressPrefix()) })),
 	rule("header-change", finding.EnvoyInvalidHeader, "Adding or removing `host` or a `:` header; `append` with `append_action`",
 		"prefixed (or host headers|headers or Hosts) may not be|Both append and append_action",
-		on(headerAddition), on(authzHeaders), on(redirectHeaders), on(headerRemovals[*routev3.RouteConfiguration]), on(headerRemovals[*routev3.VirtualHost]),
+		on(headerAddition), on(authzHeaders), on(redirectHeaders), on(headerRemovals[*routev3.RouteConfiguration]),
+		on(headerRemovals[*routev3.VirtualHost]),
 		on(headerRemovals[*routev3.Route]), on(headerRemovals[*routev3.WeightedCluster_ClusterWeight])),
 	rule("file", finding.EnvoyMayReject, "Always unknown: a file to read, or a log file outside `/dev`",
 		"Invalid path|unable to (open|read) file", on(dataSource), on(logFile)),
@@ -74,13 +76,13 @@ func dataSource(w *walk, d *corev3.DataSource) {
 }
 
 func (w *walk) file(field, name string) {
-	w.doubt(field, "Envoy reads %s when it gets this config, and refuses the config if it cannot", name).
+	w.mayReject(field, "Envoy reads %s when it gets this config, and refuses the config if it cannot", name).
 		fix("make sure that the file is in the proxy's container")
 }
 
 func logFile(w *walk, log *filelogv3.FileAccessLog) {
 	if path := log.GetPath(); path != "" && !strings.HasPrefix(path, "/dev/") {
-		w.doubt("path", "Envoy opens %s when it gets this config, and refuses the config if it cannot", path).
+		w.mayReject("path", "Envoy opens %s when it gets this config, and refuses the config if it cannot", path).
 			fix("make sure that the proxy can write there, or log to /dev/stdout")
 	}
 }

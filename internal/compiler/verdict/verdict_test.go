@@ -47,8 +47,10 @@ func sealed(t testing.TB, of compiled.Type, text string) *compiled.Resource {
 }
 
 func withFilters(t testing.TB, filters string) *compiled.Resource {
-	return sealed(t, compiled.Listener, `{name: l, address: {socket_address: {address: 127.0.0.1, port_value: 80}}, filter_chains: [{filters: [{name: hcm,
-		typed_config: {`+extensions+`filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: s, route_config: {}, http_filters: [`+filters+`]}}]}]}`)
+	return sealed(t, compiled.Listener, `{name: l, address: {socket_address: {address: 127.0.0.1, port_value: 80}},
+		filter_chains: [{filters: [{name: hcm,
+		typed_config: {`+extensions+`filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: s, route_config: {},
+		http_filters: [`+filters+`]}}]}]}`)
 }
 
 func withFilter(t testing.TB, config string) *compiled.Resource {
@@ -71,11 +73,15 @@ func TestAProblemPointsAtItsField(t *testing.T) {
 			manager + "http_filters[1]", manager + "http_filters[0]", `filter "cors" comes after router, which must be last`,
 		},
 		{
-			withFilter(t, extensions+`filters.http.rbac.v3.RBAC, rules: {policies: {"ns[a]-rule[0]": {permissions: [{any: true}], principals: [{any: true}, {header: {}}]}}}`),
-			manager + `http_filters[0].typed_config.rules.policies["ns[a]-rule[0]"].principals[1].header.name`, "", "HeaderMatcher.name must not be empty",
+			withFilter(t,
+				extensions+`filters.http.rbac.v3.RBAC, rules: {policies: {"ns[a]-rule[0]": {permissions: [{any: true}], `+
+					`principals: [{any: true}, {header: {}}]}}}`),
+			manager + `http_filters[0].typed_config.rules.policies["ns[a]-rule[0]"].principals[1].header.name`, "",
+			"HeaderMatcher.name must not be empty",
 		},
 		{
-			withFilter(t, `"@type": type.googleapis.com/udpa.type.v1.TypedStruct, type_url: envoy.extensions.filters.http.fault.v3.HTTPFault,
+			withFilter(t, `"@type": type.googleapis.com/udpa.type.v1.TypedStruct,
+				type_url: envoy.extensions.filters.http.fault.v3.HTTPFault,
 				value: {headers: [{name: a}, {name: b, invertMatch: 3}]}`),
 			manager + "http_filters[0].typed_config.value.headers[1].invert_match", "", "invert_match must be of type bool",
 		},
@@ -88,7 +94,8 @@ func TestAProblemPointsAtItsField(t *testing.T) {
 			"virtual_hosts[2].domains[0]", "virtual_hosts[0].domains[1]", `"Y1" of virtual host "c" is already a domain of "a"`,
 		},
 		{
-			sealed(t, compiled.Route, `{virtual_hosts: [{name: a, domains: [x]}, {name: b, domains: [z], routes: [{match: {prefix: /}}]}]}`),
+			sealed(t, compiled.Route,
+				`{virtual_hosts: [{name: a, domains: [x]}, {name: b, domains: [z], routes: [{match: {prefix: /}}]}]}`),
 			"virtual_hosts[1].routes[0]", "", "Route needs one of route, redirect, direct_response",
 		},
 	} {
@@ -101,7 +108,8 @@ func TestAProblemPointsAtItsField(t *testing.T) {
 		if len(p.Others) > 0 {
 			other = p.Others[0].Path
 		}
-		if p.Outcome != Rejected || p.Resource != c.resource || p.Path != c.path || other != c.other || !strings.Contains(p.Message, c.message) || p.Fix == "" {
+		samePlace := p.Resource == c.resource && p.Path == c.path && other == c.other
+		if p.Outcome != Rejected || !samePlace || !strings.Contains(p.Message, c.message) || p.Fix == "" {
 			t.Errorf("want %q at %s and %s, got %+v", c.message, c.path, c.other, p)
 		}
 	}
@@ -112,7 +120,8 @@ func TestWhatIsLinkedInDependsOnTheBuild(t *testing.T) {
 	linking := func(disabled bool) Proxy {
 		return ProxyOf(&mesh.Proxy{Class: mesh.Class{Build: mesh.Upstream}, Extensions: []*corev3.Extension{
 			{Category: httpFilters, Name: "envoy.filters.http.golang", TypeUrls: []string{golang}, Disabled: disabled},
-			{Category: httpFilters, Name: "envoy.filters.http.router", TypeUrls: []string{"envoy.extensions.filters.http.router.v3.Router"}},
+			{Category: httpFilters, Name: "envoy.filters.http.router",
+				TypeUrls: []string{"envoy.extensions.filters.http.router.v3.Router"}},
 			{Category: "envoy.filters.network", Name: "hcm", TypeUrls: []string{strings.TrimSuffix(connectionManager, ".")}},
 		}})
 	}
@@ -154,7 +163,8 @@ func TestLayersOfAnySizeCanClash(t *testing.T) {
 	listeners := func(prefix string, from, to int) (all []*compiled.Resource) {
 		for port := from; port <= to; port++ {
 			all = append(all, sealed(t, compiled.Listener,
-				fmt.Sprintf("{name: %s%d, address: {socket_address: {address: 127.0.0.1, port_value: %[2]d}}, filter_chains: [{}]}", prefix, port)))
+				fmt.Sprintf("{name: %s%d, address: {socket_address: {address: 127.0.0.1, port_value: %[2]d}}, filter_chains: [{}]}",
+					prefix, port)))
 		}
 		return all
 	}
@@ -201,7 +211,7 @@ func TestTablesNameRealThings(t *testing.T) {
 			t.Errorf("slot %s: %v", name, err)
 		}
 	}
-	for _, o := range omissions {
+	for _, o := range unusedByEnvoy {
 		message := reflect.New(o.message.Elem()).Interface().(proto.Message).ProtoReflect().Descriptor()
 		for _, field := range o.fields {
 			if message.Fields().ByName(protoreflect.Name(field)) == nil {
@@ -247,7 +257,8 @@ func TestDocsListEveryRule(t *testing.T) {
 }
 
 func TestARemoteWasmModuleIsLeftToTheAgent(t *testing.T) {
-	wasm := extensions + `filters.http.wasm.v3.Wasm, config: {vm_config: {code: {remote: {http_uri: {uri: "oci://localhost/a", cluster: _, timeout: 1s}}}}}`
+	wasm := extensions + `filters.http.wasm.v3.Wasm, ` +
+		`config: {vm_config: {code: {remote: {http_uri: {uri: "oci://localhost/a", cluster: _, timeout: 1s}}}}}`
 	if got := judged(upstream, sealed(t, compiled.Extension, "{name: a, typed_config: {"+wasm+"}}")); len(got) > 0 {
 		t.Errorf("over ECDS the agent fetches the module, and needs no sha256: %+v", got)
 	}

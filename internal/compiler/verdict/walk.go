@@ -24,14 +24,14 @@ type walk struct {
 	*judge
 	findings
 	path       []step
-	rule       *Rule      // that is running
-	slot       *slot      // that the config being walked is in
-	depth      int        // of configs inside configs
-	formatters formatters // of the messages that it is in
+	rule       *Rule      // the rule that is running
+	slot       *slot      // the slot of the config that is being walked
+	depth      int        // how many configs this one is packed inside
+	formatters formatters // those that the enclosing messages add
 	ignored    bool       // in a part that Envoy decodes and then does not build
 }
 
-// Paths are spelled out only for faults, which are rare.
+// step is one field on the way to the current message. Steps are joined into a path only for a fault, which is rare.
 type step struct {
 	field string
 	index int // in a list, or -1
@@ -120,14 +120,14 @@ func (w *walk) fields(p *plan, v reflect.Value, s *slot) {
 			}
 			value = value.Elem().Elem().Field(0)
 		}
-		w.ignored = ignored || p.omits(v, f.name)
+		w.ignored = ignored || p.ignores(v, f.name)
 		w.field(f, value, message, s)
 	}
 	w.ignored, w.formatters = ignored, outer
 }
 
-func (p *plan) omits(v reflect.Value, field string) bool {
-	return slices.ContainsFunc(p.omissions, func(o omission) bool {
+func (p *plan) ignores(v reflect.Value, field string) bool {
+	return slices.ContainsFunc(p.unusedByEnvoy, func(o unusedFields) bool {
 		return slices.Contains(o.fields, field) && o.applies(v.Interface().(proto.Message))
 	})
 }
@@ -166,7 +166,7 @@ func (w *walk) enter(at step, p *plan, v, holder reflect.Value, s *slot) {
 		}
 		w.visit(p, v, s)
 	case !w.ignored:
-		w.held(v.Interface().(*anypb.Any), s, holder.Addr().Interface().(proto.Message))
+		w.extensionIn(v.Interface().(*anypb.Any), s, holder.Addr().Interface().(proto.Message))
 	}
 	w.path = w.path[:len(w.path)-1]
 }

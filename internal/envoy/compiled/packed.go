@@ -33,7 +33,7 @@ func (m Marks) pack() packedMarks {
 	return packedMarks(packed)
 }
 
-// all allocates nothing: the texts are parts of p.
+// all yields the marks. It allocates nothing, because their strings are slices of p.
 func (p packedMarks) all(yield func(Mark) bool) {
 	var mark Mark
 	for rest := string(p); rest != ""; {

@@ -67,8 +67,8 @@ func AppendPieces(b []byte, pieces []*Piece) []byte {
 	return b
 }
 
-// shareChunks is for pieces that come in many near copies. It cuts the bytes about every 200, where
-// a rolling hash of the last 32 says so, and keeps each distinct chunk once in the process.
+// shareChunks saves memory on pieces that come in many near copies, by content-defined chunking. It cuts the piece wherever
+// a rolling hash of the last 32 bytes says so, about every 200 bytes, and keeps each distinct chunk once in the process.
 func (p *Piece) shareChunks() {
 	const shortest, scatter = 64, 0x9e3779b97f4a7c15
 	chunks := make([]unique.Handle[string], 0, 64)

@@ -28,13 +28,23 @@ func Any(m proto.Message) *anypb.Any {
 	return &anypb.Any{TypeUrl: typeURLPrefix + string(proto.MessageName(m)), Value: marshal(m)}
 }
 
-// Marshalling fails only on invalid UTF-8, which no decoded manifest holds.
+// marshal cannot fail here: protobuf fails only on invalid UTF-8, which no decoded manifest holds.
 func marshal(m proto.Message) []byte {
 	b, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
 	if err != nil {
 		panic(fmt.Sprintf("compiled: cannot marshal %s: %v", proto.MessageName(m), err))
 	}
 	return b
+}
+
+// Unmarshal decodes the Head of a resource or the Body of a piece. It cannot fail if M is the type that was sealed.
+func Unmarshal[M proto.Message](sealed []byte) M {
+	var none M
+	m := none.ProtoReflect().Type().New().Interface().(M)
+	if err := proto.Unmarshal(sealed, m); err != nil {
+		panic(fmt.Sprintf("compiled: %s does not decode: %v", proto.MessageName(m), err))
+	}
+	return m
 }
 
 // Seal marshals a top-level xDS message, which must not be in use elsewhere. The paths of marks start at m.
@@ -109,7 +119,10 @@ func sealPiece(field protowire.Number, m proto.Message, marks Marks) *Piece {
 
 func seal(t Type, name string, head proto.Message, marks Marks, pieces []*Piece, needs Needs) *Resource {
 	b := marshal(head)
-	return &Resource{Type: t, Name: name, Hash: hashOfParts(b, pieces), Head: b, Pieces: pieces, Needs: needs, marks: marks.pack(), piecesSize: sizeOf(pieces)}
+	return &Resource{
+		Type: t, Name: name, Hash: hashOfParts(b, pieces), Head: b, Pieces: pieces, Needs: needs, marks: marks.pack(),
+		piecesSize: sizeOf(pieces),
+	}
 }
 
 func hashOfParts(head []byte, pieces []*Piece) Hash {

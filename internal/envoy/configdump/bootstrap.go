@@ -38,7 +38,8 @@ func (d *Dump) Bootstrap() (*Table, error) {
 	envoy := node.Build.Version
 	table := newTable("NODE", "ISTIO VERSION", "ENVOY VERSION")
 	table.add(dump.Bootstrap.raw, []string{
-		node.ID, cmp.Or(strings.Trim(string(node.Metadata.Istio), `"`), "-"), fmt.Sprintf("%d.%d.%d", envoy.Major, envoy.Minor, envoy.Patch),
+		node.ID, cmp.Or(strings.Trim(string(node.Metadata.Istio), `"`), "-"),
+		fmt.Sprintf("%d.%d.%d", envoy.Major, envoy.Minor, envoy.Patch),
 	})
 	return table, nil
 }

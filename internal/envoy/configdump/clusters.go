@@ -52,12 +52,14 @@ func (d *Dump) Clusters(f Filter) (*Table, error) {
 	}
 	slices.SortStableFunc(all, func(x, y entry) int {
 		a, b := x.name, y.name
-		return cmp.Or(cmp.Compare(a.fqdn, b.fqdn), cmp.Compare(a.subset, b.subset), cmp.Compare(a.port, b.port), cmp.Compare(a.direction, b.direction))
+		return cmp.Or(cmp.Compare(a.fqdn, b.fqdn), cmp.Compare(a.subset, b.subset), cmp.Compare(a.port, b.port),
+			cmp.Compare(a.direction, b.direction))
 	})
 	table := newTable("SERVICE FQDN", "PORT", "SUBSET", "DIRECTION", "TYPE", "DESTINATION RULE")
 	for _, e := range all {
 		c, n := e.Cluster.value, e.name
-		if !strings.Contains(n.fqdn, f.FQDN) || !strings.Contains(n.subset, f.Subset) || !picks(f.Direction, n.direction) || f.Port != 0 && f.Port != n.port {
+		nameFits := strings.Contains(n.fqdn, f.FQDN) && strings.Contains(n.subset, f.Subset)
+		if !nameFits || !picks(f.Direction, n.direction) || !f.picksPort(n.port) {
 			continue
 		}
 		port, kind := "-", cmp.Or(c.Custom.Name, c.Type, "STATIC")
@@ -72,6 +74,9 @@ func (d *Dump) Clusters(f Filter) (*Table, error) {
 	return table, err
 }
 
+func (f Filter) picksPort(port int) bool { return f.Port == 0 || f.Port == port }
+
+// picks reports whether a value passes one field of a Filter.
 func picks(wanted, value string) bool { return wanted == "" || strings.EqualFold(wanted, value) }
 
 type host struct {
@@ -86,7 +91,7 @@ func (d *Dump) Endpoints(f Filter) (*Table, error) {
 		var rows [][]string
 		for _, h := range hosts {
 			at, status := h.address, cmp.Or(h.status, "UNKNOWN")
-			if !picks(f.Address, at.host()) || !picks(f.Status, status) || f.Port != 0 && f.Port != at.Socket.Port {
+			if !picks(f.Address, at.host()) || !picks(f.Status, status) || !f.picksPort(at.Socket.Port) {
 				continue
 			}
 			endpoint := at.host()

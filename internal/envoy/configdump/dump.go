@@ -74,7 +74,7 @@ type typed struct {
 
 func (t typed) name() string { return t.Type[strings.LastIndex(t.Type, ".")+1:] }
 
-// section leaves into as it is if the dump has no such section, as Envoy omits those that are empty.
+// section decodes one section of the dump. A missing one is no error, because Envoy omits those that are empty.
 func section[T any](d *Dump, name string, into *T) error {
 	if len(d.sections) == 0 {
 		return errors.New("this needs Envoy's /config_dump")

@@ -65,7 +65,7 @@ func (d *Dump) Listeners(f Filter) (*Table, error) {
 	for _, e := range all {
 		l := e.Listener.value
 		hosts, port := l.hosts(), l.Address.Socket.Port
-		if f.Address != "" && !slices.Contains(hosts, f.Address) || f.Port != 0 && f.Port != port || !picks(f.Type, l.kind()) {
+		if f.Address != "" && !slices.Contains(hosts, f.Address) || !f.picksPort(port) || !picks(f.Type, l.kind()) {
 			continue
 		}
 		where := []string{strings.Join(hosts, ","), strconv.Itoa(port)}

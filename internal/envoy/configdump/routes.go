@@ -96,7 +96,7 @@ func (t routeTable) rows() (rows [][]string) {
 	return rows
 }
 
-// shortest leaves out the domains that only spell out another, as reviews.shop and reviews:80 do reviews.
+// shortest leaves out each domain that is a longer form of another: beside reviews, it drops reviews.shop and reviews:80.
 func shortest(domains []string) []string {
 	return slices.DeleteFunc(slices.Clone(domains), func(domain string) bool {
 		return slices.ContainsFunc(domains, func(other string) bool {

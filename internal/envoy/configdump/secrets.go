@@ -57,7 +57,10 @@ func (s dataSource) validity(now time.Time) []string {
 	if block, _ := pem.Decode(append(s.Bytes, s.Text...)); block != nil {
 		if c, err := x509.ParseCertificate(block.Bytes); err == nil {
 			valid := !now.Before(c.NotBefore) && !now.After(c.NotAfter)
-			return []string{strconv.FormatBool(valid), c.SerialNumber.Text(16), c.NotAfter.UTC().Format(time.RFC3339), c.NotBefore.UTC().Format(time.RFC3339)}
+			return []string{
+				strconv.FormatBool(valid), c.SerialNumber.Text(16), c.NotAfter.UTC().Format(time.RFC3339),
+				c.NotBefore.UTC().Format(time.RFC3339),
+			}
 		}
 	}
 	return []string{"false", "", "", ""}

@@ -66,7 +66,8 @@ func walk(value any, field string, secret bool) any {
 	case map[string]any:
 		for key, inner := range v {
 			name := normal(key)
-			v[key] = walk(inner, name, !harmlessFields[name] && (secret || secretFields[name] || secretHeaders[name] || isSecretHeaderValue(v, name)))
+			holdsSecret := secret || secretFields[name] || secretHeaders[name] || isSecretHeaderValue(v, name)
+			v[key] = walk(inner, name, holdsSecret && !harmlessFields[name])
 		}
 	case []any:
 		for i, inner := range v {
@@ -77,7 +78,11 @@ func walk(value any, field string, secret bool) any {
 			if text, _ := base64.StdEncoding.DecodeString(v); secret || secretValue.Match(text) {
 				return encodedMark
 			}
-		} else if isKeyPath := field == "privatekey" && strings.HasPrefix(v, "/"); secret && !isKeyPath || len(v) > 12 && secretValue.MatchString(v) {
+			return value
+		}
+		isKeyPath := field == "privatekey" && strings.HasPrefix(v, "/")
+		looksSecret := len(v) > 12 && secretValue.MatchString(v)
+		if secret && !isKeyPath || looksSecret {
 			return Mark
 		}
 	}

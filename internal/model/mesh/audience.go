@@ -8,7 +8,7 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// Side is where a filter chain stands in the path of a request.
+// Side is where a filter chain is on the path of a request.
 type Side uint8
 
 // The sides. Policies that tell clients from servers count a gateway as a client.
@@ -18,7 +18,7 @@ const (
 	SideGateway
 )
 
-// Audience is as much of a workload as decides which policies of one kind select it.
+// Audience is the part of a workload that decides which policies of one kind select it.
 // Workloads under the same policies have the same Audience, even across namespaces.
 type Audience struct {
 	Kind      string

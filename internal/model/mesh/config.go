@@ -28,9 +28,9 @@ func Config(c *memo.Ctx) *meshconfig.MeshConfig { return meshConfig.Get(c, struc
 var meshConfig = memo.Define("mesh.config", func(c *memo.Ctx, _ struct{}) *meshconfig.MeshConfig {
 	if o := Object(c, resource.MeshConfigRef); configText(o) != nil {
 		config := overDefaults(o)
-		config.DefaultServiceExportTo = defaultReach(config.GetDefaultServiceExportTo(), "~")
-		config.DefaultVirtualServiceExportTo = defaultReach(config.GetDefaultVirtualServiceExportTo(), "~")
-		config.DefaultDestinationRuleExportTo = defaultReach(config.GetDefaultDestinationRuleExportTo(), "*")
+		config.DefaultServiceExportTo = defaultExportTo(config.GetDefaultServiceExportTo(), "~")
+		config.DefaultVirtualServiceExportTo = defaultExportTo(config.GetDefaultVirtualServiceExportTo(), "~")
+		config.DefaultDestinationRuleExportTo = defaultExportTo(config.GetDefaultDestinationRuleExportTo(), "*")
 		return config
 	}
 	config := DefaultConfig()
@@ -40,8 +40,8 @@ var meshConfig = memo.Define("mesh.config", func(c *memo.Ctx, _ struct{}) *meshc
 	return config
 }, func(a, b *meshconfig.MeshConfig) bool { return proto.Equal(a, b) })
 
-// defaultReach reads a default exportTo as istiod does: "." wins over "*", and names of namespaces count for nothing.
-func defaultReach(written []string, otherwise string) []string {
+// defaultExportTo reads a default exportTo as istiod does: "." wins over "*", and names of namespaces count for nothing.
+func defaultExportTo(written []string, otherwise string) []string {
 	switch {
 	case slices.Contains(written, "."):
 		return []string{"."}
@@ -139,7 +139,8 @@ func overDefaults(o *resource.Object) *meshconfig.MeshConfig {
 	overwrite(config, written)
 	config.DefaultConfig, config.ExtensionProviders = proxyDefaults, written.GetExtensionProviders()
 	for _, builtIn := range builtInProviders() {
-		if !slices.ContainsFunc(config.ExtensionProviders, func(p *meshconfig.MeshConfig_ExtensionProvider) bool { return p.GetName() == builtIn.GetName() }) {
+		sameName := func(p *meshconfig.MeshConfig_ExtensionProvider) bool { return p.GetName() == builtIn.GetName() }
+		if !slices.ContainsFunc(config.ExtensionProviders, sameName) {
 			config.ExtensionProviders = append(config.ExtensionProviders, builtIn)
 		}
 	}

@@ -34,7 +34,7 @@ func (l Locality) String() string {
 	return strings.TrimRight(l.Region+"/"+l.Zone+"/"+l.SubZone, "/")
 }
 
-// labelledLocality reads the label that overrides a workload's locality. A label's value cannot hold a slash, so dots stand in.
+// labelledLocality reads the label that overrides a workload's locality. A label's value cannot hold a slash, so dots separate the parts.
 func labelledLocality(labels Labels) Locality {
 	text := cmp.Or(labels.Get("topology.istio.io/locality"), labels.Get("istio-locality"))
 	if !strings.Contains(text, "/") {

@@ -82,13 +82,15 @@ func scalars(s *structpb.Struct) map[string]string {
 	return values
 }
 
-// buildOf tells Istio's Envoy by its ALPN filter, without which it could not take Istio's listeners.
+// buildOf recognises Istio's Envoy by its ALPN filter, without which it could not take Istio's listeners.
 func buildOf(extensions []*corev3.Extension, options Options) Build {
 	if len(extensions) == 0 {
 		return cmp.Or(options.Build, Istio)
 	}
 	for _, e := range extensions {
-		if !e.GetDisabled() && (e.GetName() == "istio.alpn" || slices.Contains(e.GetTypeUrls(), "istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig")) {
+		const configType = "istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig"
+		isALPN := e.GetName() == "istio.alpn" || slices.Contains(e.GetTypeUrls(), configType)
+		if isALPN && !e.GetDisabled() {
 			return Istio
 		}
 	}

@@ -39,7 +39,8 @@ func ProxyConfigLayers(c *memo.Ctx, key ProxyConfigKey, annotated finding.Origin
 	// Of several at one level, the oldest counts.
 	addOldest := func(name, namespace string, selective bool) {
 		objects := Selecting(c, resource.ProxyConfig, namespace, key.Labels)
-		if i := slices.IndexFunc(objects, func(o *resource.Object) bool { return !o.Invalid && len(Selector(o)) > 0 == selective }); i >= 0 {
+		atLevel := func(o *resource.Object) bool { return !o.Invalid && (len(Selector(o)) > 0) == selective }
+		if i := slices.IndexFunc(objects, atLevel); i >= 0 {
 			layers = append(layers, proxyconfig.OfResource(name, objects[i].Ref, resource.Spec[*networking.ProxyConfig](objects[i])))
 		}
 	}

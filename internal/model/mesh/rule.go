@@ -15,7 +15,7 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// Client is as much of a proxy as decides which DestinationRules apply to it.
+// Client is the part of a proxy that decides which DestinationRules apply to it.
 type Client struct {
 	Scope
 	// Selected has only the labels that the workloadSelector of some DestinationRule in the namespace matches.
@@ -48,16 +48,16 @@ type RuleID struct {
 	names     string // oldest first, with commas between
 }
 
-// A ruleGroup is DestinationRules that merge, and as much of the first as decides where they apply.
-// Editing a policy or a subset leaves it alone, and so repeats no lookup.
+// A ruleGroup is DestinationRules that merge into one, with the exportTo and selector of the oldest.
+// It holds no policy or subset, so editing those does not make any client look its rules up again.
 type ruleGroup struct {
 	id       RuleID
 	exportTo []string // sorted
 	selector Labels
 }
 
-// absorbs reports whether a later rule merges into the group. It then has the group's reach and loses its own.
-func (g ruleGroup) absorbs(later ruleGroup) bool {
+// mergesWith reports whether a later rule merges into the group. The group's exportTo and selector then replace the rule's own.
+func (g ruleGroup) mergesWith(later ruleGroup) bool {
 	if later.selector != (Labels{}) && later.selector != g.selector {
 		return false
 	}
@@ -73,12 +73,12 @@ type ruleTable struct {
 
 // namespaceRules has a table for the namespace's own clients and one for all others. Rules merge within each on its own.
 type namespaceRules struct {
-	home, abroad ruleTable
-	selectors    []Labels
+	own, others ruleTable
+	selectors   []Labels
 }
 
 var rulesIn = memo.Define("mesh.rulesIn", func(c *memo.Ctx, namespace string) *namespaceRules {
-	t := &namespaceRules{home: ruleTable{byHost: map[string][]ruleGroup{}}, abroad: ruleTable{byHost: map[string][]ruleGroup{}}}
+	t := &namespaceRules{own: ruleTable{byHost: map[string][]ruleGroup{}}, others: ruleTable{byHost: map[string][]ruleGroup{}}}
 	if !Discovered(c, namespace) {
 		return t
 	}
@@ -93,10 +93,10 @@ var rulesIn = memo.Define("mesh.rulesIn", func(c *memo.Ctx, namespace string) *n
 		}
 		host := Qualify(c, spec.GetHost(), namespace)
 		if Exported(rule.exportTo, defaultExport, namespace, namespace) {
-			t.home.add(host, rule)
+			t.own.add(host, rule)
 		}
 		if !rule.private(defaultExport) {
-			t.abroad.add(host, rule)
+			t.others.add(host, rule)
 		}
 	}
 	return t
@@ -109,17 +109,19 @@ func (t *ruleTable) add(host string, rule ruleGroup) {
 		slices.SortStableFunc(t.wildcards, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	}
 	for i := range groups {
-		if absorbed = groups[i].absorbs(rule); absorbed {
+		if absorbed = groups[i].mergesWith(rule); absorbed {
 			groups[i].id.names += "," + rule.id.names
 		}
 	}
-	if !absorbed { // by the newest group: merging into an older one does not keep a rule from standing alone too
+	// As in Istio, only the newest group counts here: a rule that merged into an older one starts a group of its own too.
+	if !absorbed {
 		t.byHost[host] = append(groups, rule)
 	}
 }
 
-// choose looks only at the most specific host that has rules. Of those exported to the client, the first
-// that selects it wins, else the last with no selector. found is set even if all of them select others.
+// choose returns the rule for a host. It looks only at the most specific host or wildcard that has rules. Among those that are
+// exported to the client, the first that selects it wins, and otherwise the last with no selector.
+// found reports that some rule is exported to the client, even if all such rules select other workloads.
 func (t *ruleTable) choose(host string, client Client, defaultExport []string) (id RuleID, found bool) {
 	for _, g := range t.closest(host) {
 		if !Exported(g.exportTo, defaultExport, g.id.namespace, client.Namespace) {
@@ -163,9 +165,9 @@ func RuleIDFor(c *memo.Ctx, client Client, service ServiceID) RuleID {
 	config := Config(c)
 	for _, namespace := range [...]string{client.Namespace, service.Namespace, config.GetRootNamespace()} {
 		tables := rulesIn.Get(c, namespace)
-		table := &tables.abroad
+		table := &tables.others
 		if namespace == client.Namespace {
-			table = &tables.home
+			table = &tables.own
 		}
 		if id, found := table.choose(service.Host, client, config.GetDefaultDestinationRuleExportTo()); found {
 			return id
@@ -182,7 +184,7 @@ func RuleOf(c *memo.Ctx, id RuleID) *Rule {
 	return rules.Get(c, id)
 }
 
-// In a merge the first traffic policy stands, as does the first subset of each name.
+// When rules merge, the oldest traffic policy wins, and so does the oldest subset of each name.
 var rules = memo.Define("mesh.rule", func(c *memo.Ctx, key RuleID) *Rule {
 	r := &Rule{}
 	for name := range strings.SplitSeq(key.names, ",") {

@@ -76,7 +76,7 @@ var (
 type Egress struct {
 	Index    int                             // in the Sidecar's spec.egress
 	Listener *networking.IstioEgressListener // nil with no Sidecar, or one that has no egress
-	// Services are those visible and imported, oldest first; one a host. A listener with a port has only that port of each.
+	// Services are those visible and imported, oldest first, and one for each host. A listener with a port has only that port of each.
 	Services []*Service
 }
 
@@ -143,7 +143,7 @@ func (e Egress) takes(scope Scope, id ServiceID, match func(imported, host strin
 	})
 }
 
-// candidates reads as little of the registry as the import allows.
+// candidates returns the services that the import may take in. It reads as little of the registry as it can.
 func (i Import) candidates(c *memo.Ctx) []*Service {
 	switch {
 	case !hostname.IsWildcard(i.Host):
@@ -175,7 +175,9 @@ func (e Egress) imported(c *memo.Ctx, scope Scope) []*Service {
 		candidates := i.candidates(c)
 		found = slices.Grow(found, len(candidates))
 		for _, s := range candidates {
-			if _, hasPort := s.Port(port); (port == 0 || hasPort && s.exportsPort(port, scope.Namespace)) && s.VisibleIn(scope.Namespace) && e.takes(scope, s.ServiceID, hostname.Covers) {
+			_, hasPort := s.Port(port)
+			portFits := port == 0 || hasPort && s.exportsPort(port, scope.Namespace)
+			if portFits && s.VisibleIn(scope.Namespace) && e.takes(scope, s.ServiceID, hostname.Covers) {
 				found = append(found, s)
 			}
 		}
@@ -183,7 +185,7 @@ func (e Egress) imported(c *memo.Ctx, scope Scope) []*Service {
 	if len(imports) > 1 {
 		found = inAgeOrder(found)
 	}
-	found = slices.DeleteFunc(oneAHost(found, scope), func(s *Service) bool { return s.ExternalName != "" })
+	found = slices.DeleteFunc(onePerHost(found, scope), func(s *Service) bool { return s.ExternalName != "" })
 	for i, s := range found {
 		if port != 0 || len(s.Aliases) > 0 || s.pooled != nil {
 			found[i] = narrow(c, s, s.portsFor(scope, port), func(alias ServiceID) bool {

@@ -42,7 +42,8 @@ func Selector(o *resource.Object) map[string]string {
 	return nil
 }
 
-// possibleLabels leaves out what no workload can have, such as app: "web*". With that in its selector a broken policy would deny nothing.
+// possibleLabels leaves out the labels that no workload can have, such as app: "web*".
+// With one of those in its selector, an invalid policy would select nothing, and so would fail open.
 func possibleLabels(selector map[string]string) map[string]string {
 	kept := maps.Clone(selector)
 	maps.DeleteFunc(kept, func(key, value string) bool {

@@ -34,7 +34,7 @@ func Targets(c *memo.Ctx, p *Proxy) []Target {
 	return targets.Get(c, key)
 }
 
-// member is as much of a proxy as makes it part of a service.
+// member is the part of a proxy that decides which services it belongs to.
 type member struct {
 	namespace, address string
 	labels             Labels
@@ -89,13 +89,14 @@ func selectorTargets(c *memo.Ctx, m member) []Target {
 	return found
 }
 
-// listing finds the objects that name an address outright: ServiceEntries, and the slices that people write.
-var listing = NewIndex("mesh.listing", func(o *resource.Object, _ Options) []addressIn {
+// byListedAddress finds the objects that name an address outright: ServiceEntries, and the slices that people write.
+var byListedAddress = NewIndex("mesh.listing", func(o *resource.Object, _ Options) []addressIn {
 	var keys []addressIn
 	for _, entry := range resource.Spec[*networking.ServiceEntry](o).GetEndpoints() {
 		keys = append(keys, addressIn{o.Namespace, entry.GetAddress()})
 	}
-	if slice := resource.Spec[*discoveryv1.EndpointSlice](o); slice != nil && o.Labels[discoveryv1.LabelManagedBy] != "endpointslice-controller.k8s.io" {
+	generated := o.Labels[discoveryv1.LabelManagedBy] == "endpointslice-controller.k8s.io"
+	if slice := resource.Spec[*discoveryv1.EndpointSlice](o); slice != nil && !generated {
 		for _, e := range slice.Endpoints {
 			for _, address := range e.Addresses {
 				keys = append(keys, addressIn{o.Namespace, address})
@@ -110,7 +111,7 @@ func addressTargets(c *memo.Ctx, m member) []Target {
 		return nil
 	}
 	var found []Target
-	for _, o := range listing.Objects(c, addressIn{m.namespace, m.address}) {
+	for _, o := range byListedAddress.Objects(c, addressIn{m.namespace, m.address}) {
 		switch spec := o.Spec.(type) {
 		case *networking.ServiceEntry:
 			if m.workload.Kind == resource.Pod { // only a selector makes a pod part of a ServiceEntry

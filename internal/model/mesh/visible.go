@@ -15,14 +15,16 @@ func Services(c *memo.Ctx, scope Scope) []*Service { return scopeServices.Get(c,
 var scopeServices = memo.Define("mesh.scopeServices", func(c *memo.Ctx, scope Scope) []*Service {
 	listeners := Egresses(c, scope)
 	hidden := func(s *Service) bool { return !s.VisibleIn(scope.Namespace) }
-	if listeners[0].Listener == nil && (scope.Gateway || !slices.ContainsFunc(ServicesIn(c, scope.Namespace), hidden)) { // no route can add anything
+	// With no Sidecar, a route can add only a service of the scope's own namespace that is not exported to it.
+	importsAll := listeners[0].Listener == nil
+	if importsAll && (scope.Gateway || !slices.ContainsFunc(ServicesIn(c, scope.Namespace), hidden)) {
 		return listeners[0].Services
 	}
 	var all []*Service
 	at := map[string]int{}
 	add := func(s *Service) {
 		if i, seen := at[s.Host]; seen {
-			all[i] = widen(c, all[i], s)
+			all[i] = unionOfViews(c, all[i], s)
 			return
 		}
 		at[s.Host], all = len(all), append(all, s)
@@ -121,16 +123,16 @@ func visibleService(c *memo.Ctx, scope Scope, host string) *Service {
 	for _, e := range egressListeners(c, scope) {
 		imported := slices.DeleteFunc(slices.Clone(visible), func(s *Service) bool { return !e.takes(scope, s.ServiceID, hostname.Covers) })
 		if len(imported) > 0 {
-			return oneAHost(imported, scope)[0]
+			return onePerHost(imported, scope)[0]
 		}
 	}
 	return routedService(c, scope, host)
 }
 
-// oneAHost settles who has a host that several namespaces define: a sidecar's own
-// namespace, else Kubernetes, else the oldest that is exported to the namespace by name, else the oldest.
-// It reuses the list, which must be oldest first.
-func oneAHost(list []*Service, scope Scope) []*Service {
+// onePerHost keeps one service for each host that several namespaces define. It prefers the one in a sidecar's own namespace,
+// then a Kubernetes Service, then the oldest that is exported to the namespace by name, then the oldest.
+// It overwrites the list, which must be oldest first.
+func onePerHost(list []*Service, scope Scope) []*Service {
 	holders := map[string]*Service{} // only of hosts that a ServiceEntry has, since no two Services clash
 	byName := func(s *Service) bool { return slices.Contains(s.ExportTo, scope.Namespace) }
 	for _, s := range list {
@@ -150,14 +152,14 @@ func oneAHost(list []*Service, scope Scope) []*Service {
 	return slices.DeleteFunc(list, func(s *Service) bool { return holders[s.Host] != nil && holders[s.Host] != s })
 }
 
-// A view is a service with some of its ports and aliases left out. Each mask has a byte an entry, 1 to keep it.
-type view struct {
+// A serviceView is a service with some of its ports and aliases left out. Each mask has one byte for each entry: 1 to keep it.
+type serviceView struct {
 	id             ServiceID
 	ports, aliases string
 }
 
 // Scopes that keep the same parts share one pointer.
-var views = memo.Define("mesh.view", func(c *memo.Ctx, v view) *Service {
+var serviceViews = memo.Define("mesh.view", func(c *memo.Ctx, v serviceView) *Service {
 	whole := ServiceOf(c, v.id)
 	if whole == nil {
 		return nil
@@ -167,8 +169,8 @@ var views = memo.Define("mesh.view", func(c *memo.Ctx, v view) *Service {
 	return &s
 }, deepEqual)
 
-// portsFor keeps the ports that are exported to a scope, and of those only one unless that is 0.
-// A service that is not exported to it at all is there because a route names it, and keeps them all.
+// portsFor returns a filter for the ports that are exported to a scope. If only is not 0, no other port passes.
+// A service that is not exported to the scope at all is there because a route names it, and then exportTo limits no port.
 func (s *Service) portsFor(scope Scope, only uint32) func(Port) bool {
 	return func(p Port) bool {
 		return (only == 0 || p.Number == only) && (s.exportsPort(p.Number, scope.Namespace) || !s.VisibleIn(scope.Namespace))
@@ -177,7 +179,7 @@ func (s *Service) portsFor(scope Scope, only uint32) func(Port) bool {
 
 func everyAlias(ServiceID) bool { return true }
 
-// asSeenIn takes a whole service, or nil.
+// asSeenIn leaves out the ports of a service that are not exported to a scope. s must be the whole service, or nil.
 func asSeenIn(c *memo.Ctx, scope Scope, s *Service) *Service {
 	if s == nil || s.pooled == nil {
 		return s
@@ -191,11 +193,11 @@ func narrow(c *memo.Ctx, s *Service, keepPort func(Port) bool, keepAlias func(Se
 	if !slices.Contains(ports, 0) && !slices.Contains(aliases, 0) {
 		return s
 	}
-	return views.Get(c, view{s.ServiceID, string(ports), string(aliases)})
+	return serviceViews.Get(c, serviceView{s.ServiceID, string(ports), string(aliases)})
 }
 
-// widen joins two views of one service. If they are of different namespaces, the first stands.
-func widen(c *memo.Ctx, a, b *Service) *Service {
+// unionOfViews joins two views of one service. If they are of different namespaces, the first wins.
+func unionOfViews(c *memo.Ctx, a, b *Service) *Service {
 	if a == b || a.ServiceID != b.ServiceID {
 		return a
 	}

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"telltale/internal/compiler/compile/filter"
+	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 )
 
@@ -26,7 +27,7 @@ func (b *builder) noteServices(services ...*mesh.Service) {
 
 func (b *builder) noteRule(rule *mesh.Rule) {
 	if rule != nil {
-		b.note("config", structpb.NewStringValue("/apis/networking.istio.io/v1/namespaces/"+rule.Object.Namespace+"/destination-rule/"+rule.Object.Name))
+		b.note("config", compiled.ConfigPath(rule.Object))
 	}
 }
 

@@ -70,8 +70,10 @@ func members(c *memo.Ctx, pool mesh.Pool, from Viewpoint) []mesh.Endpoint {
 	tls := pool.Rule.WrittenTLS(pool.Port.Number, pool.Subset)
 	var found []mesh.Endpoint
 	for _, e := range mesh.Endpoints(c, s.ServiceID, pool.Port.Number) {
-		listed := e.Healthy || e.Draining && s.Labels.Get(SessionCookie) != "" || !e.Draining && KeepsUnready(s)
-		if !listed || !e.Match(selector) || s.NodeLocal && e.Node != from.labels.Get(corev1.LabelHostname) {
+		keptForSessions := e.Draining && s.Labels.Get(SessionCookie) != ""
+		listed := e.Healthy || keptForSessions || !e.Draining && KeepsUnready(s)
+		onOtherNode := s.NodeLocal && e.Node != from.labels.Get(corev1.LabelHostname)
+		if !listed || !e.Match(selector) || onOtherNode {
 			continue
 		}
 		if tls != nil {
@@ -129,7 +131,9 @@ func Address(address string, port uint32) *corev3.Address {
 
 // At is an endpoint with nothing but its address.
 func At(address string, port uint32) *endpointv3.LbEndpoint {
-	return &endpointv3.LbEndpoint{HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: Address(address, port)}}}
+	return &endpointv3.LbEndpoint{
+		HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: Address(address, port)}},
+	}
 }
 
 // MutualTLSMatch is the metadata by which an endpoint chooses its cluster's mutual TLS socket. Nobody may modify it.

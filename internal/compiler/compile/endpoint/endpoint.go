@@ -71,10 +71,11 @@ type Group struct {
 	From      Viewpoint
 }
 
-// Split divides services into those whose pools of one kind of discovery look the same from everywhere, and the rest.
+// Split divides services into two groups: those whose endpoints are ranked the same for every caller, and those
+// whose ranking depends on where the caller is. It looks only at the pools that are discovered in the way given.
 func Split(c *memo.Ctx, outbounds memo.List[mesh.Outbound], role Role, by mesh.Discovery, p *mesh.Proxy) [2]Group {
 	s := splits.Get(c, splitKey{outbounds, role, by})
-	return [2]Group{{s.anywhere, role, Viewpoint{}}, {s.placed, role, s.sight.of(p.Placement())}}
+	return [2]Group{{s.fixed, role, Viewpoint{}}, {s.varying, role, s.dependence.of(p.Placement())}}
 }
 
 type splitKey struct {
@@ -84,24 +85,24 @@ type splitKey struct {
 }
 
 type split struct {
-	anywhere, placed memo.List[mesh.Outbound]
-	sight            sight // of all of placed
+	fixed, varying memo.List[mesh.Outbound]
+	dependence     dependence // of all the varying ones together
 }
 
 var splits = memo.Define("endpoint.split", func(c *memo.Ctx, key splitKey) split {
-	var anywhere, placed []mesh.Outbound
-	var all sight
+	var fixed, varying []mesh.Outbound
+	var all dependence
 	for o := range key.outbounds.All() {
-		if s := sights.Get(c, sightKey{o, key.role, key.by}); s == (sight{}) {
-			anywhere = append(anywhere, o)
+		if s := dependences.Get(c, dependenceKey{o, key.role, key.by}); s == (dependence{}) {
+			fixed = append(fixed, o)
 		} else {
-			placed, all = append(placed, o), all.and(s)
+			varying, all = append(varying, o), all.and(s)
 		}
 	}
-	if placed == nil {
-		return split{anywhere: key.outbounds}
+	if varying == nil {
+		return split{fixed: key.outbounds}
 	}
-	return split{memo.ListOf(anywhere...), memo.ListOf(placed...), all}
+	return split{memo.ListOf(fixed...), memo.ListOf(varying...), all}
 }, memo.Same)
 
 // Member is one service of a Group.
@@ -111,13 +112,14 @@ type Member struct {
 	From Viewpoint
 }
 
-// Set joins what compile gives for each service of the group. Each sees only as much of the viewpoint as its own pools read.
+// Set joins what compile gives for each service of the group.
+// Each service is given only the part of the viewpoint that its own pools depend on, so that more callers share the result.
 func (g Group) Set(c *memo.Ctx, by mesh.Discovery, compile func(Member) []*compiled.Resource) *compiled.Set {
 	var all []*compiled.Resource
 	for o := range g.Outbounds.All() {
 		m := Member{Outbound: o, Role: g.Role}
 		if g.From != (Viewpoint{}) {
-			m.From = sights.Get(c, sightKey{o, g.Role, by}).narrow(g.From)
+			m.From = dependences.Get(c, dependenceKey{o, g.Role, by}).narrow(g.From)
 		}
 		all = append(all, compile(m)...)
 	}
@@ -144,7 +146,7 @@ func SameResources(a, b []*compiled.Resource) bool {
 	return slices.EqualFunc(a, b, (*compiled.Resource).Equal)
 }
 
-// Viewpoint is as much of a caller's placement as bears on the order of some endpoints.
+// Viewpoint is the part of a caller's locality and labels that the ranking of some endpoints depends on.
 type Viewpoint struct {
 	locality mesh.Locality
 	labels   mesh.Labels // written and topology labels alike
@@ -152,32 +154,32 @@ type Viewpoint struct {
 
 // ViewpointOf returns the viewpoint from which a caller sees one pool.
 func ViewpointOf(c *memo.Ctx, pool mesh.Pool, p mesh.Placement) Viewpoint {
-	return RankingOf(mesh.Config(c), pool).sight().of(p)
+	return RankingOf(mesh.Config(c), pool).dependence().of(p)
 }
 
-// A sight is the parts of a placement that go into a Viewpoint.
-type sight struct {
+// A dependence says which parts of a caller's placement the ranking of some endpoints depends on. Only those go into a Viewpoint.
+type dependence struct {
 	locality bool
 	keys     mesh.Labels // with empty values
 }
 
-type sightKey struct {
+type dependenceKey struct {
 	outbound mesh.Outbound
 	role     Role
 	by       mesh.Discovery
 }
 
-var sights = memo.Define("endpoint.sight", func(c *memo.Ctx, key sightKey) sight {
-	var all sight
+var dependences = memo.Define("endpoint.dependence", func(c *memo.Ctx, key dependenceKey) dependence {
+	var all dependence
 	for pool := range key.outbound.Pools(c) {
 		if key.role.Discovery(pool) == key.by {
-			all = all.and(RankingOf(mesh.Config(c), pool).sight())
+			all = all.and(RankingOf(mesh.Config(c), pool).dependence())
 		}
 	}
 	return all
 }, memo.Same)
 
-func (s sight) and(o sight) sight {
+func (s dependence) and(o dependence) dependence {
 	s.locality = s.locality || o.locality
 	if o.keys != (mesh.Labels{}) && o.keys != s.keys {
 		keys := s.keys.Map()
@@ -187,11 +189,11 @@ func (s sight) and(o sight) sight {
 	return s
 }
 
-func (s sight) of(p mesh.Placement) Viewpoint { return s.take(p.Locality, p.Label) }
+func (s dependence) of(p mesh.Placement) Viewpoint { return s.take(p.Locality, p.Label) }
 
-func (s sight) narrow(v Viewpoint) Viewpoint { return s.take(v.locality, v.labels.Get) }
+func (s dependence) narrow(v Viewpoint) Viewpoint { return s.take(v.locality, v.labels.Get) }
 
-func (s sight) take(locality mesh.Locality, label func(key string) string) Viewpoint {
+func (s dependence) take(locality mesh.Locality, label func(key string) string) Viewpoint {
 	var v Viewpoint
 	if s.locality {
 		v.locality = locality

@@ -75,7 +75,7 @@ func RankingOf(config *meshconfig.MeshConfig, pool mesh.Pool) Ranking {
 // Weighted reports whether the cluster must balance between localities by their weights.
 func (r Ranking) Weighted() bool { return r.weighted }
 
-func (r Ranking) sight() sight {
+func (r Ranking) dependence() dependence {
 	keys := map[string]string{}
 	for _, label := range r.labels {
 		if !strings.Contains(label, "=") {
@@ -85,7 +85,7 @@ func (r Ranking) sight() sight {
 	if r.nodeLocal {
 		keys[corev1.LabelHostname] = ""
 	}
-	return sight{r.byLocality || r.distribute != nil, mesh.LabelsOf(keys)}
+	return dependence{r.byLocality || r.distribute != nil, mesh.LabelsOf(keys)}
 }
 
 // The distances between localities. Past otherRegion are the regions that a failover rule does not name.
@@ -129,7 +129,7 @@ func (r Ranking) apply(groups []group, from Viewpoint) []group {
 	return groups
 }
 
-// mismatch counts the labels from the first on which the endpoint differs from the caller.
+// mismatch is 0 if the endpoint has all of the caller's labels, and higher the earlier in the list the first difference is.
 func (r Ranking) mismatch(e mesh.Endpoint, from Viewpoint) int {
 	for i, label := range r.labels {
 		key, want, fixed := strings.Cut(label, "=")

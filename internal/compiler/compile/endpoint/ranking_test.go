@@ -25,18 +25,25 @@ func TestLocalitiesAsSeenFromEastA(t *testing.T) {
 		"no failover without outlier detection": {setting("failover: [{from: east, to: west}]"), "east/a:0 east/b:0*3 south/a:0 west/a:0"},
 		"nearest first":                         {outliers, "east/a:0 east/b:1*3 south/a:2 west/a:2"},
 		"turned off":                            {outliers + setting("enabled: false"), "east/a:0 east/b:0*3 south/a:0 west/a:0"},
-		"a named region before the others":      {outliers + setting("failover: [{from: east, to: west}]"), "east/a:0 east/b:1*3 south/a:3 west/a:2"},
-		"by the caller's labels":                {outliers + setting("failoverPriority: [tier, topology.kubernetes.io/region]"), "east/a:2 east/b:0*3 south/a:1 west/a:2"},
-		"by a fixed value":                      {outliers + setting("failoverPriority: [tier=slow]"), "east/a:0 east/b:1*3 south/a:1 west/a:0"},
-		"shares go by weight":                   {setting("distribute: [{from: east/*, to: {east/*: 80, west/*: 20}}]"), "east/a:0*20 east/b:0*60 south/a:0! west/a:0*20"},
-		"shares for other callers":              {setting("distribute: [{from: west/*, to: {east/*: 100}}]"), "east/a:0 east/b:0*3 south/a:0 west/a:0"},
+		"a named region before the others": {outliers + setting("failover: [{from: east, to: west}]"),
+			"east/a:0 east/b:1*3 south/a:3 west/a:2"},
+		"by the caller's labels": {outliers + setting("failoverPriority: [tier, topology.kubernetes.io/region]"),
+			"east/a:2 east/b:0*3 south/a:1 west/a:2"},
+		"by a fixed value": {outliers + setting("failoverPriority: [tier=slow]"),
+			"east/a:0 east/b:1*3 south/a:1 west/a:0"},
+		"shares go by weight": {setting("distribute: [{from: east/*, to: {east/*: 80, west/*: 20}}]"),
+			"east/a:0*20 east/b:0*60 south/a:0! west/a:0*20"},
+		"shares for other callers": {setting("distribute: [{from: west/*, to: {east/*: 100}}]"),
+			"east/a:0 east/b:0*3 south/a:0 west/a:0"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m := meshtest.New(t, mesh.Options{}, spread, "DestinationRule shop/db | spec: {host: db.example.com, trafficPolicy: {"+test.policy+"}}")
+			m := meshtest.New(t, mesh.Options{}, spread,
+				"DestinationRule shop/db | spec: {host: db.example.com, trafficPolicy: {"+test.policy+"}}")
 			p := meshtest.Sidecar("shop", "tier", "fast")
 			p.Locality = mesh.ParseLocality("east/a")
 			var got []string
-			for _, group := range compiled.Decode[*endpointv3.ClusterLoadAssignment](endpoint.Compile(m.Ctx, p).Get("outbound|1||db.example.com")).GetEndpoints() {
+			assignment := endpoint.Compile(m.Ctx, p).Get("outbound|1||db.example.com")
+			for _, group := range compiled.Decode[*endpointv3.ClusterLoadAssignment](assignment).GetEndpoints() {
 				text := fmt.Sprintf("%s/%s:%d", group.GetLocality().GetRegion(), group.GetLocality().GetZone(), group.GetPriority())
 				if weight := group.GetLoadBalancingWeight().GetValue(); weight != 1 {
 					text += fmt.Sprint("*", weight)

@@ -35,7 +35,8 @@ func TestPluginsStandInTheirPhases(t *testing.T) {
 		}
 		return strings.Join(names, " ")
 	}
-	if got, want := chain(mesh.SideInbound, 80, security.FiltersOf(m.Ctx, shopAPI)), "login jwt_authn top low rbac count late a-root"; got != want {
+	guards := security.FiltersOf(m.Ctx, shopAPI)
+	if got, want := chain(mesh.SideInbound, 80, guards), "login jwt_authn top low rbac count late a-root"; got != want {
 		t.Errorf("inbound is %q, want %q", got, want)
 	}
 	if got, want := chain(mesh.SideOutbound, 81, security.None), "low count late a-root"; got != want {
@@ -59,7 +60,8 @@ func TestNewModuleLeavesListenersAlone(t *testing.T) {
 func TestPullSecretGoesOnlyToProvenProxiesThatThePluginSelects(t *testing.T) {
 	m, names := policytest.New(t), []string{namePrefix + "shop.p"}
 	m.Put(resource.WasmPlugin, "shop", "p", `spec: {url: registry.example/m, imagePullSecret: pull}`)
-	m.Put(resource.Secret, "shop", "pull", "type: kubernetes.io/dockerconfigjson\n"+`stringData: {.dockerconfigjson: '{"auths":{"marker":{}}}'}`)
+	m.Put(resource.Secret, "shop", "pull",
+		"type: kubernetes.io/dockerconfigjson\n"+`stringData: {.dockerconfigjson: '{"auths":{"marker":{}}}'}`)
 	for proxy, want := range map[*mesh.Proxy]bool{
 		{Class: shopAPI, Proven: true}: true,
 		{Class: shopAPI}:               false,

@@ -115,8 +115,9 @@ func code(spec *api.WasmPlugin) *corev3.AsyncDataSource {
 		location = parsed.String()
 	}
 	return &corev3.AsyncDataSource{Specifier: &corev3.AsyncDataSource_Remote{Remote: &corev3.RemoteDataSource{
-		Sha256:  spec.GetSha256(),
-		HttpUri: &corev3.HttpUri{Uri: location, Timeout: durationpb.New(fetchTimeout), HttpUpstreamType: &corev3.HttpUri_Cluster{Cluster: "_"}},
+		Sha256: spec.GetSha256(),
+		HttpUri: &corev3.HttpUri{Uri: location, Timeout: durationpb.New(fetchTimeout),
+			HttpUpstreamType: &corev3.HttpUri_Cluster{Cluster: "_"}},
 	}}}
 }
 

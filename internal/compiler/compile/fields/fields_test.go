@@ -77,7 +77,8 @@ data:
   mesh: 'defaultConfig: {proxyMetadata: {ISTIO_META_DNS_CAPTURE: "true"}}'
   meshNetworks: 'networks: {east: {}}'
 ---
-{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: plain}, spec: {hosts: [a], http: [{route: [{destination: {host: a}}]}]}}
+{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: plain}, spec: {hosts: [a],
+  http: [{route: [{destination: {host: a}}]}]}}
 `), resource.Options{})
 	if len(unreadable) > 0 {
 		t.Fatal(unreadable)

@@ -14,8 +14,9 @@ var listenerTables = []table{{
 		"OutboundTrafficPolicy": "mode egressProxy",
 		"Destination":           "host subset port",
 		"PortSelector":          "number",
-		"ServerTLSSettings": "mode serverCertificate privateKey caCertificates caCrl tlsCertificates subjectAltNames verifyCertificateSpki " +
-			"verifyCertificateHash minProtocolVersion maxProtocolVersion cipherSuites insecureSkipVerify ecdhCurves alpnProtocols",
+		"ServerTLSSettings": "mode serverCertificate privateKey caCertificates caCrl tlsCertificates subjectAltNames " +
+			"verifyCertificateSpki verifyCertificateHash minProtocolVersion maxProtocolVersion cipherSuites insecureSkipVerify " +
+			"ecdhCurves alpnProtocols",
 		"ServerTLSSettings.TLSCertificate": "serverCertificate privateKey",
 
 		"ConnectionPoolSettings":                          "tcp http",

@@ -17,8 +17,9 @@ var meshTables = []table{
 			"TrafficPolicy.ProxyProtocol":     "version",
 			"TrafficPolicy.RetryBudget":       "percent minRetryConcurrency budgetInterval",
 
-			"LoadBalancerSettings":                                       "simple consistentHash backendUtilization localityLbSetting warmupDurationSecs warmup",
-			"LoadBalancerSettings.ConsistentHashLB":                      "httpHeaderName httpCookie useSourceIp httpQueryParameterName ringHash maglev minimumRingSize",
+			"LoadBalancerSettings": "simple consistentHash backendUtilization localityLbSetting warmupDurationSecs warmup",
+			"LoadBalancerSettings.ConsistentHashLB": "httpHeaderName httpCookie useSourceIp httpQueryParameterName ringHash maglev " +
+				"minimumRingSize",
 			"LoadBalancerSettings.ConsistentHashLB.HTTPCookie":           "name path ttl attributes",
 			"LoadBalancerSettings.ConsistentHashLB.HTTPCookie.Attribute": "name value",
 			"LoadBalancerSettings.ConsistentHashLB.RingHash":             "minimumRingSize",
@@ -37,10 +38,11 @@ var meshTables = []table{
 				"idleTimeout h2UpgradePolicy useClientProtocol maxConcurrentStreams http2KeepAlive",
 			"ConnectionPoolSettings.HTTPSettings.ConnectionKeepalive": "interval timeout",
 
-			"OutlierDetection": "splitExternalLocalOriginErrors consecutiveLocalOriginFailures consecutiveGatewayErrors consecutive5xxErrors " +
-				"interval baseEjectionTime maxEjectionPercent minHealthPercent outlierDetectionHttpErrorCodes failurePercentageThreshold",
-			"ClientTLSSettings": "mode clientCertificate privateKey caCertificates credentialName caCertCredentialName " +
-				"subjectAltNames sni insecureSkipVerify caCrl",
+			"OutlierDetection": "splitExternalLocalOriginErrors consecutiveLocalOriginFailures consecutiveGatewayErrors " +
+				"consecutive5xxErrors interval baseEjectionTime maxEjectionPercent minHealthPercent outlierDetectionHttpErrorCodes " +
+				"failurePercentageThreshold",
+			"ClientTLSSettings": "mode clientCertificate privateKey caCertificates credentialName caCertCredentialName subjectAltNames " +
+				"sni insecureSkipVerify caCrl",
 		},
 		unsupported: map[string]string{
 			"LoadBalancerSettings.zoneAwareLbSetting": "localityLbSetting, or else the mesh's, decides between localities",
@@ -71,12 +73,13 @@ var meshTables = []table{
 			"WorkloadGroup":            "metadata template probe",
 			"WorkloadGroup.ObjectMeta": "labels annotations",
 			"WorkloadEntry":            entryFields,
-			"ReadinessProbe":           "initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold httpGet tcpSocket exec grpc",
-			"HTTPHealthCheckConfig":    "path port host scheme httpHeaders",
-			"HTTPHeader":               "name value",
-			"TCPHealthCheckConfig":     "host port",
-			"ExecHealthCheckConfig":    "command",
-			"GrpcHealthCheckConfig":    "port service",
+			"ReadinessProbe": "initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold httpGet tcpSocket " +
+				"exec grpc",
+			"HTTPHealthCheckConfig": "path port host scheme httpHeaders",
+			"HTTPHeader":            "name value",
+			"TCPHealthCheckConfig":  "host port",
+			"ExecHealthCheckConfig": "command",
+			"GrpcHealthCheckConfig": "port service",
 		},
 		unsupported: map[string]string{"WorkloadEntry.network": oneNetwork},
 	},

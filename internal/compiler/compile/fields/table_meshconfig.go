@@ -15,18 +15,16 @@ var meshConfigTables = []table{{
 	kind: meshConfig,
 	compiled: map[string]string{
 		"MeshConfig": "proxyListenPort proxyInboundListenPort proxyHttpPort connectTimeout protocolDetectionTimeout tcpKeepalive " +
-			"ingressControllerMode enableTracing accessLogFile accessLogFormat accessLogEncoding " +
-			"enableEnvoyAccessLogService disableEnvoyListenerLog defaultConfig outboundTrafficPolicy inboundTrafficPolicy " +
-			"enableAutoMtls trustDomain trustDomainAliases caCertificates defaultServiceExportTo " +
-			"defaultVirtualServiceExportTo defaultDestinationRuleExportTo rootNamespace localityLbSetting dnsRefreshRate " +
-			"h2UpgradePolicy inboundClusterStatName outboundClusterStatName extensionProviders defaultProviders " +
-			"discoverySelectors pathNormalization defaultHttpRetryPolicy meshMTLS tlsDefaults",
+			"ingressControllerMode enableTracing accessLogFile accessLogFormat accessLogEncoding enableEnvoyAccessLogService " +
+			"disableEnvoyListenerLog defaultConfig outboundTrafficPolicy inboundTrafficPolicy enableAutoMtls trustDomain " +
+			"trustDomainAliases caCertificates defaultServiceExportTo defaultVirtualServiceExportTo defaultDestinationRuleExportTo " +
+			"rootNamespace localityLbSetting dnsRefreshRate h2UpgradePolicy inboundClusterStatName outboundClusterStatName " +
+			"extensionProviders defaultProviders discoverySelectors pathNormalization defaultHttpRetryPolicy meshMTLS tlsDefaults",
 		"ConnectionPoolSettings.TCPSettings.TcpKeepalive": "probes time interval",
 		"ProxyConfig": "serviceCluster tracingServiceName drainDuration discoveryAddress statsdUdpAddress proxyAdminPort " +
-			"controlPlaneAuthPolicy customConfigFile concurrency interceptionMode tracing envoyAccessLogService " +
-			"envoyMetricsService proxyMetadata runtimeValues statusPort gatewayTopology terminationDrainDuration meshId " +
-			"readinessProbe proxyStatsMatcher caCertificatesPem proxyHeaders fileFlushInterval fileFlushMinSizeKb " +
-			"connectionSettings",
+			"controlPlaneAuthPolicy customConfigFile concurrency interceptionMode tracing envoyAccessLogService envoyMetricsService " +
+			"proxyMetadata runtimeValues statusPort gatewayTopology terminationDrainDuration meshId readinessProbe proxyStatsMatcher " +
+			"caCertificatesPem proxyHeaders fileFlushInterval fileFlushMinSizeKb connectionSettings",
 		"Tracing":               "customTags maxPathTagLength sampling enableIstioTags",
 		"Tracing.CustomTag":     "literal environment header",
 		"Tracing.Literal":       "value",
@@ -34,9 +32,10 @@ var meshConfigTables = []table{{
 		"Tracing.RequestHeader": "name defaultValue",
 		"ClientTLSSettings": "mode clientCertificate privateKey caCertificates credentialName caCertCredentialName subjectAltNames sni " +
 			"insecureSkipVerify caCrl",
-		"RemoteService":                 "address tlsSettings tcpKeepalive",
-		"Topology":                      "numTrustedProxies forwardClientCertDetails proxyProtocol",
-		"ReadinessProbe":                "initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold httpGet tcpSocket exec grpc",
+		"RemoteService": "address tlsSettings tcpKeepalive",
+		"Topology":      "numTrustedProxies forwardClientCertDetails proxyProtocol",
+		"ReadinessProbe": "initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold httpGet tcpSocket exec " +
+			"grpc",
 		"HTTPHealthCheckConfig":         "path port host scheme httpHeaders",
 		"HTTPHeader":                    "name value",
 		"TCPHealthCheckConfig":          "host port",
@@ -64,17 +63,18 @@ var meshConfigTables = []table{{
 		"LabelSelectorRequirement":                             "key operator values",
 		provider: "name envoyExtAuthzHttp envoyExtAuthzGrpc zipkin lightstep datadog skywalking opentelemetry prometheus " +
 			"envoyFileAccessLog envoyHttpAls envoyTcpAls envoyOtelAls",
-		provider + ".EnvoyExternalAuthorizationHttpProvider": "service port timeout pathPrefix failOpen statusOnError includeHeadersInCheck includeRequestHeadersInCheck " +
-			"includeAdditionalHeadersInCheck includeRequestBodyInCheck headersToUpstreamOnAllow headersToDownstreamOnDeny " +
-			"headersToDownstreamOnAllow",
-		provider + ".EnvoyExternalAuthorizationRequestBody":                      "maxRequestBytes allowPartialMessage packAsBytes",
-		provider + ".EnvoyExternalAuthorizationGrpcProvider":                     "service port timeout failOpen statusOnError includeRequestBodyInCheck",
-		provider + ".ZipkinTracingProvider":                                      "service port maxTagLength enable64bitTraceId path traceContextOption timeout headers",
-		provider + ".HttpHeader":                                                 "name value",
-		provider + ".LightstepTracingProvider":                                   "service port accessToken maxTagLength",
-		provider + ".DatadogTracingProvider":                                     "service port maxTagLength",
-		provider + ".SkyWalkingTracingProvider":                                  "service port",
-		provider + ".OpenTelemetryTracingProvider":                               "service port maxTagLength http grpc resourceDetectors serviceAttributeEnrichment dynatraceSampler",
+		provider + ".EnvoyExternalAuthorizationHttpProvider": "service port timeout pathPrefix failOpen statusOnError " +
+			"includeHeadersInCheck includeRequestHeadersInCheck includeAdditionalHeadersInCheck includeRequestBodyInCheck " +
+			"headersToUpstreamOnAllow headersToDownstreamOnDeny headersToDownstreamOnAllow",
+		provider + ".EnvoyExternalAuthorizationRequestBody":  "maxRequestBytes allowPartialMessage packAsBytes",
+		provider + ".EnvoyExternalAuthorizationGrpcProvider": "service port timeout failOpen statusOnError includeRequestBodyInCheck",
+		provider + ".ZipkinTracingProvider":                  "service port maxTagLength enable64bitTraceId path traceContextOption timeout headers",
+		provider + ".HttpHeader":                             "name value",
+		provider + ".LightstepTracingProvider":               "service port accessToken maxTagLength",
+		provider + ".DatadogTracingProvider":                 "service port maxTagLength",
+		provider + ".SkyWalkingTracingProvider":              "service port",
+		provider + ".OpenTelemetryTracingProvider": "service port maxTagLength http grpc resourceDetectors serviceAttributeEnrichment " +
+			"dynatraceSampler",
 		provider + ".HttpService":                                                "path timeout headers",
 		provider + ".GrpcService":                                                "timeout initialMetadata",
 		provider + ".ResourceDetectors":                                          "environment dynatrace",
@@ -82,8 +82,8 @@ var meshConfigTables = []table{{
 		provider + ".OpenTelemetryTracingProvider.DynatraceSampler.DynatraceApi": "service port http",
 		provider + ".EnvoyFileAccessLogProvider":                                 "path logFormat omitEmptyValues",
 		provider + ".EnvoyFileAccessLogProvider.LogFormat":                       "text labels",
-		provider + ".EnvoyHttpGrpcV3LogProvider": "service port logName filterStateObjectsToLog additionalRequestHeadersToLog additionalResponseHeadersToLog " +
-			"additionalResponseTrailersToLog",
+		provider + ".EnvoyHttpGrpcV3LogProvider": "service port logName filterStateObjectsToLog additionalRequestHeadersToLog " +
+			"additionalResponseHeadersToLog additionalResponseTrailersToLog",
 		provider + ".EnvoyTcpGrpcV3LogProvider":               "service port logName filterStateObjectsToLog",
 		provider + ".EnvoyOpenTelemetryLogProvider":           "service port logName logFormat",
 		provider + ".EnvoyOpenTelemetryLogProvider.LogFormat": "text labels",
@@ -94,8 +94,8 @@ var meshConfigTables = []table{{
 	},
 	moot: map[string]string{
 		"MeshConfig": "certificates verifyCertificateAtClient serviceSettings enablePrometheusMerge",
-		"ProxyConfig": "configPath discoveryRefreshDelay zipkinAddress envoyMetricsServiceAddress availabilityZone " +
-			"statNameLength sds holdApplicationUntilProxyStarts image",
+		"ProxyConfig": "configPath discoveryRefreshDelay zipkinAddress envoyMetricsServiceAddress availabilityZone statNameLength sds " +
+			"holdApplicationUntilProxyStarts image",
 		provider: "stackdriver opencensus",
 		provider + ".EnvoyExternalAuthorizationHttpProvider": "clearRouteCache",
 		provider + ".EnvoyExternalAuthorizationGrpcProvider": "clearRouteCache",

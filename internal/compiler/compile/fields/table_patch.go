@@ -14,10 +14,11 @@ var patchTables = []table{{
 		"EnvoyFilter.RouteConfigurationMatch.VirtualHostMatch": "name domainName route",
 		"EnvoyFilter.RouteConfigurationMatch.RouteMatch":       "name action",
 		"EnvoyFilter.ListenerMatch":                            "portNumber filterChain listenerFilter name",
-		"EnvoyFilter.ListenerMatch.FilterChainMatch":           "name sni transportProtocol applicationProtocols filter destinationPort transportSocket",
-		"EnvoyFilter.ListenerMatch.FilterMatch":                "name subFilter",
-		"EnvoyFilter.ListenerMatch.SubFilterMatch":             "name",
-		"EnvoyFilter.Patch":                                    "operation value",
+		"EnvoyFilter.ListenerMatch.FilterChainMatch": "name sni transportProtocol applicationProtocols filter destinationPort " +
+			"transportSocket",
+		"EnvoyFilter.ListenerMatch.FilterMatch":    "name subFilter",
+		"EnvoyFilter.ListenerMatch.SubFilterMatch": "name",
+		"EnvoyFilter.Patch":                        "operation value",
 	},
 	moot: map[string]string{"EnvoyFilter.Patch": "filterClass"},
 	unsupported: map[string]string{

@@ -8,9 +8,9 @@ var routeTables = []table{
 			"Gateway": "servers selector",
 			"Server":  "port bind hosts tls",
 			"Port":    "number protocol name",
-			"ServerTLSSettings": "httpsRedirect mode serverCertificate privateKey caCertificates caCrl credentialName " +
-				"credentialNames caCertCredentialName tlsCertificates subjectAltNames verifyCertificateSpki " +
-				"verifyCertificateHash minProtocolVersion maxProtocolVersion cipherSuites insecureSkipVerify ecdhCurves alpnProtocols",
+			"ServerTLSSettings": "httpsRedirect mode serverCertificate privateKey caCertificates caCrl credentialName credentialNames " +
+				"caCertCredentialName tlsCertificates subjectAltNames verifyCertificateSpki verifyCertificateHash minProtocolVersion " +
+				"maxProtocolVersion cipherSuites insecureSkipVerify ecdhCurves alpnProtocols",
 			"ServerTLSSettings.TLSCertificate": "serverCertificate privateKey",
 		},
 		moot: map[string]string{
@@ -23,10 +23,10 @@ var routeTables = []table{
 		kind: "VirtualService",
 		compiled: map[string]string{
 			"VirtualService": "hosts gateways http tls tcp exportTo",
-			"HTTPRoute": "name match route redirect directResponse delegate rewrite timeout retries fault " +
-				"mirror mirrors mirrorPercent mirrorPercentage corsPolicy headers",
-			"HTTPMatchRequest": "name uri scheme method authority headers port sourceLabels gateways queryParams " +
-				"ignoreUriCase withoutHeaders sourceNamespace statPrefix",
+			"HTTPRoute": "name match route redirect directResponse delegate rewrite timeout retries fault mirror mirrors mirrorPercent " +
+				"mirrorPercentage corsPolicy headers",
+			"HTTPMatchRequest": "name uri scheme method authority headers port sourceLabels gateways queryParams ignoreUriCase " +
+				"withoutHeaders sourceNamespace statPrefix",
 			"StringMatch":              "exact prefix regex",
 			"HTTPRouteDestination":     "destination weight headers",
 			"Destination":              "host subset port",

@@ -11,8 +11,8 @@ var securityTables = []table{
 			"Rule":                                  "from to when",
 			"Rule.From":                             "source",
 			"Rule.To":                               "operation",
-			"Source": "principals notPrincipals requestPrincipals notRequestPrincipals namespaces notNamespaces " +
-				"serviceAccounts notServiceAccounts ipBlocks notIpBlocks remoteIpBlocks notRemoteIpBlocks trustDomains notTrustDomains",
+			"Source": "principals notPrincipals requestPrincipals notRequestPrincipals namespaces notNamespaces serviceAccounts " +
+				"notServiceAccounts ipBlocks notIpBlocks remoteIpBlocks notRemoteIpBlocks trustDomains notTrustDomains",
 			"Operation": "hosts notHosts ports notPorts methods notMethods paths notPaths",
 			"Condition": "key values notValues",
 		},
@@ -30,8 +30,8 @@ var securityTables = []table{
 		compiled: map[string]string{
 			"RequestAuthentication": "selector jwtRules",
 			"WorkloadSelector":      "matchLabels",
-			"JWTRule": "issuer audiences jwksUri jwks fromHeaders fromParams outputPayloadToHeader fromCookies " +
-				"forwardOriginalToken outputClaimToHeaders timeout spaceDelimitedClaims presence",
+			"JWTRule": "issuer audiences jwksUri jwks fromHeaders fromParams outputPayloadToHeader fromCookies forwardOriginalToken " +
+				"outputClaimToHeaders timeout spaceDelimitedClaims presence",
 			"JWTHeader":     "name prefix",
 			"ClaimToHeader": "header claim",
 		},
@@ -42,8 +42,8 @@ var securityTables = []table{
 			"Telemetry":        "selector tracing metrics accessLogging",
 			"WorkloadSelector": "matchLabels",
 			"ProviderRef":      "name",
-			"Tracing": "match providers randomSamplingPercentage disableSpanReporting customTags " +
-				"useRequestIdForTraceSampling enableIstioTags disableContextPropagation",
+			"Tracing": "match providers randomSamplingPercentage disableSpanReporting customTags useRequestIdForTraceSampling " +
+				"enableIstioTags disableContextPropagation",
 			"Tracing.TracingSelector":      "mode",
 			"Tracing.CustomTag":            "literal environment header formatter",
 			"Tracing.Literal":              "value",
@@ -62,8 +62,8 @@ var securityTables = []table{
 	{
 		kind: "WasmPlugin",
 		compiled: map[string]string{
-			"WasmPlugin": "selector url sha256 imagePullPolicy imagePullSecret pluginConfig pluginName " +
-				"phase priority failStrategy vmConfig match type",
+			"WasmPlugin": "selector url sha256 imagePullPolicy imagePullSecret pluginConfig pluginName phase priority failStrategy " +
+				"vmConfig match type",
 			"WasmPlugin.TrafficSelector": "mode ports",
 			"WorkloadSelector":           "matchLabels",
 			"PortSelector":               "number",

@@ -21,7 +21,7 @@ import (
 type HTTP struct {
 	Port       uint32 // that Wasm plugins match on; 0 in a catch-all chain
 	StatPrefix string
-	// StatName, if set, stands as it is in the place of StatPrefix.
+	// StatName, if set, is used unchanged in place of StatPrefix.
 	StatName string
 	Protocol mesh.Protocol
 	// RDS names the route table. If it is empty, Routes go inline.
@@ -34,7 +34,7 @@ type HTTP struct {
 // HTTP returns the filters of a chain that ends in a connection manager.
 func (s Stack) HTTP(h HTTP) Filters {
 	manager := s.manager(h)
-	filters := s.lead(h.Port, security.None)
+	filters := s.firstFilters(h.Port, security.None)
 	filters.Marks.Nest(compiled.Index("filters", len(filters.Value))+".typed_config", manager.Marks)
 	filters.Value = append(filters.Value, networkFilter("envoy.filters.network.http_connection_manager", manager.Value))
 	return filters
@@ -138,7 +138,8 @@ func (s Stack) setHeaders(m *hcmv3.HttpConnectionManager) {
 	}
 	m.XffNumTrustedHops = s.http.trustedHops
 	m.ForwardClientCertDetails = s.http.clientCert
-	writes := s.http.clientCert == hcmv3.HttpConnectionManager_APPEND_FORWARD || s.http.clientCert == hcmv3.HttpConnectionManager_SANITIZE_SET
+	writes := s.http.clientCert == hcmv3.HttpConnectionManager_APPEND_FORWARD ||
+		s.http.clientCert == hcmv3.HttpConnectionManager_SANITIZE_SET
 	if s.side == mesh.SideGateway && !writes {
 		return
 	}

@@ -71,7 +71,8 @@ func httpSettingsOf(c *memo.Ctx, p *mesh.Proxy, side mesh.Side) httpSettings {
 		forward = cmp.Or(topology.GetForwardClientCertDetails(), meshconfig.ForwardClientCertDetails_SANITIZE_SET)
 	}
 	// Both enums have the same names.
-	s.clientCert = hcmv3.HttpConnectionManager_ForwardClientCertDetails(hcmv3.HttpConnectionManager_ForwardClientCertDetails_value[forward.String()])
+	number := hcmv3.HttpConnectionManager_ForwardClientCertDetails_value[forward.String()]
+	s.clientCert = hcmv3.HttpConnectionManager_ForwardClientCertDetails(number)
 	return s
 }
 

@@ -18,7 +18,7 @@ const tcpProxyName = "envoy.filters.network.tcp_proxy"
 
 // TCP returns the filters of a chain that forwards bytes. Wasm plugins match on port.
 func (n Network) TCP(to *Target, port uint32, protocol mesh.Protocol) Filters {
-	filters := n.lead(port, n.security)
+	filters := n.firstFilters(port, n.security)
 	filters.Value = place(filters.Value, &filters.Marks, "filters", n.stats.TCP)
 	// MySQL and Redis have filters too, but Istio leaves them off by default.
 	if protocol == mesh.Mongo {
@@ -46,8 +46,8 @@ func (n Network) BlackHole() Filters {
 	return filters
 }
 
-// lead returns the filters that come first in a chain.
-func (n Network) lead(port uint32, policies *security.Filters) Filters {
+// firstFilters returns the filters that come first in a chain.
+func (n Network) firstFilters(port uint32, policies *security.Filters) Filters {
 	var filters Filters
 	if n.side == mesh.SideInbound {
 		filters.Value = append(filters.Value, tcpExchange)

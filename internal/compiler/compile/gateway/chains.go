@@ -47,8 +47,10 @@ type httpChain struct {
 }
 
 var httpChains = memo.Define("gateway.httpChain", func(c *memo.Ctx, key httpChain) *compiled.Piece {
-	http := filter.HTTP{Port: key.server.Port, StatPrefix: "outbound_" + key.listener, Protocol: key.server.Protocol, RDS: key.server.RouteName}
-	if key.server.Terminates() { // plain servers share a chain, which so takes the name of none
+	http := filter.HTTP{
+		Port: key.server.Port, StatPrefix: "outbound_" + key.listener, Protocol: key.server.Protocol, RDS: key.server.RouteName,
+	}
+	if key.server.Terminates() { // plain servers share one chain, so it is not named after any of them
 		http.StatName = key.server.Name
 	}
 	return sealChain(c, key.server, ownHosts(key.server), key.stack.HTTP(http))

@@ -95,7 +95,9 @@ func TestListeners(t *testing.T) {
 0.0.0.0_443 [] default ROOTCA(required=true) -> https.443.p3.a.edge`,
 	}, {
 		"TCP takes the first route for its port, and has no listener without one",
-		[]string{db, servers("edge/a", "1 TCP hosts: [db.com]", "2 TLS hosts: [db.com], tls: {mode: SIMPLE, credentialName: c}", "3 TCP hosts: [idle.com]"),
+		[]string{db,
+			servers("edge/a", "1 TCP hosts: [db.com]", "2 TLS hosts: [db.com], tls: {mode: SIMPLE, credentialName: c}",
+				"3 TCP hosts: [idle.com]"),
 			`VirtualService shop/db {hosts: [db.com], gateways: [edge/a], tcp: [
 			{match: [{port: 2}], route: [{destination: {host: db, subset: v2}}]}, {route: [{destination: {host: db}}]}]}`}, `
 0.0.0.0_1 [] -> outbound|5432||db.shop.K8S
@@ -125,9 +127,11 @@ func tableOf(m *routetest.Mesh, name string) *compiled.Resource {
 
 func TestVirtualServicesMergeByHost(t *testing.T) {
 	m := routetest.New(t, routetest.Service("shop/cart", 9000),
-		servers("edge/g", `80 HTTP hosts: [shop/shop.com, "*.org"]`, "80 HTTP hosts: [safe.com], tls: {httpsRedirect: true}", "81 HTTP hosts: [idle.net]"),
+		servers("edge/g", `80 HTTP hosts: [shop/shop.com, "*.org"]`, "80 HTTP hosts: [safe.com], tls: {httpsRedirect: true}",
+			"81 HTTP hosts: [idle.net]"),
 		"VirtualService shop/a {hosts: [shop.com], gateways: [edge/g], http: [{route: [{destination: {host: cart}}]}]}",
-		"VirtualService shop/b {hosts: [shop.com], gateways: [edge/g], http: [{match: [{uri: {prefix: /b}}], directResponse: {status: 201}}]}",
+		"VirtualService shop/b {hosts: [shop.com], gateways: [edge/g], http: [{match: [{uri: {prefix: /b}}], "+
+			"directResponse: {status: 201}}]}",
 		`VirtualService web/c {hosts: [shop.com, "*.users.org", blog.org], gateways: [edge/g], http: [{directResponse: {status: 202}}]}`,
 		"VirtualService web/unbound {hosts: [news.org], http: [{directResponse: {status: 203}}]}")
 	routetest.Expect(t, routetest.Summary(tableOf(m, "http.80")), `
@@ -158,7 +162,8 @@ func TestRoutingOnAClaimReadsTheVerifiedToken(t *testing.T) {
 
 func TestAnHTTPEditLeavesListenersAndOtherHostsAlone(t *testing.T) {
 	site := func(name string, status int) string {
-		return fmt.Sprintf("VirtualService edge/%s {hosts: [%[1]s.com], gateways: [g], http: [{directResponse: {status: %d}}]}", name, status)
+		return fmt.Sprintf("VirtualService edge/%s {hosts: [%[1]s.com], gateways: [g], http: [{directResponse: {status: %d}}]}",
+			name, status)
 	}
 	m := routetest.New(t, servers("edge/g", `80 HTTP hosts: ["*"]`, `81 TCP hosts: ["*"]`), site("a", 200), site("b", 200))
 	compile := func() map[string]int {
@@ -202,7 +207,8 @@ func TestSecrets(t *testing.T) {
 			ca := secret.GetValidationContext()
 			got = fmt.Sprintf("ca %s %s", ca.GetTrustedCa().GetInlineBytes(), ca.GetCrl().GetInlineBytes())
 			if pair := secret.GetTlsCertificate(); pair != nil {
-				got = fmt.Sprintf("pair %s %s %s", pair.CertificateChain.GetInlineBytes(), pair.PrivateKey.GetInlineBytes(), pair.OcspStaple.GetInlineBytes())
+				got = fmt.Sprintf("pair %s %s %s",
+					pair.CertificateChain.GetInlineBytes(), pair.PrivateKey.GetInlineBytes(), pair.OcspStaple.GetInlineBytes())
 			}
 		}
 		if strings.TrimSpace(got) != want {
@@ -212,8 +218,11 @@ func TestSecrets(t *testing.T) {
 }
 
 func TestNoPolicyGuardsAnAutoPassthroughServer(t *testing.T) {
-	m := routetest.New(t, "Service shop/db {ports: [{name: tcp, port: 5432}]}", servers("edge/g", "15443 TLS hosts: ['*'], tls: {mode: AUTO_PASSTHROUGH}"))
-	policies, _ := resource.Parse("", []byte("{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: none, namespace: edge}, spec: {}}"), resource.Options{})
+	m := routetest.New(t, "Service shop/db {ports: [{name: tcp, port: 5432}]}",
+		servers("edge/g", "15443 TLS hosts: ['*'], tls: {mode: AUTO_PASSTHROUGH}"))
+	policies, _ := resource.Parse("",
+		[]byte("{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: none, namespace: edge}, spec: {}}"),
+		resource.Options{})
 	m.Store.Apply(resource.Batch{Upserts: policies})
 	listener := compiled.Decode[*listenerv3.Listener](gateway.Listeners(m.Ctx, ingress).Get("0.0.0.0_15443"))
 	if filters := listener.GetFilterChains()[0].GetFilters(); len(filters) != 1 {

@@ -1,8 +1,8 @@
 // Package gateway compiles the listeners, route tables and secrets of gateway proxies.
 //
-// Package mesh has already chosen the servers that a proxy runs and settled their
-// clashes. Here each socket becomes a listener, and each HTTP server a route table,
-// whose virtual hosts package route compiles. Private keys appear only in Secrets.
+// Package mesh has already chosen the mesh.Listeners that a proxy runs, and settled their clashes. This package calls
+// them servers, as Istio does, to tell them from Envoy's listeners: the servers of one socket become one Envoy listener.
+// Each HTTP server gets a route table, whose virtual hosts package route compiles. Private keys appear only in Secrets.
 package gateway
 
 import (

@@ -78,39 +78,39 @@ func notFoundHost(server *mesh.Listener) *compiled.Piece {
 }
 
 var plans = memo.Define("gateway.plan", func(c *memo.Ctx, key tableKey) []route.Planned {
-	p := planner{router: key.router, sites: map[string]*site{}, bound: map[boundKey]route.Source{}}
+	p := planner{router: key.router, hosts: map[string]*virtualHost{}, bound: map[boundKey]route.Source{}}
 	for _, server := range serversByTable.Get(c, key.proxy)[key.name] {
 		p.addServer(c, server)
 	}
 	return p.plan()
 }, slices.Equal)
 
-// planner gathers, host by host, the VirtualServices of all servers that share a table.
+// planner gathers, host by host, the routes of all servers that share a table.
 type planner struct {
 	router
-	sites map[string]*site
-	// bound makes a VirtualService the same on all of a Gateway's servers: the first to admit it sets the port.
+	hosts map[string]*virtualHost
+	// bound has the routes that a server has admitted. As in Istio, the Gateway's later servers reuse them with the first one's port.
 	bound map[boundKey]route.Source
 }
 
-type boundKey struct{ gateway, virtualService finding.Ref }
+type boundKey struct{ gateway, route finding.Ref }
 
-// site is one host name of a table.
-type site struct {
+// virtualHost is one host name of a table.
+type virtualHost struct {
 	server   *mesh.Listener // the first that has it
 	sources  []route.Source
 	redirect finding.Origin
 }
 
-func (p planner) site(host string, server *mesh.Listener) *site {
+func (p planner) virtualHost(host string, server *mesh.Listener) *virtualHost {
 	host = strings.ToLower(host)
-	if p.sites[host] == nil {
-		p.sites[host] = &site{server: server}
+	if p.hosts[host] == nil {
+		p.hosts[host] = &virtualHost{server: server}
 	}
 	if server.HTTPSRedirect != (finding.Origin{}) {
-		p.sites[host].redirect = server.HTTPSRedirect
+		p.hosts[host].redirect = server.HTTPSRedirect
 	}
-	return p.sites[host]
+	return p.hosts[host]
 }
 
 func (p planner) addServer(c *memo.Ctx, server *mesh.Listener) {
@@ -121,7 +121,7 @@ func (p planner) addServer(c *memo.Ctx, server *mesh.Listener) {
 		}
 		if source, ok := p.bind(c, b, server); ok {
 			for _, host := range hosts {
-				s := p.site(host, server)
+				s := p.virtualHost(host, server)
 				s.sources = append(s.sources, source)
 			}
 		}
@@ -130,7 +130,7 @@ func (p planner) addServer(c *memo.Ctx, server *mesh.Listener) {
 		for _, offered := range server.Hosts {
 			// As in Istio, a host keeps its namespace here, and so matches no request:
 			// namespace/host is redirected only if a VirtualService serves it.
-			p.site(strings.TrimPrefix(offered.Namespace+"/"+offered.Host, "*/"), server)
+			p.virtualHost(strings.TrimPrefix(offered.Namespace+"/"+offered.Host, "*/"), server)
 		}
 	}
 }
@@ -154,7 +154,7 @@ func (p planner) bind(c *memo.Ctx, b *mesh.Binding, server *mesh.Listener) (rout
 	return p.bound[key], true
 }
 
-// plan folds the sites that behave alike into one virtual host, named after the most specific of them.
+// plan folds the host names that have the same routes into one virtual host, named after the most specific of them.
 func (p planner) plan() []route.Planned {
 	type behaviour struct {
 		sources   memo.List[route.Source]
@@ -162,8 +162,8 @@ func (p planner) plan() []route.Planned {
 	}
 	var order []behaviour
 	domains := map[behaviour][]string{}
-	for _, host := range slices.SortedFunc(maps.Keys(p.sites), hostname.CompareSpecificity) {
-		s := p.sites[host]
+	for _, host := range slices.SortedFunc(maps.Keys(p.hosts), hostname.CompareSpecificity) {
+		s := p.hosts[host]
 		b := behaviour{memo.ListOf(s.sources...), s.redirect != finding.Origin{}}
 		if domains[b] == nil {
 			order = append(order, b)
@@ -173,7 +173,7 @@ func (p planner) plan() []route.Planned {
 	planned := make([]route.Planned, len(order))
 	for i, b := range order {
 		name := domains[b][0]
-		s := p.sites[name]
+		s := p.hosts[name]
 		planned[i] = route.Host{
 			Name: route.HostName(name, s.server.Declared.Number), Domains: route.NamesOf(domains[b]),
 			Style: p.style, Sources: b.sources, Origin: s.server.Origin, Redirect: s.redirect,

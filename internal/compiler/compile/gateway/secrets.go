@@ -80,7 +80,7 @@ func (k keys) source(key string) *corev3.DataSource {
 	return &corev3.DataSource{Specifier: &corev3.DataSource_InlineBytes{InlineBytes: k.data[key]}}
 }
 
-// The marks stop at the object, since a diagnostic quotes the line of the field that it blames.
+// seal blames the object's name and never its data, because a diagnostic quotes the line that it blames.
 func (k keys) seal(secret *tlsv3.Secret) *compiled.Resource {
 	return compiled.Seal(secret, compiled.Marks{{Origin: k.object.At("metadata.name")}})
 }

@@ -103,7 +103,7 @@ var inboundChains = memo.Define("listener.inboundChains", func(c *memo.Ctx, key 
 			Name:             key.name(),
 			FilterChainMatch: &listenerv3.FilterChainMatch{TransportProtocol: v.transport, ApplicationProtocols: v.protocols},
 			Filters:          filters.Value,
-			Metadata:         configMetadata(key.config),
+			Metadata:         compiled.ConfigMetadata(key.config),
 		}
 		if key.number != 0 {
 			chain.FilterChainMatch.DestinationPort = wrapperspb.UInt32(key.number)

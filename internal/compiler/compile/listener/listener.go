@@ -14,15 +14,12 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/filter"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/resource"
 )
 
 // Compile returns the listeners of a sidecar.
@@ -147,21 +144,6 @@ func balanceExactly(l *listenerv3.Listener) {
 			ExactBalance: &listenerv3.Listener_ConnectionBalanceConfig_ExactBalance{},
 		},
 	}
-}
-
-// configMetadata names the object behind a chain, the way istioctl reads it.
-func configMetadata(ref finding.Ref) *corev3.Metadata {
-	if ref == (finding.Ref{}) {
-		return nil
-	}
-	kind := "virtual-service"
-	if ref.Kind == resource.Sidecar {
-		kind = "sidecar"
-	}
-	path := "/apis/networking.istio.io/v1/namespaces/" + ref.Namespace + "/" + kind + "/" + ref.Name
-	return &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{
-		"istio": {Fields: map[string]*structpb.Value{"config": structpb.NewStringValue(path)}},
-	}}
 }
 
 // The transport protocols that the TLS inspector reports.

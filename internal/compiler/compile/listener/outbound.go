@@ -153,7 +153,7 @@ func (s stream) chain(network filter.Network) (*listenerv3.FilterChain, compiled
 	filters := network.TCP(s.to, s.port, s.protocol)
 	chain := &listenerv3.FilterChain{
 		Filters:                       filters.Value,
-		Metadata:                      configMetadata(s.config),
+		Metadata:                      compiled.ConfigMetadata(s.config),
 		TransportSocketConnectTimeout: durationpb.New(handshakeTimeout),
 	}
 	if !s.matchesAll() {

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"net/http"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -47,9 +48,11 @@ func (b *builder) redirectPort(in *networking.HTTPRedirect) uint32 {
 	if in.GetDerivePort() == networking.HTTPRedirect_FROM_REQUEST_PORT {
 		port = b.source.caller.Port
 	}
-	scheme := in.GetScheme()
-	plain, secure := scheme == "http" || scheme == "" && !b.source.tls, scheme == "https" || scheme == "" && b.source.tls
-	if plain && port == 80 || secure && port == 443 {
+	requestScheme := "http"
+	if b.source.tls {
+		requestScheme = "https"
+	}
+	if scheme := cmp.Or(in.GetScheme(), requestScheme); scheme == "http" && port == 80 || scheme == "https" && port == 443 {
 		return 0
 	}
 	return port

@@ -1,11 +1,9 @@
 package route
 
 import (
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
-	"google.golang.org/protobuf/types/known/structpb"
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/envoy/clustername"
@@ -29,7 +27,7 @@ func (b *builder) mark(path, field string) { b.marks.Add(path, b.rule.At(field))
 
 // build compiles the rule for one of its matches, or for nil if it has none. It works on a copy of b.
 func (b builder) build(match *mesh.Match) markedRoute {
-	b.route = &routev3.Route{Name: b.rule.Name, Match: matchAll(), Metadata: b.metadata()}
+	b.route = &routev3.Route{Name: b.rule.Name, Match: matchAll(), Metadata: compiled.ConfigMetadata(b.source.route)}
 	b.marks.Add("", b.rule.Origin)
 	if match != nil {
 		b.match(match)
@@ -47,15 +45,6 @@ func (b builder) build(match *mesh.Match) markedRoute {
 	b.fault()
 	b.cors()
 	return markedRoute{Value: b.route, Marks: b.marks}
-}
-
-// metadata names the VirtualService as Istio does, since istioctl and Kiali read it.
-func (b *builder) metadata() *corev3.Metadata {
-	vs := b.source.route
-	path := "/apis/networking.istio.io/v1/namespaces/" + vs.Namespace + "/virtual-service/" + vs.Name
-	return &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{
-		"istio": {Fields: map[string]*structpb.Value{"config": structpb.NewStringValue(path)}},
-	}}
 }
 
 // operation is the span name in traces: where the route leads, then the paths that it takes.

@@ -39,13 +39,17 @@ func TestRules(t *testing.T) {
 		{"set comes before add", "headers: {response: {add: {a: x}, set: {b: z}}}, " + toCart, "responseHeadersToAdd",
 			"[{header: {key: b, value: z}, appendAction: OVERWRITE_IF_EXISTS_OR_ADD}, {header: {key: a, value: x}}]"},
 		{"no timeout unless asked", toCart, "route.timeout", "0s"},
-		{"statuses in retryOn", `retries: {attempts: 3, retryOn: "reset,503", retryIgnorePreviousHosts: false}, ` + toCart, "route.retryPolicy",
+		{"statuses in retryOn", `retries: {attempts: 3, retryOn: "reset,503", retryIgnorePreviousHosts: false}, ` + toCart,
+			"route.retryPolicy",
 			`{numRetries: 3, retryOn: "reset,retriable-status-codes", retriableStatusCodes: [503], hostSelectionRetryMaxAttempts: "5"}`},
 		{"zero attempts turn retries off", "retries: {attempts: 0}, " + toCart, "route.retryPolicy", "null"},
-		{"a subset's hash key", "route: [{destination: {host: cart, subset: sticky}}]", "route.hashPolicy", "[{header: {headerName: x-user}}]"},
-		{"a sticky route retries on the same host", "route: [{destination: {host: cart, subset: sticky}}]", "route.retryPolicy.retryHostPredicate", "null"},
+		{"a subset's hash key", "route: [{destination: {host: cart, subset: sticky}}]", "route.hashPolicy",
+			"[{header: {headerName: x-user}}]"},
+		{"a sticky route retries on the same host", "route: [{destination: {host: cart, subset: sticky}}]",
+			"route.retryPolicy.retryHostPredicate", "null"},
 		{"a mirror of nothing is left out",
-			"mirrors: [{destination: {host: a}, percentage: {value: 0}}, {destination: {host: b}, percentage: {value: 1.5}}], " + toCart, "route.requestMirrorPolicies",
+			"mirrors: [{destination: {host: a}, percentage: {value: 0}}, {destination: {host: b}, percentage: {value: 1.5}}], " + toCart,
+			"route.requestMirrorPolicies",
 			`[{cluster: "outbound|80||b.shop.svc.cluster.local", runtimeFraction: {defaultValue: {numerator: 15000, denominator: MILLION}},
 			traceSampled: false, disableShadowHostSuffixAppend: true}]`},
 		{"gRPC abort", "fault: {abort: {grpcStatus: UNAVAILABLE, percentage: {value: 50}}}, " + toCart, "typedPerFilterConfig",
@@ -53,7 +57,8 @@ func TestRules(t *testing.T) {
 			abort: {grpcStatus: 14, percentage: {numerator: 500000, denominator: MILLION}}}}`},
 		{"CORS", "corsPolicy: {allowOrigin: [a.com], allowMethods: [GET, PUT], maxAge: 1m}, " + toCart, "typedPerFilterConfig",
 			`{envoy.filters.http.cors: {"@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.CorsPolicy, maxAge: "60",
-			allowOriginStringMatch: [{exact: a.com}], allowMethods: "GET,PUT", filterEnabled: {defaultValue: {numerator: 100}}, forwardNotMatchingPreflights: true}}`},
+			allowOriginStringMatch: [{exact: a.com}], allowMethods: "GET,PUT", filterEnabled: {defaultValue: {numerator: 100}},
+			forwardNotMatchingPreflights: true}}`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			m := routetest.New(t, service("shop/cart", 80), sticky, "VirtualService shop/cart {hosts: [cart], http: [{"+c.rule+"}]}")
@@ -88,8 +93,10 @@ func asJSON(t *testing.T, value any) string {
 
 func TestBlameGoesToTheObjectThatWroteTheField(t *testing.T) {
 	m := routetest.New(t, service("shop/cart", 80), sticky,
-		`VirtualService shop/root {hosts: [cart], http: [{match: [{uri: {exact: /x}}, {headers: {a: {regex: a+}}}], timeout: 1s, delegate: {name: leaf}}]}`,
-		`VirtualService shop/leaf {http: [{match: [{uri: {regex: /y.*}}], directResponse: {status: 200}}, {match: [{uri: {prefix: /b}}], route: [
+		`VirtualService shop/root {hosts: [cart], http: [{match: [{uri: {exact: /x}}, {headers: {a: {regex: a+}}}], `+
+			`timeout: 1s, delegate: {name: leaf}}]}`,
+		`VirtualService shop/leaf {http: [{match: [{uri: {regex: /y.*}}], directResponse: {status: 200}}, {match: [{uri: {prefix: /b}}],
+			route: [
 			{destination: {host: none}}, {destination: {host: cart, subset: sticky}, weight: 1, headers: {request: {set: {k: v}}}}]}]}`)
 	r := table(m, "shop", "client", "80")
 	for path, want := range map[string]string{

@@ -18,10 +18,10 @@ func HostName(host string, port uint32) string { return net.JoinHostPort(host, d
 type domainForm struct {
 	port     uint32
 	withPort bool // name:port comes beside each name
-	needPort bool // and the name alone is reserved, but not listed
+	needPort bool // only name:port is listed, though no other host may take the name alone
 }
 
-// claim appends the domains for a name that are still free. Envoy refuses a table that has one twice, in any case.
+// claim appends those domains of a name that are not taken yet. Envoy refuses a table that has one twice, in upper or lower case.
 func (f domainForm) claim(domains []string, name string, taken map[string]bool) []string {
 	if name = strings.ToLower(name); strings.Contains(name, ":") {
 		name = "[" + name + "]"
@@ -73,7 +73,7 @@ func fullNames(s *mesh.Service) []string {
 	return hosts
 }
 
-// Each pod of a headless Service has a name under each of the Service's.
+// withPodNames adds a wildcard under each name of a headless Service, since each of its pods has a DNS name there.
 func withPodNames(s *mesh.Service, names []string) []string {
 	if s.Resolution == networking.ServiceEntry_NONE && s.Kubernetes() {
 		for _, name := range names {
@@ -91,7 +91,7 @@ func kubernetesName(c *memo.Ctx, host string) (searchName, bool) {
 	return searchName{name, namespace}, ok
 }
 
-// kubernetesNames takes a service that may be nil.
+// kubernetesNames returns the name and namespace of each host of a service that is in the cluster's domain. The service may be nil.
 func kubernetesNames(c *memo.Ctx, s *mesh.Service) []searchName {
 	if s == nil {
 		return nil

@@ -14,8 +14,8 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// hashingRules files the DestinationRules that hash under * if their host is a wildcard. The others
-// are under the host's first label, which is the same in its short and its full form, and all under "".
+// hashingRules indexes the DestinationRules that ask for consistent hashing. One with a wildcard host has the key "*".
+// Any other has the key "" and the first label of its host, which is the same in the host's short and full forms.
 var hashingRules = mesh.NewIndex("route.hashingRules", func(o *resource.Object, _ mesh.Options) []string {
 	spec := resource.Spec[*networking.DestinationRule](o)
 	subsetHashes := func(s *networking.Subset) bool { return hashes(s.GetTrafficPolicy()) }
@@ -107,7 +107,9 @@ func hashKey(in *networking.LoadBalancerSettings_ConsistentHashLB) *routev3.Rout
 			Name: key.HttpCookie.GetName(), Path: key.HttpCookie.GetPath(), Ttl: key.HttpCookie.GetTtl(),
 		}
 		for _, a := range key.HttpCookie.GetAttributes() {
-			cookie.Attributes = append(cookie.Attributes, &routev3.RouteAction_HashPolicy_CookieAttribute{Name: a.GetName(), Value: a.GetValue()})
+			cookie.Attributes = append(cookie.Attributes, &routev3.RouteAction_HashPolicy_CookieAttribute{
+				Name: a.GetName(), Value: a.GetValue(),
+			})
 		}
 		out.PolicySpecifier = &routev3.RouteAction_HashPolicy_Cookie_{Cookie: cookie}
 	case *networking.LoadBalancerSettings_ConsistentHashLB_UseSourceIp:

@@ -93,7 +93,7 @@ type markedRoute = compiled.Marked[*routev3.Route]
 
 // serviceRoute is what a service gets with no VirtualService.
 func serviceRoute(c *memo.Ctx, to target, style Style) markedRoute {
-	action := Style{}.forward(nil) // in Envoy's form for proxyless clients too, which read no limit from it
+	action := Style{}.forward(nil) // even for a proxyless client, as in Istio; it ignores the timeout fields
 	action.ClusterSpecifier = &routev3.RouteAction_Cluster{Cluster: to.cluster("")}
 	action.RetryPolicy = retryPolicy(defaultRetries.Get(c, struct{}{}), false)
 	r := markedRoute{Value: defaultRoute(to.host, to.port, action)}

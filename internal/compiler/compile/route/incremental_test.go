@@ -93,7 +93,8 @@ func TestOnlyLabelsThatAMatchNamesPartProxies(t *testing.T) {
 		"VirtualService shop/cart {hosts: [cart], http: [{match: [{sourceLabels: {app: admin}}], directResponse: {status: 403}}]}")
 	a, b, admin := table(m, "shop", "a", "80"), table(m, "shop", "b", "80"), table(m, "shop", "admin", "80")
 	if a != b || a.Hash == admin.Hash {
-		t.Errorf("a and b must share a table that admin does not get:\n%s\n%s\n%s", routetest.Summary(a), routetest.Summary(b), routetest.Summary(admin))
+		t.Errorf("a and b must share a table that admin does not get:\n%s\n%s\n%s",
+			routetest.Summary(a), routetest.Summary(b), routetest.Summary(admin))
 	}
 }
 
@@ -102,11 +103,14 @@ func TestEditsGiveWhatAFreshCompileGives(t *testing.T) {
 		service("shop/a", 80), service("shop/a", 81), service("web/b", 80), service("web/b", 81),
 		"Service shop/c {type: ExternalName, externalName: b.web.svc.cluster.local, ports: [{name: http, port: 80}]}",
 		split("shop/a", 1), split("shop/a", 2), answers("shop/a", `hosts: [a, x.example.com], exportTo: ["."]`, "201"),
-		answers("web/b", "hosts: [b]", "202"), answers("web/b", `hosts: ["*.local"]`, "203"), answers("web/b", "hosts: [b], gateways: [g]", "204"),
+		answers("web/b", "hosts: [b]", "202"), answers("web/b", `hosts: ["*.local"]`, "203"),
+		answers("web/b", "hosts: [b], gateways: [g]", "204"),
 		"VirtualService shop/root {hosts: [a, c], http: [{match: [{sourceLabels: {app: client}}], delegate: {name: leaf}}]}",
 		"VirtualService shop/leaf {http: [{route: [{destination: {host: c}}]}]}", answers("shop/leaf", "exportTo: [web]", "205"),
-		"DestinationRule shop/a {host: a, trafficPolicy: {loadBalancer: {consistentHash: {useSourceIp: true}}}}", "DestinationRule shop/a {host: a}",
-		`Sidecar shop/s {egress: [{hosts: ["./*"]}]}`, `Sidecar shop/s {egress: [{port: {name: h, number: 81, protocol: HTTP}, hosts: ["web/*"]}, {hosts: ["*/*"]}]}`,
+		"DestinationRule shop/a {host: a, trafficPolicy: {loadBalancer: {consistentHash: {useSourceIp: true}}}}",
+		"DestinationRule shop/a {host: a}",
+		`Sidecar shop/s {egress: [{hosts: ["./*"]}]}`,
+		`Sidecar shop/s {egress: [{port: {name: h, number: 81, protocol: HTTP}, hosts: ["web/*"]}, {hosts: ["*/*"]}]}`,
 		registryOnly, `ConfigMap istio-system/istio {mesh: "defaultVirtualServiceExportTo: [.]"}`,
 	}
 	compile := func(m *routetest.Mesh) compiled.Layers {

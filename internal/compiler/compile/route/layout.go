@@ -12,7 +12,8 @@ import (
 // A VirtualService for a host that is no service has no port of its own, and gets this one.
 const defaultHTTPPort = 80
 
-// layout is one table as a proxy of no namespace, under no DestinationRule, would get it.
+// layout is the part of a route table that many namespaces share. It lacks what depends on the client: the bare names
+// of the services in its own namespace, and the hash keys of its DestinationRules. forClient adds those.
 type layout struct {
 	hosts portPlan
 	// byNamespace has the hosts of the services with a name in each namespace, in order of precedence.
@@ -81,7 +82,9 @@ func newLayout(c *memo.Ctx, entries []*entry, bareNames map[string]bool) *layout
 				l.byNamespace[name.namespace] = append(list, e)
 			}
 		}
-		if e.binding == nil && hashing.covers(c, e.service.Host) || e.binding != nil && slices.ContainsFunc(e.binding.Ports, mayHash) {
+		serviceHashed := e.binding == nil && hashing.covers(c, e.service.Host)
+		backendHashed := e.binding != nil && slices.ContainsFunc(e.binding.Ports, mayHash)
+		if serviceHashed || backendHashed {
 			l.hashed = append(l.hashed, e)
 		}
 	}

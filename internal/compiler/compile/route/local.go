@@ -44,36 +44,37 @@ var plans = memo.Define("route.plan", func(c *memo.Ctx, key planKey) map[uint32]
 	shared := layouts.Get(c, layoutKey{sharedScope(c, v.client.Scope, key.egress), key.egress, key.everyPort, v.caller, v.style})
 	all := make(map[uint32]portPlan, len(shared))
 	for _, port := range slices.Sorted(maps.Keys(shared)) {
-		all[port] = shared[port].localise(c, v)
+		all[port] = shared[port].forClient(c, v)
 	}
 	return all
 }, func(a, b map[uint32]portPlan) bool { return maps.EqualFunc(a, b, slices.Equal) })
 
-// sharedScope is the scope of no namespace, if that sees just what this one does. Then all such scopes share a layout.
+// sharedScope returns the zero Scope if that sees the same services and routes as this one, and otherwise the scope itself.
+// Most namespaces see everything, and so share one layout.
 func sharedScope(c *memo.Ctx, scope mesh.Scope, egress int) mesh.Scope {
 	listeners := mesh.Egresses(c, scope)
 	// A scope that imports less must not come to depend on the whole mesh.
 	if len(listeners) != 1 || egress != 0 || !slices.Contains(listeners[0].Hosts(scope), mesh.Import{Namespace: "*", Host: "*"}) {
 		return scope
 	}
-	var outsider mesh.Scope
-	if slices.Equal(listeners[0].Services, mesh.Egresses(c, outsider)[0].Services) &&
-		slices.Equal(mesh.EgressAliases(c, scope, 0), mesh.EgressAliases(c, outsider, 0)) &&
-		slices.Equal(mesh.EgressBindings(c, scope, 0), mesh.EgressBindings(c, outsider, 0)) {
-		return outsider
+	var anyNamespace mesh.Scope
+	if slices.Equal(listeners[0].Services, mesh.Egresses(c, anyNamespace)[0].Services) &&
+		slices.Equal(mesh.EgressAliases(c, scope, 0), mesh.EgressAliases(c, anyNamespace, 0)) &&
+		slices.Equal(mesh.EgressBindings(c, scope, 0), mesh.EgressBindings(c, anyNamespace, 0)) {
+		return anyNamespace
 	}
 	return scope
 }
 
-// localise adds what depends on the client: bare names for its own namespace's services, and its DestinationRules' hash keys.
-func (l *layout) localise(c *memo.Ctx, v view) portPlan {
-	nearby := l.byNamespace[v.client.Namespace]
-	if len(nearby)+len(l.hashed) == 0 {
+// forClient adds what depends on the client: bare names for its own namespace's services, and its DestinationRules' hash keys.
+func (l *layout) forClient(c *memo.Ctx, v view) portPlan {
+	ownNamespace := l.byNamespace[v.client.Namespace]
+	if len(ownNamespace)+len(l.hashed) == 0 {
 		return l.hosts
 	}
 	hosts := slices.Clone(l.hosts)
 	taken := maps.Clone(l.bareNames)
-	for _, e := range nearby {
+	for _, e := range ownNamespace {
 		h := hosts[e.index].host.Value()
 		h.Domains = NamesOf(append(h.Domains.List(), e.claimBareNames(c, v.client.Namespace, taken)...))
 		hosts[e.index] = h.Plan()

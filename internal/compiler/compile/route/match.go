@@ -145,7 +145,9 @@ func stringMatcher(in mesh.StringMatch) *matcherv3.StringMatcher {
 	case mesh.Prefix:
 		return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Prefix{Prefix: in.Value}}
 	case mesh.Regex:
-		return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_SafeRegex{SafeRegex: &matcherv3.RegexMatcher{Regex: in.Value}}}
+		return &matcherv3.StringMatcher{
+			MatchPattern: &matcherv3.StringMatcher_SafeRegex{SafeRegex: &matcherv3.RegexMatcher{Regex: in.Value}},
+		}
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ func (p *planner) plan(imported imports) *layout {
 		bindings = imported.naming(p.services)
 	}
 	for _, b := range bindings {
-		p.addVirtualService(b, imported.claims)
+		p.addRoute(b, imported.claims)
 	}
 	for _, s := range p.services {
 		for _, port := range p.httpPorts(s) {
@@ -70,14 +70,14 @@ func (p *planner) httpPorts(s *mesh.Service) []uint32 {
 	return ports
 }
 
-// addVirtualService serves all of its hosts on each HTTP port of any service among them.
+// addRoute serves all of a route's hosts on each HTTP port that any service among them has.
 // As in Istio, a destination that lacks the listener's port counts as unknown, so the route stays on that port.
-func (p *planner) addVirtualService(b *mesh.Binding, claims mesh.Claims) {
+func (p *planner) addRoute(b *mesh.Binding, claims mesh.Claims) {
 	source, ok := Bind(p.c, b, p.caller, p.scope, func(host string) *mesh.Service { return p.byHost[host] })
 	if !ok {
 		return
 	}
-	services, others := p.sortHosts(b, claims)
+	services, others := p.partitionHosts(b, claims)
 	var ports []uint32
 	for _, s := range services {
 		ports = append(ports, p.httpPorts(s)...)
@@ -99,8 +99,8 @@ func (p *planner) addVirtualService(b *mesh.Binding, claims mesh.Claims) {
 	}
 }
 
-// sortHosts parts a VirtualService's hosts into the services that it routes for, and those that name none.
-func (p *planner) sortHosts(b *mesh.Binding, claims mesh.Claims) (services []*mesh.Service, others []string) {
+// partitionHosts divides a route's hosts into the services that it wins, and the hosts that name no service.
+func (p *planner) partitionHosts(b *mesh.Binding, claims mesh.Claims) (services []*mesh.Service, others []string) {
 	for _, host := range b.Hosts {
 		host = strings.ToLower(host)
 		found := false

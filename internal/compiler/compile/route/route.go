@@ -1,10 +1,10 @@
-// Package route compiles VirtualServices into Envoy's route tables.
+// Package route compiles the mesh's routes into Envoy's route tables.
 //
 // A table is first laid out from services and mesh.Bindings alone: which virtual
 // hosts it has, with which domains. Namespaces that see the same mesh share the
 // layout, and each changes the few hosts that differ for it. Each planned Host is
-// compiled and marshalled once for the whole mesh, so editing a VirtualService's
-// routes recompiles its own virtual hosts and only rejoins the tables that hold them.
+// compiled and marshalled once for the whole mesh, so editing a route's
+// rules recompiles its own virtual hosts and only rejoins the tables that hold them.
 // Package gateway plans its own tables and compiles their hosts here.
 package route
 
@@ -23,7 +23,7 @@ import (
 
 const maxDirectResponseBytes = 1 << 20
 
-// view is as much of a sidecar as its route tables depend on.
+// view is the part of a sidecar that its route tables depend on.
 type view struct {
 	client mesh.Client
 	caller mesh.Caller // with only what some match asks about, and no port
@@ -33,10 +33,10 @@ type view struct {
 func viewOf(c *memo.Ctx, p *mesh.Proxy) view {
 	client := mesh.ClientOf(c, p.Class)
 	caller := mesh.Caller{Parent: mesh.Sidecars, Namespace: p.Namespace, Labels: p.Labels}
-	return view{client, asked(sourceConditions.Get(c, client.Scope), caller), StyleOf(c, p)}
+	return view{client, relevantPart(sourceConditions.Get(c, client.Scope), caller), StyleOf(c, p)}
 }
 
-// sourceConditions are the distinct sourceLabels and sourceNamespaces of the scope's VirtualServices.
+// sourceConditions are the distinct conditions that the scope's routes put on a caller's namespace and labels.
 var sourceConditions = memo.Define("route.sourceConditions", func(c *memo.Ctx, scope mesh.Scope) []mesh.CallerMatch {
 	var all []mesh.CallerMatch
 	seen := map[mesh.Caller]bool{}
@@ -91,7 +91,7 @@ var tables = memo.Define("route.table", func(c *memo.Ctx, key tableKey) *compile
 	if sniffed {
 		byName := func(h Planned, name string) int { return strings.Compare(h.host.Value().Name, name) }
 		if i, ok := slices.BinarySearchFunc(planned, strings.ToLower(key.name), byName); ok {
-			return soleHostTables.Get(c, soleHost{key.name, planned[i]})
+			return sniffedHostTables.Get(c, sniffedHost{key.name, planned[i]})
 		}
 		return Table(key.name, nil)
 	}
@@ -102,13 +102,13 @@ var tables = memo.Define("route.table", func(c *memo.Ctx, key tableKey) *compile
 	return Table(key.name, append(pieces, fallbackHost(c, key.view)))
 }, (*compiled.Resource).Equal)
 
-type soleHost struct {
+type sniffedHost struct {
 	table   string
 	planned Planned
 }
 
 // The listener has already chosen the service by address, so any Host header will do.
-var soleHostTables = memo.Define("route.soleHostTable", func(c *memo.Ctx, key soleHost) *compiled.Resource {
+var sniffedHostTables = memo.Define("route.soleHostTable", func(c *memo.Ctx, key sniffedHost) *compiled.Resource {
 	host := key.planned.host.Value()
 	host.Domains = NamesOf([]string{"*"})
 	return Table(key.table, []*compiled.Piece{host.Plan().Piece(c)})

@@ -11,12 +11,12 @@ import (
 	"telltale/internal/model/mesh"
 )
 
-// Source is a VirtualService as one caller sees it.
+// Source is a route as one caller sees it. It is comparable, and equal for callers that get the same Envoy routes from it.
 type Source struct {
 	route  finding.Ref
 	caller mesh.Caller // with only what the matches ask about
 	tls    bool        // the proxy terminated TLS
-	// targets has the destinations that the registry or a DestinationRule says more about.
+	// targets has the backends whose host or port the registry changes, or which a DestinationRule hashes.
 	targets memo.List[resolved]
 }
 
@@ -37,14 +37,14 @@ type resolved struct {
 	to   target
 }
 
-// Bind reports false if none of the VirtualService's HTTP routes applies to the caller.
+// Bind returns the Source of a route for a caller. It reports false if none of the route's HTTP rules applies to the caller.
 // lookup returns the service of a destination host, which may be an ExternalName one, or nil.
 func Bind(c *memo.Ctx, b *mesh.Binding, caller mesh.Caller, scope mesh.Scope, lookup func(string) *mesh.Service) (Source, bool) {
 	if !slices.ContainsFunc(b.Callers, func(want mesh.CallerMatch) bool { return want.Accepts(mesh.HTTPRules, caller) }) {
 		return Source{}, false
 	}
-	s := Source{route: b.Ref, caller: asked(b.Callers, caller)}
-	return s.retarget(b, func(d mesh.RoutedPort, to *target) {
+	s := Source{route: b.Ref, caller: relevantPart(b.Callers, caller)}
+	return s.withTargets(b, func(d mesh.RoutedPort, to *target) {
 		service := lookup(d.Host)
 		if service != nil && d.Port == 0 && len(service.Ports) == 1 {
 			to.port = service.Ports[0].Number
@@ -57,7 +57,7 @@ func Bind(c *memo.Ctx, b *mesh.Binding, caller mesh.Caller, scope mesh.Scope, lo
 
 // WithHashing adds the hash keys that the client's DestinationRules give to the destinations of b, which s was bound from.
 func (s Source) WithHashing(c *memo.Ctx, client mesh.Client, b *mesh.Binding) Source {
-	return s.retarget(b, func(d mesh.RoutedPort, to *target) { to.rule = hashingRule(c, client, d.Host) })
+	return s.withTargets(b, func(d mesh.RoutedPort, to *target) { to.rule = hashingRule(c, client, d.Host) })
 }
 
 // OverTLS returns the source for a listener that terminates TLS.
@@ -66,7 +66,7 @@ func (s Source) OverTLS() Source {
 	return s
 }
 
-func (s Source) retarget(b *mesh.Binding, change func(mesh.RoutedPort, *target)) Source {
+func (s Source) withTargets(b *mesh.Binding, change func(mesh.RoutedPort, *target)) Source {
 	var targets []resolved
 	for _, d := range b.Ports {
 		to := s.targetOf(d.Host, d.Port)
@@ -78,8 +78,9 @@ func (s Source) retarget(b *mesh.Binding, change func(mesh.RoutedPort, *target))
 	return s
 }
 
-// asked keeps only the namespace and labels by which some condition is met. The result meets the same conditions.
-func asked(conditions []mesh.CallerMatch, caller mesh.Caller) mesh.Caller {
+// relevantPart drops the parts of a caller that no condition asks about, so that more callers are equal and share their routes.
+// The result meets the same conditions as the caller.
+func relevantPart(conditions []mesh.CallerMatch, caller mesh.Caller) mesh.Caller {
 	namespace, labels := "", map[string]string{}
 	for _, want := range conditions {
 		if want.Namespace == caller.Namespace {
@@ -102,14 +103,14 @@ func (s Source) targetOf(host string, port uint32) target {
 	return target{host: host, port: cmp.Or(port, s.caller.Port)}
 }
 
-// routes gives one route for each match that applies, up to the first that takes every request.
+// routes gives one Envoy route for each match that applies, up to the first that takes every request.
 func (s Source) routes(c *memo.Ctx, style Style) []markedRoute {
-	vs := mesh.RouteOf(c, s.route)
-	if vs == nil {
+	route := mesh.RouteOf(c, s.route)
+	if route == nil {
 		return nil
 	}
 	var all []markedRoute
-	for _, rule := range vs.HTTP {
+	for _, rule := range route.HTTP {
 		b := builder{source: s, style: style, rule: rule, defaultRetries: defaultRetries.Get(c, struct{}{})}
 		if len(rule.Matches) == 0 {
 			return append(all, b.build(nil))

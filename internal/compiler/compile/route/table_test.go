@@ -29,7 +29,8 @@ func TestTables(t *testing.T) {
 		want        string
 	}{{
 		"the bare name works only in the service's namespace", "80",
-		[]string{"Service shop/cart {clusterIP: 10.0.0.1, ports: [{name: http, port: 80}]}", service("web/blog", 80), service("web/other", 81)}, `
+		[]string{"Service shop/cart {clusterIP: 10.0.0.1, ports: [{name: http, port: 80}]}",
+			service("web/blog", 80), service("web/other", 81)}, `
 blog.web.K8S:80 [blog.web.K8S blog.web.K8S. blog.web blog.web.svc]
   / -> outbound|80||blog.web.K8S
 cart.shop.K8S:80 [cart.shop.K8S cart.shop.K8S. cart.shop cart.shop.svc 10.0.0.1 cart]
@@ -62,7 +63,8 @@ block_all [*]
   / -> 502`,
 	}, {
 		"a host that is no service is on port 80, unless bound only to a gateway", "80",
-		[]string{registryOnly, answers("web/a", "hosts: [Old.example.com]", "410"), answers("web/b", "hosts: [b.example.com], gateways: [edge]", "410")}, `
+		[]string{registryOnly, answers("web/a", "hosts: [Old.example.com]", "410"),
+			answers("web/b", "hosts: [b.example.com], gateways: [edge]", "410")}, `
 old.example.com:80 [old.example.com]
   / -> 410
 block_all [*]
@@ -85,9 +87,11 @@ block_all [*]
 	}, {
 		"matches for other callers and routes after a catch-all are left out", "80",
 		[]string{registryOnly, `VirtualService web/a {hosts: [a.example.com], http: [
-			{match: [{uri: {prefix: /mine}, sourceLabels: {app: client}}, {uri: {prefix: /theirs}, sourceLabels: {app: other}}], directResponse: {status: 201}},
+			{match: [{uri: {prefix: /mine}, sourceLabels: {app: client}}, {uri: {prefix: /theirs}, sourceLabels: {app: other}}],
+			directResponse: {status: 201}},
 			{match: [{sourceNamespace: web}, {port: 81}], directResponse: {status: 202}},
-			{match: [{sourceNamespace: shop}], route: [{destination: {host: a, subset: v1}, weight: 90}, {destination: {host: b}, weight: 10}, {destination: {host: c}}]},
+			{match: [{sourceNamespace: shop}], route: [{destination: {host: a, subset: v1}, weight: 90}, {destination: {host: b},
+			weight: 10}, {destination: {host: c}}]},
 			{match: [{uri: {prefix: /late}}], directResponse: {status: 203}}]}`}, `
 a.example.com:80 [a.example.com]
   /mine -> 201

@@ -54,7 +54,8 @@ func (m *Mesh) Put(objects ...string) {
 		case resource.ConfigMap:
 			version, field = "v1", "data"
 		}
-		text := fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s, namespace: %s}, %s: %s}", version, words[0], name, namespace, field, words[2])
+		text := fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s, namespace: %s}, %s: %s}",
+			version, words[0], name, namespace, field, words[2])
 		parsed, unreadable := resource.Parse("test.yaml", []byte(text), resource.Options{})
 		if len(parsed) != 1 {
 			m.t.Fatalf("%s does not parse: %v", words[1], unreadable)

@@ -93,7 +93,7 @@ func stringsOf(labels *structpb.Struct) []string {
 	return texts
 }
 
-// formatters names the one extension whose command Envoy does not know unasked.
+// formatters returns the extension for REQ_WITHOUT_QUERY if a text uses that command. All other commands are built into Envoy.
 func formatters(texts ...string) []*corev3.TypedExtensionConfig {
 	if !slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, "%REQ_WITHOUT_QUERY") }) {
 		return nil

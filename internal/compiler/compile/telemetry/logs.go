@@ -31,7 +31,7 @@ var logs = memo.Define("telemetry.logs", compileLogs, func(a, b *Logs) bool {
 	return compiled.SameParts(a.HTTP, b.HTTP) && compiled.SameParts(a.TCP, b.TCP) && compiled.SameParts(a.Listener, b.Listener)
 })
 
-// logChoice is the last word on one provider.
+// logChoice is the setting for one provider once all levels have been applied.
 type logChoice struct {
 	disabled     bool
 	origin       finding.Origin

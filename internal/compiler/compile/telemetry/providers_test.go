@@ -21,7 +21,8 @@ func TestProviders(t *testing.T) {
 		"HOST", "c.ops.svc.cluster.local",
 	).Replace
 	for provider, shape := range map[string]string{
-		`zipkin: {ADDRESS, enable64bitTraceId: true, headers: [{name: a, value: b}]}`: `collector_endpoint_version: HTTP_JSON shared_span_context {}
+		`zipkin: {ADDRESS, enable64bitTraceId: true, headers: [{name: a, value: b}]}`: `collector_endpoint_version: HTTP_JSON
+			shared_span_context {}
 			collector_service {http_uri {uri: "http://HOST/api/v2/spans" cluster: "CLUSTER" timeout {seconds: 5}}
 				request_headers_to_add {header {key: "a" value: "b"} append_action: OVERWRITE_IF_EXISTS_OR_ADD}}`,
 		`datadog: {ADDRESS}`:    `collector_cluster: "CLUSTER" collector_hostname: "HOST" service_name: "api.shop"`,
@@ -32,9 +33,10 @@ func TestProviders(t *testing.T) {
 			http_service {http_uri {uri: "HOST/v1/traces" cluster: "CLUSTER" timeout {seconds: 2}}}`,
 		`envoyTcpAls: {ADDRESS, filterStateObjectsToLog: [a]}`: `common_config {log_name: "tcp_envoy_accesslog" grpc_service {GRPC}
 			transport_api_version: V3 filter_state_objects_to_log: "a"}`,
-		`envoyFileAccessLog: {logFormat: {text: "%PROTOCOL%"}}`: `path: "/dev/stdout" log_format {text_format_source {inline_string: "%PROTOCOL%\n"}}`,
-		`opencensus: {ADDRESS}`:                                 ``,
-		`zipkin: {service: nowhere.example, port: 1}`:           ``,
+		`envoyFileAccessLog: {logFormat: {text: "%PROTOCOL%"}}`: `path: "/dev/stdout" log_format {text_format_source ` +
+			`{inline_string: "%PROTOCOL%\n"}}`,
+		`opencensus: {ADDRESS}`:                       ``,
+		`zipkin: {service: nowhere.example, port: 1}`: ``,
 	} {
 		m := policytest.New(t)
 		m.Configure("extensionProviders: [{name: p, " + expand(provider) + "}]")
@@ -60,10 +62,12 @@ func TestProviders(t *testing.T) {
 
 func TestTracingFollowsTheProxyAndTheProvider(t *testing.T) {
 	for _, c := range []struct{ provider, version, want string }{
-		{"zipkin", "1.29.0", "collector_service"}, {"zipkin", "1.28.3", "collector_cluster"}, {"skywalking", "1.29.0", "spawn_upstream_span"},
+		{"zipkin", "1.29.0", "collector_service"}, {"zipkin", "1.28.3", "collector_cluster"},
+		{"skywalking", "1.29.0", "spawn_upstream_span"},
 	} {
 		m := policytest.New(t)
-		m.Configure("{defaultProviders: {tracing: [p]}, extensionProviders: [{name: p, " + c.provider + ": {service: c.ops.svc.cluster.local, port: 1}}]}")
+		m.Configure("{defaultProviders: {tracing: [p]}, extensionProviders: [{name: p, " + c.provider + ": {service: " +
+			"c.ops.svc.cluster.local, port: 1}}]}")
 		m.Put(resource.Service, "ops", "c", `spec: {ports: [{port: 1}]}`)
 		p := &mesh.Proxy{Class: shopAPI}
 		p.IstioVersion = c.version

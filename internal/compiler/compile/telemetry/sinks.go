@@ -78,10 +78,11 @@ func fileSink(path string, format *corev3.SubstitutionFormatString) sink {
 	}}
 }
 
-// The filter state in which Istio's Envoy keeps what it knows of the other end; and that with its older names too.
+// peerState names the filter state in which Istio's Envoy keeps what it knows of the other end. allPeerState adds the older names.
 var (
 	peerState    = []string{"upstream_peer", "downstream_peer"}
-	allPeerState = slices.Concat(peerState, []string{"wasm.upstream_peer", "wasm.upstream_peer_id", "wasm.downstream_peer", "wasm.downstream_peer_id"})
+	allPeerState = slices.Concat(peerState,
+		[]string{"wasm.upstream_peer", "wasm.upstream_peer_id", "wasm.downstream_peer", "wasm.downstream_peer_id"})
 )
 
 func logService(backend mesh.ProviderServer, logName string, state []string) *grpclogv3.CommonGrpcAccessLogConfig {
@@ -98,7 +99,8 @@ func logService(backend mesh.ProviderServer, logName string, state []string) *gr
 
 func httpServiceSink(backend mesh.ProviderServer, p *httpLogProvider) sink {
 	return sink{"envoy.access_loggers.http_grpc", &grpclogv3.HttpGrpcAccessLogConfig{
-		CommonConfig:                    logService(backend, cmp.Or(p.GetLogName(), "http_envoy_accesslog"), p.GetFilterStateObjectsToLog()),
+		CommonConfig: logService(backend, cmp.Or(p.GetLogName(), "http_envoy_accesslog"),
+			p.GetFilterStateObjectsToLog()),
 		AdditionalRequestHeadersToLog:   p.GetAdditionalRequestHeadersToLog(),
 		AdditionalResponseHeadersToLog:  p.GetAdditionalResponseHeadersToLog(),
 		AdditionalResponseTrailersToLog: p.GetAdditionalResponseTrailersToLog(),
@@ -114,7 +116,8 @@ func tcpServiceSink(backend mesh.ProviderServer, p *tcpLogProvider) sink {
 func otelSink(backend mesh.ProviderServer, p *otelLogProvider) sink {
 	body, labels := cmp.Or(p.GetLogFormat().GetText(), defaultTextFormat), p.GetLogFormat().GetLabels()
 	config := &otellogv3.OpenTelemetryAccessLogConfig{
-		CommonConfig:         logService(backend, cmp.Or(p.GetLogName(), "otel_envoy_accesslog"), allPeerState), //nolint:staticcheck // as Istio sends it
+		//nolint:staticcheck // as Istio sends it
+		CommonConfig:         logService(backend, cmp.Or(p.GetLogName(), "otel_envoy_accesslog"), allPeerState),
 		DisableBuiltinLabels: true,
 		Body:                 otlpValue(structpb.NewStringValue(body)),
 		Formatters:           formatters(append(stringsOf(labels), body)...),

@@ -114,8 +114,9 @@ func dryRunTag(action, tag, field string) *tracingv3.CustomTag {
 	return &tracingv3.CustomTag{
 		Tag: "istio.authorization.dry_run." + action + "_policy." + tag,
 		Type: &tracingv3.CustomTag_Metadata_{Metadata: &tracingv3.CustomTag_Metadata{
-			Kind:        &metadatav3.MetadataKind{Kind: &metadatav3.MetadataKind_Request_{Request: &metadatav3.MetadataKind_Request{}}},
-			MetadataKey: &metadatav3.MetadataKey{Key: "envoy.filters.http.rbac", Path: []*metadatav3.MetadataKey_PathSegment{{Segment: key}}},
+			Kind: &metadatav3.MetadataKind{Kind: &metadatav3.MetadataKind_Request_{Request: &metadatav3.MetadataKind_Request{}}},
+			MetadataKey: &metadatav3.MetadataKey{Key: "envoy.filters.http.rbac",
+				Path: []*metadatav3.MetadataKey_PathSegment{{Segment: key}}},
 		}},
 	}
 }

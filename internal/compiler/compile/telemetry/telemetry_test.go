@@ -72,7 +72,8 @@ func TestWhichLogsApply(t *testing.T) {
 
 func TestTracingInheritsValuesAndReplacesTags(t *testing.T) {
 	m := levelsOf(t,
-		`tracing: [{providers: [{name: zipkin}], randomSamplingPercentage: 25, enableIstioTags: false, customTags: {wide: {literal: {value: x}}}}]`,
+		`tracing: [{providers: [{name: zipkin}], randomSamplingPercentage: 25, enableIstioTags: false, `+
+			`customTags: {wide: {literal: {value: x}}}}]`,
 		`tracing: [{providers: [{name: otel}], customTags: {narrow: {header: {name: x}}}}]`,
 		`tracing: [{match: {mode: CLIENT}, disableSpanReporting: true}]`)
 	proxy := &mesh.Proxy{Class: shopAPI}

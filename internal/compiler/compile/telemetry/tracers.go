@@ -48,7 +48,9 @@ func tracerOf(c *memo.Ctx, provider *meshconfig.MeshConfig_ExtensionProvider, ke
 	}
 	if p := provider.GetDatadog(); p != nil {
 		backend, err := mesh.ProviderServerOf(c, p)
-		config := &tracev3.DatadogConfig{CollectorCluster: backend.Cluster, CollectorHostname: backend.Host, ServiceName: key.reporter.service}
+		config := &tracev3.DatadogConfig{
+			CollectorCluster: backend.Cluster, CollectorHostname: backend.Host, ServiceName: key.reporter.service,
+		}
 		return tracer{"envoy.tracers.datadog", config, p.GetMaxTagLength()}, err == nil
 	}
 	if p := provider.GetSkywalking(); p != nil {

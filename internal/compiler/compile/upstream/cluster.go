@@ -33,8 +33,9 @@ const httpALPN = filter.MeshHTTP11 + "," + filter.MeshTCP
 
 func clusterMetadata(key string) string { return "%CLUSTER_METADATA(" + metadataKey + ":" + key + ")%" }
 
-// alpnStandIn does the job of istio.alpn. A cluster without mutual TLS has no list, and keeps its own.
-var alpnStandIn = &hcmv3.HttpFilter{
+// alpnReplacement does the job of the istio.alpn filter: it takes the ALPN list from the metadata of the request's cluster.
+// A cluster without mutual TLS has no list there, and so keeps the protocols of its own socket.
+var alpnReplacement = &hcmv3.HttpFilter{
 	Name: "envoy.filters.http.set_filter_state",
 	ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: compiled.Any(&setstatev3.Config{
 		OnRequestHeaders: []*statev3.FilterStateValue{{
@@ -68,7 +69,8 @@ var clusters = memo.Define("upstream.cluster", func(_ *memo.Ctx, r *compiled.Res
 
 // adaptClientSocket reports whether the socket is the mesh's mutual TLS.
 func adaptClientSocket(socket *corev3.TransportSocket) (mutual bool) {
-	edit(socket.GetTypedConfig(), &proxyprotocolv3.ProxyProtocolUpstreamTransport{}, func(outer *proxyprotocolv3.ProxyProtocolUpstreamTransport) {
+	type wrapper = proxyprotocolv3.ProxyProtocolUpstreamTransport
+	edit(socket.GetTypedConfig(), &wrapper{}, func(outer *wrapper) {
 		mutual = adaptClientSocket(outer.GetTransportSocket())
 	})
 	edit(socket.GetTypedConfig(), &tlsv3.UpstreamTlsContext{}, func(tls *tlsv3.UpstreamTlsContext) {
@@ -86,14 +88,16 @@ func declineExchange(tls *tlsv3.CommonTlsContext) {
 	}
 }
 
-// describe adds the metadata that the stand-ins read. Format strings cannot reach into Istio's list of services.
+// describe adds the metadata that the replacement filters read. Format strings cannot reach into Istio's list of services.
 func describe(cluster *clusterv3.Cluster, mutual bool) {
 	fields := map[string]*structpb.Value{}
-	if services := cluster.GetMetadata().GetFilterMetadata()["istio"].GetFields()["services"].GetListValue().GetValues(); len(services) > 0 {
+	services := cluster.GetMetadata().GetFilterMetadata()["istio"].GetFields()["services"].GetListValue().GetValues()
+	catchAlls := []string{clustername.Passthrough, clustername.InboundPassthrough, clustername.BlackHole}
+	if len(services) > 0 {
 		for _, key := range []string{serviceKey, nameKey, namespaceKey} {
 			fields[key] = structpb.NewStringValue(services[0].GetStructValue().GetFields()[key].GetStringValue())
 		}
-	} else if name := cluster.GetName(); name == clustername.Passthrough || name == clustername.InboundPassthrough || name == clustername.BlackHole {
+	} else if name := cluster.GetName(); slices.Contains(catchAlls, name) {
 		fields[nameKey] = structpb.NewStringValue(name)
 	}
 	if mutual {

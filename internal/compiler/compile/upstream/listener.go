@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"fmt"
 	"slices"
 
 	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
@@ -10,7 +9,6 @@ import (
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	tcpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"telltale/internal/base/memo"
@@ -21,7 +19,7 @@ import (
 const statsName = "istio.stats"
 
 var listeners = memo.Define("upstream.listener", func(c *memo.Ctx, r *compiled.Resource) *compiled.Resource {
-	head, marks := decode(r.Head, &listenerv3.Listener{}), r.HeadMarks()
+	head, marks := compiled.Unmarshal[*listenerv3.Listener](r.Head), r.HeadMarks()
 	inbound := head.GetTrafficDirection() == corev3.TrafficDirection_INBOUND
 	if chain := head.GetDefaultFilterChain(); chain != nil {
 		chainEdit{"default_filter_chain", &marks, inbound}.adapt(chain)
@@ -42,21 +40,13 @@ type chainKey struct {
 }
 
 var chains = memo.Define("upstream.chain", func(_ *memo.Ctx, key chainKey) *compiled.Piece {
-	chain, marks := decode(key.piece.Body(), &listenerv3.FilterChain{}), key.piece.Marks()
+	chain, marks := compiled.Unmarshal[*listenerv3.FilterChain](key.piece.Body()), key.piece.Marks()
 	chainEdit{"", &marks, key.inbound}.adapt(chain)
 	if adapted := compiled.SealChain(chain, marks); adapted.Hash != key.piece.Hash {
 		return adapted
 	}
 	return key.piece
 }, nil)
-
-// decode cannot fail: the compiler marshalled these bytes from the same type.
-func decode[M proto.Message](wire []byte, m M) M {
-	if err := proto.Unmarshal(wire, m); err != nil {
-		panic(fmt.Sprintf("upstream: %s does not decode: %v", proto.MessageName(m), err))
-	}
-	return m
-}
 
 // chainEdit adapts the filter chain at path, and keeps the marks in step.
 type chainEdit struct {
@@ -102,8 +92,9 @@ func (e chainEdit) adapt(chain *listenerv3.FilterChain) {
 		})
 		edit(f.GetTypedConfig(), &hcmv3.HttpConnectionManager{}, func(manager *hcmv3.HttpConnectionManager) {
 			e.count(&manager.AccessLog, path, strip(&manager.HttpFilters, path+".http_filters", e.marks), httpMetrics)
-			if i := slices.IndexFunc(manager.HttpFilters, func(f *hcmv3.HttpFilter) bool { return f.GetName() == filter.ALPNName }); i >= 0 {
-				manager.HttpFilters[i] = alpnStandIn
+			isALPN := func(f *hcmv3.HttpFilter) bool { return f.GetName() == filter.ALPNName }
+			if i := slices.IndexFunc(manager.HttpFilters, isALPN); i >= 0 {
+				manager.HttpFilters[i] = alpnReplacement
 			}
 		})
 	}

@@ -86,8 +86,9 @@ func (m metric) override(labels map[string]string, overrides []*istiostats.Metri
 
 // An expression that Envoy cannot compile would lose the whole listener, so only these two forms are passed on.
 var (
-	attribute = regexp.MustCompile(`^(request|response|connection|upstream|source|destination|xds)(\.[a-z]+(_[a-z0-9]+)*|\['[\w.:/-]+'\]|\["[\w.:/-]+"\])+$`)
-	literal   = regexp.MustCompile(`^('[^'\\]+'|"[^"\\]+")$`)
+	attribute = regexp.MustCompile(`^(request|response|connection|upstream|source|destination|xds)` +
+		`(\.[a-z]+(_[a-z0-9]+)*|\['[\w.:/-]+'\]|\["[\w.:/-]+"\])+$`)
+	literal = regexp.MustCompile(`^('[^'\\]+'|"[^"\\]+")$`)
 )
 
 func formatOf(expression string) (format string, ok bool) {
@@ -98,9 +99,9 @@ func formatOf(expression string) (format string, ok bool) {
 	return "%CEL(" + expression + ")%", attribute.MatchString(expression)
 }
 
-// statsLogger returns the stand-in for an istio.stats filter, or nil if that drops every metric.
+// statsLogger returns the access logger that replaces an istio.stats filter, or nil if the filter drops every metric.
 func statsLogger(filterConfig *anypb.Any, metrics []metric, inbound bool) *accesslogv3.AccessLog {
-	plugin := decode(filterConfig.GetValue(), &istiostats.PluginConfig{})
+	plugin := compiled.Unmarshal[*istiostats.PluginConfig](filterConfig.GetValue())
 	// One shared scope keeps the counts when a listener is replaced.
 	config := &statsv3.Config{StatsScope: &typev3.Scope{Prefix: "istio", SharingName: "istio"}}
 	for _, m := range metrics {

@@ -21,7 +21,8 @@ import (
 
 // The api's port names no protocol, so both proxies sniff it. Only web may call it.
 const twoSidecars = `
-{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, data: {mesh: "defaultProviders: {metrics: [prometheus]}"}}
+{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system},
+  data: {mesh: "defaultProviders: {metrics: [prometheus]}"}}
 ---
 {apiVersion: security.istio.io/v1, kind: PeerAuthentication, metadata: {name: default}, spec: {mtls: {mode: STRICT}}}
 ---
@@ -93,7 +94,8 @@ func TestStockEnvoysCallEachOther(t *testing.T) {
 	t.Cleanup(outside.Close)
 
 	apiPort, outsidePort := testbed.FreePort(t), testbed.FreePort(t)
-	manifests := fmt.Sprintf(twoSidecars, apiPort, testbed.FreePort(t), app.Listener.Addr(), outsidePort, outside.Listener.Addr().(*net.TCPAddr).Port)
+	manifests := fmt.Sprintf(twoSidecars, apiPort, testbed.FreePort(t), app.Listener.Addr(), outsidePort,
+		outside.Listener.Addr().(*net.TCPAddr).Port)
 	objects, unreadable := resource.Parse("mesh.yaml", []byte(manifests), resource.Options{Namespace: "shop"})
 	for _, o := range objects {
 		if o.Invalid || len(unreadable) > 0 {
@@ -132,8 +134,10 @@ func TestStockEnvoysCallEachOther(t *testing.T) {
 	})
 	t.Run("both sides count", func(t *testing.T) {
 		const caller = `source_principal="spiffe://cluster.local/ns/shop/sa/web"`
-		wantSample(t, web, "envoy_istio_requests_total", " 2", `reporter="source"`, `source_workload="web"`, `destination_service="api.example.com"`, `response_code="200"`)
-		wantSample(t, api, "envoy_istio_requests_total", " 2", `reporter="destination"`, `destination_workload="api"`, caller, `response_code="200"`)
+		wantSample(t, web, "envoy_istio_requests_total", " 2", `reporter="source"`, `source_workload="web"`,
+			`destination_service="api.example.com"`, `response_code="200"`)
+		wantSample(t, api, "envoy_istio_requests_total", " 2", `reporter="destination"`, `destination_workload="api"`, caller,
+			`response_code="200"`)
 		wantSample(t, api, "envoy_istio_request_duration_milliseconds_count", "", caller)
 		wantSample(t, api, "envoy_istio_tcp_connections_closed_total", " 1", caller)
 	})

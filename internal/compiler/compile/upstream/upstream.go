@@ -1,7 +1,7 @@
 // Package upstream turns config for Istio's Envoy into config for stock Envoy.
 //
 // It is the one place that knows how the two builds differ: the compilers always
-// write for Istio's. Istio's own filters are removed or get a stand-in, and
+// write for Istio's. Istio's own filters are removed or replaced by stock ones, and
 // provenance follows each part to its new place. What needs no change is
 // returned as the same pointer, and so stays shared.
 package upstream

@@ -90,9 +90,10 @@ func TestBlameFollowsPartsThatMove(t *testing.T) {
 	}
 }
 
-func TestTelemetryOverridesReachTheStandIn(t *testing.T) {
+func TestTelemetryOverridesReachTheStatsLogger(t *testing.T) {
 	m := meshWithMetrics(t, `{match: {metric: REQUEST_DURATION}, disabled: true},
-  {match: {metric: REQUEST_COUNT}, tagOverrides: {response_flags: {operation: REMOVE}, host: {value: request.host}, share: {value: "'5%'"}, odd: {value: "f(1)"}}}`)
+  {match: {metric: REQUEST_COUNT}, tagOverrides: {response_flags: {operation: REMOVE}, host: {value: request.host}, share: {value: "'5%'"},
+  odd: {value: "f(1)"}}}`)
 	manager, _ := inboundManager(t, adaptedListeners(m, sidecar("web", mesh.Upstream)).Get("virtualInbound"))
 	var config statsv3.Config
 	testbed.Must(t, manager.GetAccessLog()[0].GetTypedConfig().UnmarshalTo(&config))
@@ -101,7 +102,10 @@ func TestTelemetryOverridesReachTheStandIn(t *testing.T) {
 	for _, tag := range config.GetCounters()[0].GetStat().GetTags() {
 		labels[tag.GetName()] = tag.GetValueFormat()
 	}
-	for name, want := range map[string]string{"reporter": "destination", "host": "%CEL(request.host)%", "share": "5%%", "response_flags": "", "odd": ""} {
+	labelsWanted := map[string]string{
+		"reporter": "destination", "host": "%CEL(request.host)%", "share": "5%%", "response_flags": "", "odd": "",
+	}
+	for name, want := range labelsWanted {
 		if labels[name] != want {
 			t.Errorf("label %s is %q, want %q", name, labels[name], want)
 		}

@@ -182,7 +182,8 @@ func (s *score) report(t *testing.T) {
 		*seed, s.cases, s.crashes, s.falseRefusals, s.stopped)
 	t.Logf("%d rejections of %d kinds: %d foreseen (%.2f%%), %d called unknown, %d missed",
 		s.rejections, len(s.kinds), s.foreseen, percent(s.foreseen, s.rejections), s.unknown, s.rejections-s.foreseen-s.unknown)
-	t.Logf("beyond constraints and missing extensions: %d rejections, %.2f%% foreseen", s.rejections-s.easy, percent(s.foreseen-s.easyForeseen, s.rejections-s.easy))
+	t.Logf("beyond constraints and missing extensions: %d rejections, %.2f%% foreseen",
+		s.rejections-s.easy, percent(s.foreseen-s.easyForeseen, s.rejections-s.easy))
 	t.Logf("%d different rules foresaw them", len(s.rules))
 	if s.falseRefusals > 0 {
 		t.Error("verdict refused what Envoy accepts")
@@ -207,7 +208,9 @@ func TestValidateModeAgreesWithALiveEnvoy(t *testing.T) {
 		blamed := "accepted"
 		if got != nil {
 			blamed = got.Resource.Type.String() + "/" + got.Resource.Name
-			if _, reason, _ := strings.Cut(got.Message, " "); !strings.Contains(live.refusal, reason[:min(len(reason), 20)]) || strings.Contains(got.Message, "goo.gle") || strings.Contains(got.Message, "Backtrace") {
+			_, reason, _ := strings.Cut(got.Message, " ")
+			noisy := strings.Contains(got.Message, "goo.gle") || strings.Contains(got.Message, "Backtrace")
+			if !strings.Contains(live.refusal, reason[:min(len(reason), 20)]) || noisy {
 				t.Errorf("%s: validate says %q, and the live Envoy %q", c.line, got.Message, live.refusal)
 			}
 		}

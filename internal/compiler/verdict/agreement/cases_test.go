@@ -39,8 +39,11 @@ var shorthand = strings.NewReplacer(
 	"{ext: ", `{"@type": type.googleapis.com/envoy.extensions.`,
 	"{url: ", `{"@type": type.googleapis.com/`,
 	"HCM,", `"@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager,`,
-	"ROUTER", `{name: envoy.filters.http.router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}`,
-	"TCPPROXY", `{name: tcp, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy, stat_prefix: s, cluster: app}}`,
+	"ROUTER",
+	`{name: envoy.filters.http.router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}`,
+	"TCPPROXY",
+	`{name: tcp, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy, `+
+		`stat_prefix: s, cluster: app}}`,
 	"SERVERTLS,", `"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.DownstreamTlsContext,`,
 	"CLIENTTLS,", `"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext,`,
 	"KEYPAIR", `{certificate_chain: {filename: cert.pem}, private_key: {filename: key.pem}}`,
@@ -111,9 +114,11 @@ type surroundings struct {
 
 func newSurroundings(t testing.TB) surroundings {
 	return surroundings{
-		fill(t, new(listenerv3.Listener), `{name: base, bind_to_port: false, address: {socket_address: {address: 127.0.0.1, port_value: 9000}},
+		fill(t, new(listenerv3.Listener), `{name: base, bind_to_port: false,
+			address: {socket_address: {address: 127.0.0.1, port_value: 9000}},
 			filter_chains: [{name: base, filter_chain_match: {destination_port: 80}, filters: [TCPPROXY]}]}`),
-		fill(t, new(hcmv3.HttpConnectionManager), `{stat_prefix: s, rds: {route_config_name: base, config_source: {ads: {}}}, http_filters: [ROUTER]}`),
+		fill(t, new(hcmv3.HttpConnectionManager),
+			`{stat_prefix: s, rds: {route_config_name: base, config_source: {ads: {}}}, http_filters: [ROUTER]}`),
 		fill(t, new(routev3.RouteConfiguration), `{name: table, virtual_hosts: [{name: base, domains: [base.localhost, "*"]}]}`),
 		seal(t, compiled.Cluster, `{name: app}`),
 	}

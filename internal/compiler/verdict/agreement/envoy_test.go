@@ -70,7 +70,8 @@ type session struct {
 func startJudge(t *testing.T) *judge {
 	binary, err := filepath.Abs(testbed.EnvoyPath(t))
 	testbed.Must(t, err)
-	if out, err := exec.Command(testbed.Tool(t, "unshare"), "-rn", testbed.Tool(t, "ip"), "link", "set", "lo", "up").CombinedOutput(); err != nil {
+	trial := exec.Command(testbed.Tool(t, "unshare"), "-rn", testbed.Tool(t, "ip"), "link", "set", "lo", "up")
+	if out, err := trial.CombinedOutput(); err != nil {
 		testbed.Missing(t, "cannot make a network namespace: %v: %s", err, out)
 	}
 	j := &judge{t: t, binary: binary, dir: testbed.ShortTempDir(t), streams: make(chan session, 1)}
@@ -200,15 +201,19 @@ func carriers(t *testing.T, try int, resources []*compiled.Resource) []*compiled
 	for i, r := range resources {
 		name := fmt.Sprintf("carrier-%d-%s-%d", try, r.Type, i)
 		if r.Type == compiled.Endpoint {
-			all = append(all, seal(t, compiled.Cluster, `{name: %s, type: EDS, eds_cluster_config: {service_name: %q, eds_config: {ads: {}}}}`, name, r.Name))
+			all = append(all,
+				seal(t, compiled.Cluster, `{name: %s, type: EDS, eds_cluster_config: {service_name: %q, eds_config: {ads: {}}}}`, name,
+					r.Name))
 			continue
 		}
 		source := fmt.Sprintf(`rds: {route_config_name: %q, config_source: {ads: {}}}, http_filters: [ROUTER]`, r.Name)
 		if r.Type == compiled.Extension {
-			source = fmt.Sprintf(`route_config: {}, http_filters: [{name: %q, config_discovery: {config_source: {ads: {}}, type_urls: [%q]}}, ROUTER]`,
+			source = fmt.Sprintf(`route_config: {}, http_filters: [{name: %q, config_discovery: {config_source: {ads: {}}, `+
+				`type_urls: [%q]}}, ROUTER]`,
 				r.Name, compiled.Decode[*corev3.TypedExtensionConfig](r).GetTypedConfig().GetTypeUrl())
 		}
-		all = append(all, seal(t, compiled.Listener, `{name: %s, bind_to_port: false, address: {socket_address: {address: 127.0.0.2, port_value: %d}},
+		all = append(all, seal(t, compiled.Listener, `{name: %s, bind_to_port: false,
+				address: {socket_address: {address: 127.0.0.2, port_value: %d}},
 			filter_chains: [{filters: [{name: hcm, typed_config: {HCM, stat_prefix: s, %s}}]}]}`, name, 1+i, source))
 	}
 	return all

@@ -27,7 +27,10 @@ type mutator struct {
 }
 
 func newMutator(seed uint64, seeds []sample) *mutator {
-	m := &mutator{rand.New(rand.NewPCG(seed, 0)), seeds, map[protoreflect.FullName][]protoreflect.Value{}, map[protoreflect.FullName][]proto.Message{}}
+	m := &mutator{
+		rand.New(rand.NewPCG(seed, 0)), seeds, map[protoreflect.FullName][]protoreflect.Value{},
+		map[protoreflect.FullName][]proto.Message{},
+	}
 	for _, s := range seeds {
 		each(proto.Clone(s.value).ProtoReflect(), func(message protoreflect.Message) {
 			name := message.Descriptor().FullName()
@@ -91,7 +94,8 @@ func each(m protoreflect.Message, visit func(protoreflect.Message)) {
 }
 
 // offLimits are fields that would have Envoy reach for credentials, namespaces or other machines.
-var offLimits = regexp.MustCompile(`google_grpc|network_namespace|credential|dns_resol|resolver_name|environment_variable|^remote$|socket_options`)
+var offLimits = regexp.MustCompile(`google_grpc|network_namespace|credential|dns_resol|resolver_name|environment_variable|` +
+	`^remote$|socket_options`)
 
 func fieldsOf(m protoreflect.Message, onlySet bool) []protoreflect.FieldDescriptor {
 	var fields []protoreflect.FieldDescriptor
@@ -244,10 +248,15 @@ func (m *mutator) value(f, element protoreflect.FieldDescriptor, empty protorefl
 }
 
 var (
-	durations = []time.Duration{-time.Second, 0, time.Microsecond, 10 * time.Millisecond, 250 * time.Millisecond, time.Second, 5 * time.Second, time.Minute, time.Hour}
-	numbers   = []uint32{0, 1, 2, 5, 10, 50, 100, 200, 429, 1024, 8080, 65536, 1<<32 - 1}
+	durations = []time.Duration{
+		-time.Second, 0, time.Microsecond, 10 * time.Millisecond, 250 * time.Millisecond, time.Second, 5 * time.Second, time.Minute,
+		time.Hour,
+	}
+	numbers = []uint32{0, 1, 2, 5, 10, 50, 100, 200, 429, 1024, 8080, 65536, 1<<32 - 1}
 	// No word is a path outside the working folder, or the name of another machine.
-	words = []string{"", "a", "app", "x-user", "X-User", "host", ":path", "*", "100%", "%REQ(x-id)%", "%NOPE%", "two words", "a(b", "websocket", "1"}
+	words = []string{
+		"", "a", "app", "x-user", "X-User", "host", ":path", "*", "100%", "%REQ(x-id)%", "%NOPE%", "two words", "a(b", "websocket", "1",
+	}
 )
 
 // vocabularies are what people write, rightly or wrongly, in fields of certain names. The first that matches is used.
@@ -255,14 +264,18 @@ var vocabularies = []struct {
 	field *regexp.Regexp
 	words []string
 }{
-	{regexp.MustCompile(`(SocketAddress\.address|\.address_prefix|\.hostname|\.authority)$`), []string{"127.0.0.1", "127.0.0.9", "::1", "localhost", ""}},
+	{regexp.MustCompile(`(SocketAddress\.address|\.address_prefix|\.hostname|\.authority)$`),
+		[]string{"127.0.0.1", "127.0.0.9", "::1", "localhost", ""}},
 	{regexp.MustCompile(`\.(uri|url|issuer|\w+_(endpoint|uri|url))$`), []string{"http://localhost/a", "localhost", ""}},
-	{regexp.MustCompile(`\.(regex|pattern)$`), []string{".*", "^/v[0-9]+/(.*)$", "(?i)abc", "(?!x)", "*.json", "a(b", `(a)\1`, "[z-a]", "a{2,1}", `\d{1001}`, ""}},
-	{regexp.MustCompile(`^envoy\.config\.route\..*(path|prefix)\w*$`), []string{"/", "/api", "/api/", "api", "/a?b=1", "/%REQ(x-id)%", "/100%", ""}},
+	{regexp.MustCompile(`\.(regex|pattern)$`),
+		[]string{".*", "^/v[0-9]+/(.*)$", "(?i)abc", "(?!x)", "*.json", "a(b", `(a)\1`, "[z-a]", "a{2,1}", `\d{1001}`, ""}},
+	{regexp.MustCompile(`^envoy\.config\.route\..*(path|prefix)\w*$`),
+		[]string{"/", "/api", "/api/", "api", "/a?b=1", "/%REQ(x-id)%", "/100%", ""}},
 	{regexp.MustCompile(`\.Pipe\.path$`), []string{"a.sock", "b.sock", "missing/file", ""}},
 	{regexp.MustCompile(`\.(FileAccessLog\.path|TlsKeyLog\.path|event_log_path)$`), []string{"out.log", "other.log", "missing/file", ""}},
 	{regexp.MustCompile(`\.(filename|\w*path|\w*dir\w*)$`), []string{"cert.pem", "key.pem", "missing/file", ""}},
-	{regexp.MustCompile(`\.(domains|server_names|sni)$`), []string{"a.localhost", "A.localhost", "base.localhost", "*.localhost", "*", "a.*", "*a.localhost", ""}},
+	{regexp.MustCompile(`\.(domains|server_names|sni)$`),
+		[]string{"a.localhost", "A.localhost", "base.localhost", "*.localhost", "*", "a.*", "*a.localhost", ""}},
 	{regexp.MustCompile(`\.inline_code$`), []string{
 		"function envoy_on_request(h) end", "function envoy_on_request(h)", "local t = {1, 2} x = t[1]", "if a != b then end",
 		"error('no')", "local j = require('cjson')", "x = config.limit", "setup()", "",

@@ -30,7 +30,8 @@ func TestStockListsAreEnvoys(t *testing.T) {
 
 	refusal := func(format, name string) string {
 		header := &corev3.HeaderValueOption{Header: &corev3.HeaderValue{Key: "a", Value: fmt.Sprintf(format, name)}}
-		return envoy.try(base.around("table", &routev3.RouteConfiguration{RequestHeadersToAdd: []*corev3.HeaderValueOption{header}})).refusal
+		return envoy.try(base.around("table",
+			&routev3.RouteConfiguration{RequestHeadersToAdd: []*corev3.HeaderValueOption{header}})).refusal
 	}
 	listed, err := os.ReadFile("../commands.txt")
 	testbed.Must(t, err)
