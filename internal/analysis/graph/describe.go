@@ -3,8 +3,6 @@ package graph
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -24,97 +22,90 @@ func (t *terms) add(name, value string) {
 	}
 }
 
-func (t *terms) addEach(prefix string, matches map[string]*networking.StringMatch) {
-	for _, key := range slices.Sorted(maps.Keys(matches)) {
-		t.add(prefix+key+":", cmp.Or(describeString(matches[key]), "*"))
+func (t *terms) addEach(prefix string, conditions []mesh.RequestMatch) {
+	for _, want := range conditions {
+		t.add(prefix+want.Name+":", cmp.Or(describeString(want), "*"))
 	}
 }
 
-func (t *terms) addSource(m mesh.SourceMatch) {
-	if port := m.GetPort(); port != 0 {
-		t.add("port", fmt.Sprint(port))
+func (t *terms) addCaller(want mesh.CallerMatch) {
+	if want.Port != 0 {
+		t.add("port", fmt.Sprint(want.Port))
 	}
-	t.add("from", m.GetSourceNamespace())
-	t.add("from", pairs(m.GetSourceLabels()))
-	t.add("via", firstFew(m.GetGateways()))
+	t.add("from", want.Namespace)
+	t.add("from", pairs(want.Labels))
+	t.add("via", firstFew(want.ParentNames()))
 }
 
-// describeServer gives a Gateway server's protocol, port and hosts, and its TLS mode unless that is the usual SIMPLE.
-func describeServer(server *networking.Server) string {
-	port, tls := server.GetPort(), server.GetTls()
-	t := terms{strings.ToUpper(port.GetProtocol()), fmt.Sprint(port.GetNumber())}
-	if plainText := mesh.ParseProtocol(port.GetProtocol()).IsHTTP(); plainText && tls.GetHttpsRedirect() {
+// describeListener gives a Gateway server's protocol, port and hosts, and its TLS mode unless that is the usual SIMPLE.
+func describeListener(l *mesh.Listener) string {
+	t := terms{string(l.Protocol), fmt.Sprint(l.Declared.Number)}
+	if l.RedirectsAll() {
 		t.add("", "(redirects to HTTPS)")
-	} else if !plainText && tls != nil && tls.GetMode() != networking.ServerTLSSettings_SIMPLE {
-		t.add("", "("+tls.GetMode().String()+")")
+	} else if l.UsesTLS() && l.TLS.GetMode() != networking.ServerTLSSettings_SIMPLE {
+		t.add("", "("+l.TLS.GetMode().String()+")")
 	}
-	t.add("", firstFew(server.GetHosts()))
+	t.add("", firstFew(l.WrittenHosts))
 	return strings.Join(t, " ")
 }
 
-func describeString(m *networking.StringMatch) string {
+func describeString(want mesh.RequestMatch) string {
 	switch {
-	case m.GetPrefix() != "":
-		return m.GetPrefix() + "*"
-	case m.GetRegex() != "":
-		return "~" + m.GetRegex()
+	case want.As(mesh.Prefix) != "":
+		return want.Value + "*"
+	case want.As(mesh.Regex) != "":
+		return "~" + want.Value
 	}
-	return m.GetExact()
+	return want.Value
 }
 
-func describeHTTP(matches []*networking.HTTPMatchRequest) string {
+func describeHTTP(matches []mesh.Match) string {
 	var alternatives []string
 	for _, m := range matches {
 		var t terms
-		t.add("", describeString(m.GetMethod()))
-		t.add("", describeString(m.GetUri()))
-		t.add("scheme", describeString(m.GetScheme()))
-		t.add("host", describeString(m.GetAuthority()))
-		t.addEach("?", m.GetQueryParams())
-		t.addEach("", m.GetHeaders())
-		t.addEach("not ", m.GetWithoutHeaders())
-		t.addSource(m)
+		t.add("", describeString(m.On(mesh.Method)))
+		t.add("", describeString(m.On(mesh.Path)))
+		t.add("scheme", describeString(m.On(mesh.Scheme)))
+		t.add("host", describeString(m.On(mesh.Authority)))
+		t.addEach("?", m.Each(mesh.QueryParam, false))
+		t.addEach("", m.Each(mesh.Header, false))
+		t.addEach("not ", m.Each(mesh.Header, true))
+		t.addCaller(m.Caller)
 		alternatives = append(alternatives, cmp.Or(strings.Join(t, ", "), everything))
 	}
 	return cmp.Or(strings.Join(alternatives, " or "), everything)
 }
 
-type l4Match interface {
-	mesh.SourceMatch
-	GetDestinationSubnets() []string
-}
-
-func describeL4[M l4Match](protocol string, matches []M) string {
+// describeConnections gives the matches of a TLS or TCP rule.
+func describeConnections(rule *mesh.RouteRule) string {
 	var alternatives []string
-	for _, m := range matches {
+	for _, m := range rule.Matches {
 		var t terms
-		if tls, ok := l4Match(m).(*networking.TLSMatchAttributes); ok {
-			t.add("", firstFew(tls.GetSniHosts()))
-		}
-		t.add("to", firstFew(m.GetDestinationSubnets()))
-		t.addSource(m)
+		t.add("", firstFew(m.ServerNames))
+		t.add("to", firstFew(m.Subnets))
+		t.addCaller(m.Caller)
 		alternatives = append(alternatives, strings.Join(t, ", "))
 	}
-	return strings.TrimSpace(protocol + " " + strings.Join(alternatives, " or "))
+	return strings.TrimSpace(strings.ToUpper(string(rule.Kind)) + " " + strings.Join(alternatives, " or "))
 }
 
-func describeAction(rule *networking.HTTPRoute) terms {
+func describeAction(rule *mesh.RouteRule) terms {
 	var t terms
-	if to := rule.GetRedirect(); to != nil {
+	if to := rule.Redirect; to != nil {
 		t.add("redirects to", cmp.Or(to.GetAuthority()+to.GetUri(), to.GetScheme(), "another port"))
 	}
-	if answer := rule.GetDirectResponse(); answer != nil {
+	if answer := rule.DirectResponse; answer != nil {
 		t.add("answers", fmt.Sprint(answer.GetStatus()))
 	}
-	rewrite := rule.GetRewrite()
+	rewrite := rule.Rewrite
 	t.add("rewrites to", rewrite.GetAuthority()+rewrite.GetUri()+rewrite.GetUriRegexRewrite().GetRewrite())
-	if rule.GetFault() != nil {
+	if rule.Fault != nil {
 		t.add("", "injects faults")
 	}
-	if timeout := rule.GetTimeout(); timeout != nil {
+	if timeout := rule.Timeout; timeout != nil {
 		t.add("timeout", timeout.AsDuration().String())
 	}
-	if retries := rule.GetRetries(); retries != nil {
+	if retries := rule.Retries; retries != nil {
 		t.add("retries", fmt.Sprint(retries.GetAttempts()))
 	}
 	return t

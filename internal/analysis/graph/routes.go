@@ -5,11 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	networking "istio.io/api/networking/v1alpha3"
-
 	"telltale/internal/base/finding"
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/resource"
 )
 
 func (b *builder) meshNode() *Node {
@@ -26,8 +23,8 @@ func (b *builder) gateway(ref finding.Ref) *Node {
 	if n.Missing = o == nil || !mesh.Discovered(b.c, ref.Namespace); n.Missing {
 		return n
 	}
-	for _, server := range resource.Spec[*networking.Gateway](o).GetServers() {
-		n.Details, n.Hosts = append(n.Details, describeServer(server)), append(n.Hosts, server.GetHosts()...)
+	for _, listener := range mesh.WrittenListeners(o) {
+		n.Details, n.Hosts = append(n.Details, describeListener(listener)), append(n.Hosts, listener.WrittenHosts...)
 	}
 	var names []string
 	for _, w := range b.gatewayProxies[ref] {
@@ -45,80 +42,64 @@ func (b *builder) gateway(ref finding.Ref) *Node {
 // router draws the rules of one VirtualService.
 type router struct {
 	*builder
-	vs   *mesh.VirtualService
+	vs   *mesh.Route
 	node *Node
 	// clients are the callers that come through each gateway.
-	clients map[string][]mesh.Client
+	clients map[mesh.Parent][]mesh.Client
 }
 
 func (b *builder) addVirtualService(ref finding.Ref) {
-	vs := mesh.VirtualServiceOf(b.c, ref)
+	vs := mesh.RouteOf(b.c, ref)
 	if vs == nil || len(vs.Hosts) == 0 { // a delegate's rules are drawn in the one that delegates
 		return
 	}
-	r := router{builder: b, vs: vs, clients: map[string][]mesh.Client{}}
+	r := router{builder: b, vs: vs, clients: map[mesh.Parent][]mesh.Client{}}
 	r.node, _ = b.add(b.objectNode(VirtualService, ref))
 	r.node.Host, r.node.Hosts, r.node.Details = vs.Hosts[0], vs.Hosts, []string{firstFew(vs.Hosts)}
-	for i, name := range vs.Gateways {
-		if _, bound := r.clients[name]; !bound {
-			r.bind(i, name)
+	for i, parent := range vs.Parents {
+		if _, bound := r.clients[parent]; !bound {
+			r.bind(i, parent)
 		}
 	}
 	r.addHTTPRules()
-	for i, rule := range vs.TLS {
-		at := ref.At("spec.tls[%d]", i)
-		r.addRule(at, describeL4("TLS", rule.GetMatch()), "")
-		forward(r, at, rule.GetRoute(), callersOf(r, rule.GetMatch()))
-	}
-	for i, rule := range vs.TCP {
-		at := ref.At("spec.tcp[%d]", i)
-		r.addRule(at, describeL4("TCP", rule.GetMatch()), "")
-		forward(r, at, rule.GetRoute(), callersOf(r, rule.GetMatch()))
+	for _, rule := range slices.Concat(vs.TLS, vs.TCP) {
+		r.addRule(rule.Origin, describeConnections(rule), "")
+		r.linkBackends(rule)
 	}
 }
 
-func (r router) bind(i int, name string) {
-	edge := Edge{Written: r.written(r.vs.At("spec.gateways[%d]", i))}
-	if name == mesh.MeshGateway {
-		r.clients[name] = r.callersIn(r.vs.Namespace)
+func (r router) bind(i int, parent mesh.Parent) {
+	edge := Edge{Written: r.written(r.vs.ParentOrigin(i))}
+	if parent == mesh.Sidecars {
+		r.clients[parent] = r.callersIn(r.vs.Namespace)
 		for _, host := range r.vs.Hosts {
 			r.claims[host] = mesh.BindingOf(r.c, r.vs.Ref)
 		}
 		r.link(r.meshNode(), r.node, edge)
 		return
 	}
-	ref := finding.Ref{Kind: resource.Gateway}
-	ref.Namespace, ref.Name, _ = strings.Cut(name, "/")
-	r.clients[name] = nil
+	ref := parent.Ref()
+	r.clients[parent] = nil
 	for _, w := range r.gatewayProxies[ref] {
-		r.clients[name] = appendNew(r.clients[name], r.clientOf(w))
+		r.clients[parent] = appendNew(r.clients[parent], r.clientOf(w))
 	}
 	gateway := r.gateway(ref)
+	admits := func(l *mesh.Listener) bool { return len(l.Admit(r.vs.Namespace, r.vs.Hosts)) > 0 }
 	switch {
 	case gateway.Missing:
 		edge.Problem = fmt.Sprintf("%s is not defined", ref)
-	case !r.admittedBy(mesh.Object(r.c, ref)):
+	case !slices.ContainsFunc(mesh.WrittenListeners(mesh.Object(r.c, ref)), admits):
 		edge.Problem, edge.codes = fmt.Sprintf("%s admits none of the hosts", ref), []finding.Code{finding.HostNotOnGateway}
 	}
 	r.link(gateway, r.node, edge)
 }
 
-func (r router) admittedBy(gateway *resource.Object) bool {
-	for i := range resource.Spec[*networking.Gateway](gateway).GetServers() {
-		if len(mesh.ServerOf(gateway, i, mesh.Edge{}).Admit(r.vs.Namespace, r.vs.Hosts)) > 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// callersOf returns the clients whose requests can meet one of the matches.
-func callersOf[M mesh.SourceMatch](r router, matches []M) []mesh.Client {
+// callersOf returns the clients whose traffic can meet one of a rule's matches.
+func (r router) callersOf(rule *mesh.RouteRule) []mesh.Client {
 	var clients []mesh.Client
-	for _, name := range r.vs.Gateways {
-		through := func(m M) bool { return len(m.GetGateways()) == 0 || slices.Contains(m.GetGateways(), name) }
-		if len(matches) == 0 || slices.ContainsFunc(matches, through) {
-			clients = append(clients, r.clients[name]...)
+	for _, parent := range r.vs.Parents {
+		if slices.ContainsFunc(rule.MatchesOrAny(), func(m mesh.Match) bool { return m.Caller.Through(parent) }) {
+			clients = append(clients, r.clients[parent]...)
 		}
 	}
 	if len(clients) == 0 {
@@ -131,46 +112,29 @@ func (r router) addRule(at finding.Origin, match, action string) {
 	r.node.Rules = append(r.node.Rules, Rule{Match: match, Action: action, Written: r.written(at)})
 }
 
-func (r router) addHTTP(rule mesh.HTTPRule) {
-	action := describeAction(rule.HTTPRoute)
+func (r router) addHTTP(rule *mesh.RouteRule) {
+	action := describeAction(rule)
 	if delegate := rule.Origin.Object; delegate != r.vs.Ref {
 		action = append(action, "in "+delegate.Namespace+"/"+delegate.Name)
 		r.node.otherOrigins = appendNew(r.node.otherOrigins, finding.Origin{Object: delegate})
 	}
-	r.addRule(rule.Origin, describeHTTP(rule.GetMatch()), strings.Join(action, ", "))
-	clients := callersOf(r, rule.GetMatch())
-	forward(r, rule.Origin, rule.GetRoute(), clients)
-	mirror := func(field string, to *networking.Destination, share *networking.Percent, percent float64) {
-		if share != nil {
-			percent = share.GetValue()
-		}
-		r.route(to, clients, Edge{Mirror: true, Percent: &percent, Written: r.written(rule.At(field))})
-	}
-	if to := rule.GetMirror(); to != nil {
-		percent := 100.0
-		if old := rule.GetMirrorPercent(); old != nil { //nolint:staticcheck // still honoured
-			percent = float64(old.GetValue())
-		}
-		mirror("mirror", to, rule.GetMirrorPercentage(), percent)
-	}
-	for i, m := range rule.GetMirrors() {
-		mirror(fmt.Sprintf("mirrors[%d]", i), m.GetDestination(), m.GetPercentage(), 100)
-	}
+	r.addRule(rule.Origin, describeHTTP(rule.Matches), strings.Join(action, ", "))
+	r.linkBackends(rule)
 }
 
 // addHTTPRules draws the HTTP rules in order. A rule whose delegate gives no routes keeps its place, with a broken link.
 func (r router) addHTTPRules() {
 	left := r.vs.HTTP
-	for i, written := range resource.Spec[*networking.VirtualService](mesh.Object(r.c, r.vs.Ref)).GetHttp() {
-		at, delegates := r.vs.At("spec.http[%d]", i), written.GetDelegate() != nil
-		delegate := mesh.DelegateRef(written.GetDelegate(), r.vs.Namespace)
-		fromThisRule := func(rule mesh.HTTPRule) bool { return rule.Origin == at || delegates && rule.Origin.Object == delegate }
+	for _, written := range mesh.WrittenRoute(mesh.Object(r.c, r.vs.Ref), mesh.OptionsOf(r.c)).HTTP {
+		fromThisRule := func(rule *mesh.RouteRule) bool {
+			return rule.Origin == written.Origin || rule.Origin.Object == written.Delegate
+		}
 		for ; len(left) > 0 && fromThisRule(left[0]); left = left[1:] {
 			r.addHTTP(left[0])
 		}
-		if delegates && !slices.Contains(r.node.otherOrigins, finding.Origin{Object: delegate}) {
-			r.addRule(at, describeHTTP(written.GetMatch()), "delegates")
-			r.addBrokenDelegate(at, delegate)
+		if written.Delegates() && !slices.Contains(r.node.otherOrigins, finding.Origin{Object: written.Delegate}) {
+			r.addRule(written.Origin, describeHTTP(written.Matches), "delegates")
+			r.addBrokenDelegate(written.Origin, written.Delegate)
 		}
 	}
 }
@@ -184,34 +148,18 @@ func (r router) addBrokenDelegate(rule finding.Origin, ref finding.Ref) {
 	r.link(r.node, to, Edge{Rule: len(r.node.Rules), Problem: problem, Written: r.written(rule.At(".delegate"))})
 }
 
-type weighted interface {
-	GetDestination() *networking.Destination
-	GetWeight() int32
-}
-
-func forward[W weighted](r router, rule finding.Origin, routes []W, clients []mesh.Client) {
-	var total float64
-	for _, route := range routes {
-		total += float64(route.GetWeight())
-	}
-	for i, route := range routes {
-		percent := 100.0 // a lone destination gets all, whatever its weight
-		if len(routes) > 1 {
-			percent = 100 * float64(route.GetWeight()) / max(total, 1)
-		}
-		r.route(route.GetDestination(), clients, Edge{Percent: &percent, Written: r.written(rule.At(".route[%d]", i))})
-	}
-}
-
-// route links the latest rule to a destination: to more than one box if callers get different DestinationRules.
-func (r router) route(to *networking.Destination, clients []mesh.Client, edge Edge) {
-	edge.Rule, edge.Port = len(r.node.Rules), to.GetPort().GetNumber()
-	var linked []*Node
-	for _, client := range clients {
-		n, problem := r.destination(client, to)
-		if !slices.Contains(linked, n) {
-			linked, edge.Problem = append(linked, n), problem
-			r.link(r.node, n, edge)
+// linkBackends links the latest rule to each of its destinations: to more than one box if callers get different DestinationRules.
+func (r router) linkBackends(rule *mesh.RouteRule) {
+	clients := r.callersOf(rule)
+	for _, to := range rule.Destinations() {
+		edge := Edge{Rule: len(r.node.Rules), Port: to.Port, Mirror: to.Mirror, Percent: &to.Percent, Written: r.written(to.Entry)}
+		var linked []*Node
+		for _, client := range clients {
+			n, problem := r.destination(client, to)
+			if !slices.Contains(linked, n) {
+				linked, edge.Problem = append(linked, n), problem
+				r.link(r.node, n, edge)
+			}
 		}
 	}
 }

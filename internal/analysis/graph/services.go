@@ -12,20 +12,18 @@ import (
 )
 
 // destination returns the box that a client reaches by a route, and why it leads nowhere if it does.
-func (b *builder) destination(client mesh.Client, to *networking.Destination) (n *Node, problem string) {
-	s := mesh.ServiceFor(b.c, client.Scope, to.GetHost())
+func (b *builder) destination(client mesh.Client, to mesh.Backend) (n *Node, problem string) {
+	s := mesh.ServiceFor(b.c, client.Scope, to.Host)
 	if s == nil {
-		n, _ = b.add(&Node{ID: nodeID(Service, "", to.GetHost()), Kind: Service, Name: to.GetHost(), Host: to.GetHost(), Missing: true})
-		return n, fmt.Sprintf("no service that the caller can see has the host %s", to.GetHost())
+		n, _ = b.add(&Node{ID: nodeID(Service, "", to.Host), Kind: Service, Name: to.Host, Host: to.Host, Missing: true})
+		return n, fmt.Sprintf("no service that the caller can see has the host %s", to.Host)
 	}
-	n = b.pool(s, mesh.RuleFor(b.c, client, s.ServiceID), to.GetSubset())
+	n = b.pool(s, mesh.RuleFor(b.c, client, s.ServiceID), to.Subset)
 	if n.Missing {
-		return n, fmt.Sprintf("no DestinationRule defines the subset %q of %s", to.GetSubset(), s.Host)
+		return n, fmt.Sprintf("no DestinationRule defines the subset %q of %s", to.Subset, s.Host)
 	}
-	if port := to.GetPort().GetNumber(); port != 0 {
-		if _, ok := s.Port(port); !ok {
-			return n, fmt.Sprintf("%s has no port %d", s.Host, port)
-		}
+	if _, ok := s.Port(to.Port); !ok && to.Port != 0 {
+		return n, fmt.Sprintf("%s has no port %d", s.Host, to.Port)
 	}
 	return n, ""
 }

@@ -22,6 +22,8 @@ type Listener struct {
 	// Port is the one that the proxy listens on. It differs from Declared if a Service in front of the proxy maps that.
 	Port  uint32
 	Hosts []ListenerHost
+	// WrittenHosts are the hosts as the Gateway spells them, for messages.
+	WrittenHosts []string
 
 	Handshake Handshake
 	// TLS has the certificates and the other settings of the handshake. An HTTP listener may have it only to redirect.

@@ -106,6 +106,9 @@ func within(origin finding.Origin, suffix string) finding.Origin {
 	return origin
 }
 
+// Delegates reports whether the rule hands its traffic to the rules of another route.
+func (r *RouteRule) Delegates() bool { return r.Delegate != finding.Ref{} }
+
 // MatchesOrAny returns the rule's matches or, if it has none, one that asks for nothing and has the rule's origin.
 func (r *RouteRule) MatchesOrAny() []Match {
 	if len(r.Matches) == 0 {

@@ -45,6 +45,15 @@ func (m CallerMatch) Through(parent Parent) bool {
 	return len(m.Parents) == 0 || slices.Contains(m.Parents, parent)
 }
 
+// ParentNames lists the match's parents for a message.
+func (m CallerMatch) ParentNames() []string {
+	names := make([]string, len(m.Parents))
+	for i, parent := range m.Parents {
+		names[i] = parent.String()
+	}
+	return names
+}
+
 // Accepts reports whether the match, in a rule of that kind, applies to the caller.
 func (m CallerMatch) Accepts(kind RuleKind, caller Caller) bool {
 	if m.Port != 0 && m.Port != caller.Port || !m.Through(caller.Parent) {

@@ -28,10 +28,10 @@ var routes = memo.Define("mesh.route", func(c *memo.Ctx, ref finding.Ref) *Route
 	route := WrittenRoute(o, OptionsOf(c))
 	var resolved []*RouteRule
 	for i, rule := range route.HTTP {
-		if rule.Delegate == (finding.Ref{}) {
-			resolved = append(resolved, rule)
-		} else {
+		if rule.Delegates() {
 			resolved = append(resolved, delegateRules(c, rule, spec.GetHttp()[i])...)
+		} else {
+			resolved = append(resolved, rule)
 		}
 	}
 	route.HTTP = resolved
