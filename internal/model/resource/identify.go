@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource/tree"
 )
@@ -17,8 +19,8 @@ func identify(n *tree.Node, opts Options) (*reader, *tree.Error) {
 	if problem := checkType(n, apiVersion, kind); problem != nil || apiVersion == "" || kind == "" {
 		return nil, problem
 	}
-	r := &reader{root: n, Object: &Object{APIVersion: apiVersion, Ref: finding.Ref{Kind: kind}}}
-	if info, known := kinds[kind]; known && meansGroup(groupOf(apiVersion), info.group) {
+	r := &reader{root: n, strict: opts.Strict, Object: &Object{APIVersion: apiVersion, Ref: finding.Ref{Kind: kind}}}
+	if info, known := kinds[kind]; known && info.isMeant(groupOf(apiVersion), n.Get("spec")) {
 		r.info = info
 	} else if known || kind == KeySet {
 		r.Kind += "." + groupOf(apiVersion)
@@ -37,7 +39,7 @@ func identify(n *tree.Node, opts Options) (*reader, *tree.Error) {
 	case ClusterScoped(r.Kind):
 		n.Get("metadata").Delete("namespace")
 	case namespace == nil || namespace.Is(tree.String) && namespace.Text == "":
-		r.Namespace = cmp.Or(opts.Namespace, "default")
+		r.Namespace = cmp.Or(r.strayNamespace(), opts.Namespace, "default")
 		n.Get("metadata").Set(tree.Node{Kind: tree.String, Key: "namespace", Text: r.Namespace})
 	default:
 		r.Namespace = cmp.Or(namespace.Text, opts.Namespace, "default")
@@ -52,11 +54,49 @@ func groupOf(apiVersion string) string {
 	return ""
 }
 
-// meansGroup tells a slip in apiVersion from another project's kind of the same name.
+// gatewayAPIPrefix begins the Gateway API's groups, the standard one and the experimental one.
+const gatewayAPIPrefix = "gateway.networking."
+
+// isMeant tells a slip in apiVersion from another project's kind of the same name.
 // A policy with such a slip must be refused, not passed over as foreign.
-func meansGroup(written, group string) bool {
-	return written == group || !strings.Contains(written, ".") || strings.HasSuffix(written, "istio.io") ||
-		strings.HasSuffix(group, "istio.io") && distance(written, group) <= 3
+func (k kindInfo) isMeant(group string, spec *tree.Node) bool {
+	switch {
+	case group == k.group, !strings.Contains(group, "."), strings.HasSuffix(group, "istio.io"):
+		return true
+	case k.message == nil, strings.HasPrefix(group, gatewayAPIPrefix):
+		return false
+	}
+	// Kubernetes reserves its own domain, and has none of Istio's kinds there but the Gateway API's.
+	reserved := strings.HasSuffix(group, ".k8s.io") || strings.HasSuffix(group, ".kubernetes.io")
+	return reserved || distance(group, k.group) <= 3 || k.hasOnlyOwnFields(spec)
+}
+
+// hasOnlyOwnFields reports whether a spec has fields, and all are those of Istio's kind.
+func (k kindInfo) hasOnlyOwnFields(spec *tree.Node) bool {
+	fields := k.message.ProtoReflect().Descriptor().Fields()
+	isForeign := func(member tree.Node) bool { return fields.ByJSONName(member.Key) == nil }
+	return spec.Is(tree.Map) && len(spec.Children) > 0 && !slices.ContainsFunc(spec.Children, isForeign)
+}
+
+// strayNamespace returns the namespace of one of Istio's objects whose key is misspelt or wrongly indented.
+// The key is still reported as unknown, but the object is not taken for a new one in the default namespace.
+func (r *reader) strayNamespace() string {
+	if r.info.message == nil {
+		return ""
+	}
+	for _, parent := range []*tree.Node{r.root.Get("metadata"), r.root, r.root.Get("spec")} {
+		if !parent.Is(tree.Map) {
+			continue
+		}
+		for i := range parent.Children {
+			member := &parent.Children[i]
+			isNamespace := member.Key == "ns" || distance(strings.ToLower(member.Key), "namespace") <= 2
+			if isNamespace && len(validation.IsDNS1123Label(member.Str())) == 0 {
+				return member.Str()
+			}
+		}
+	}
+	return ""
 }
 
 // checkType refuses what was plainly meant as a manifest but has no usable apiVersion and kind.

@@ -29,6 +29,7 @@ func (r *reader) readKubernetes() {
 		foldStringData(spec)
 	case *corev1.ConfigMap:
 		if r.Ref == MeshConfigRef {
+			r.checkMeshKey(spec)
 			r.refuseAll(validate.MeshConfig(meshField, r.decodeMeshConfig(spec.Data["mesh"])))
 		}
 	}

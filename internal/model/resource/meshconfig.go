@@ -1,6 +1,10 @@
 package resource
 
 import (
+	"fmt"
+	"maps"
+	"slices"
+
 	meshconfig "istio.io/api/mesh/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 
@@ -35,6 +39,29 @@ func MeshConfig(o *Object) *meshconfig.MeshConfig {
 		text = configMap.Data["mesh"]
 	}
 	return (&reader{Object: &Object{}}).decodeMeshConfig(text)
+}
+
+// HoldsMeshConfig reports whether o is a ConfigMap with the key "mesh".
+func HoldsMeshConfig(o *Object) bool {
+	configMap := Spec[*corev1.ConfigMap](o)
+	if configMap == nil {
+		return false
+	}
+	_, found := configMap.Data["mesh"]
+	return found
+}
+
+// checkMeshKey refuses a misspelt key, which would leave the whole mesh on the defaults.
+func (r *reader) checkMeshKey(configMap *corev1.ConfigMap) {
+	if HoldsMeshConfig(r.Object) {
+		return
+	}
+	for _, key := range slices.Sorted(maps.Keys(configMap.Data)) {
+		if key != "meshNetworks" {
+			message := fmt.Sprintf(`the mesh config is read from the key "mesh", so %q has no effect`, key)
+			r.report(finding.InvalidResource, tree.Member("data", key), true, message, `name the key "mesh"`)
+		}
+	}
 }
 
 func (r *reader) decodeMeshConfig(text string) *meshconfig.MeshConfig {

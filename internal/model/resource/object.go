@@ -34,6 +34,8 @@ type Object struct {
 
 	// Invalid is set if Istio or the API server would refuse the object.
 	Invalid bool
+	// NeverServed is set by a server on a filter that it withholds, if it knows that no proxy was given an earlier version.
+	NeverServed bool
 	// Findings are those about this object alone, with their positions.
 	Findings []finding.Finding
 }
@@ -63,4 +65,6 @@ type Update struct {
 	Batch
 	// Unreadable has all current findings about input that gave no objects, such as a file that does not parse.
 	Unreadable []finding.Finding
+	// Lost names the objects of the Batch that changed because their file has gone or was cut short.
+	Lost []finding.Ref
 }

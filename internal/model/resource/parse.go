@@ -14,6 +14,8 @@ import (
 // Options say how to read objects.
 type Options struct {
 	Namespace string // of an object that names none; default if empty
+	// Strict makes one of Istio's objects invalid if it has an unknown field, as it is to kubectl apply.
+	Strict bool
 }
 
 // Parse reads a YAML or JSON file. The findings returned are about input that gave no object.
@@ -22,33 +24,23 @@ func Parse(file string, data []byte, opts Options) ([]*Object, []finding.Finding
 	return f.Objects, f.Unreadable
 }
 
-// File is a parsed file.
-type File struct {
-	Objects    []*Object
-	Unreadable []finding.Finding
-
-	clean  map[string]*parsed // the documents with no findings, by their text
-	unread []string           // the documents behind Unreadable
-}
-
-// Mentions reports whether the file defines an object, or has its kind and name in a document that could not be read.
-func (f *File) Mentions(ref finding.Ref) bool {
-	return slices.ContainsFunc(f.Objects, func(o *Object) bool { return o.Ref == ref }) ||
-		slices.ContainsFunc(f.unread, func(text string) bool { return strings.Contains(text, ref.Kind) && strings.Contains(text, ref.Name) })
-}
-
 // parsed is what one document gave.
 type parsed struct {
 	*document
 	opts       Options
 	objects    []*Object
 	unreadable []finding.Finding
+
+	malformed    bool // the text is not YAML
+	manifest     bool // it holds an object, or a list that is meant to
+	unidentified []Fragment
 }
 
 // ParseFile is Parse for a file that may have been read before, with the same name and options.
 // A document whose text is the same gives the same *Object again, whose positions follow it if it moved.
 func ParseFile(file string, data []byte, opts Options, previous *File) *File {
-	parts := tree.Split(tree.Text(data))
+	text := tree.Text(data)
+	parts := tree.Split(text)
 	results := make([]*parsed, len(parts))
 	reused := map[*parsed]bool{}
 	var fresh []int
@@ -62,24 +54,11 @@ func ParseFile(file string, data []byte, opts Options, previous *File) *File {
 	}
 	parallel.Each(len(fresh), func(n int) { results[fresh[n]] = parseDocument(newDocument(file, parts[fresh[n]]), opts) })
 
-	f := &File{clean: make(map[string]*parsed, len(parts))}
+	f := &File{Text: text, documents: len(parts), clean: make(map[string]*parsed, len(parts))}
 	for _, p := range results {
-		f.Objects = append(f.Objects, p.objects...)
-		f.Unreadable = append(f.Unreadable, p.unreadable...)
-		if len(p.unreadable) > 0 {
-			f.unread = append(f.unread, p.text)
-		} else if !slices.ContainsFunc(p.objects, func(o *Object) bool { return len(o.Findings) > 0 }) {
-			f.clean[p.text] = p
-		}
+		f.add(p)
 	}
 	return f
-}
-
-func (f *File) find(text string) *parsed {
-	if f == nil {
-		return nil
-	}
-	return f.clean[text]
 }
 
 // FromJSON reads one object that came from no file. One that is invalid is returned, with its findings.
@@ -103,6 +82,7 @@ func parseDocument(d *document, opts Options) *parsed {
 	root, repeats, err := tree.Parse(d.text)
 	if err != nil {
 		p.refuse(err)
+		p.malformed = true
 		return p
 	}
 	p.collect(root, "")
@@ -134,7 +114,9 @@ func (p *parsed) collect(n *tree.Node, path string) {
 		}
 	case kind == "List" && laterDump(n) != nil:
 		p.refuse(laterDump(n))
+		p.malformed = true
 	case strings.HasSuffix(kind, "List") && items.Is(tree.List):
+		p.manifest = true
 		for i := range items.Children {
 			item := &items.Children[i]
 			if version := n.Get("apiVersion"); item.Kind == tree.Map && item.Get("kind") == nil && version != nil && kind != "List" {
@@ -148,7 +130,9 @@ func (p *parsed) collect(n *tree.Node, path string) {
 		r, problem := identify(n, p.opts)
 		if problem != nil {
 			p.refuse(problem)
+			p.unidentified = append(p.unidentified, Fragment{Kind: kind, Name: n.Get("metadata", "name").Str()})
 		} else if r != nil {
+			p.manifest = true
 			r.Source = &Source{document: p.document, path: path}
 			p.objects = append(p.objects, r.read())
 		}
@@ -159,8 +143,11 @@ const separate = "put a line with --- between the two objects"
 
 // reportRepeat blames the last object that starts above the repeated key.
 func (p *parsed) reportRepeat(root *tree.Node, repeat tree.Repeat) {
-	if repeat.Key == "kind" && repeat.Last.Column == 1 && IsSecurityPolicy(repeat.Dropped) {
-		p.refuse(&tree.Error{At: repeat.First, Message: "this " + repeat.Dropped + " runs into the next object, which would replace it", Fix: separate})
+	runsOn := repeat.Key == "kind" && repeat.Last.Column == 1
+	if runsOn && (IsSecurityPolicy(repeat.Dropped) || p.opts.Strict && kinds[repeat.Dropped].message != nil) {
+		message := "this " + repeat.Dropped + " runs into the next object, which would replace it"
+		p.refuse(&tree.Error{At: repeat.First, Message: message, Fix: separate})
+		p.unidentified = append(p.unidentified, Fragment{Kind: repeat.Dropped})
 	}
 	if len(p.objects) == 0 {
 		return
@@ -173,12 +160,12 @@ func (p *parsed) reportRepeat(root *tree.Node, repeat tree.Repeat) {
 		return
 	}
 	fix := "remove one, or merge the two"
-	if repeat.Key == "kind" && repeat.Last.Column == 1 {
+	if runsOn {
 		fix = separate
 	}
 	at := finding.Origin{Object: o.Ref}
 	code, message := finding.DuplicateKey, fmt.Sprintf("key %q is written twice, and only this value counts", repeat.Key)
-	if IsSecurityPolicy(o.Kind) && inSpec(root, repeat.Last, false) {
+	if (IsSecurityPolicy(o.Kind) || p.opts.Strict && o.AddsRequiredFilter()) && inSpec(root, repeat.Last, false) {
 		o.Invalid, code, message = true, finding.InvalidResource, message+": the policy may allow more than was meant"
 	}
 	f := finding.New(code, at, message, fix)

@@ -23,6 +23,7 @@ type reader struct {
 	info   kindInfo // zero for a kind that is only kept
 	root   *tree.Node
 	prefix string // the path to root, if that is embedded text
+	strict bool   // see Options.Strict
 }
 
 func (r *reader) read() *Object {
@@ -181,6 +182,7 @@ func (r *reader) unknown(n *tree.Node, allowed []string, fix string) {
 	if IsSecurityPolicy(r.Kind) {
 		code, message = finding.InvalidResource, message+": without it the policy may allow more than was meant"
 	}
+	r.Invalid = r.Invalid || r.strict && r.info.message != nil
 	before := len(r.Findings)
 	r.report(code, r.path(n), true, message, fix)
 	if r.prefix == meshField && len(r.Findings) > before {
