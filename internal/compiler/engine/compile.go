@@ -74,6 +74,7 @@ func Compile(c *memo.Ctx, p *mesh.Proxy, asked Asked) *Config {
 		config.Snapshot[compiled.Secret] = gateway.Secrets(c, p, asked.Secrets)
 	}
 	config.Refused = refusals(c, config)
+	addSubstitutes(c, config)
 	return config
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -89,6 +90,15 @@ func (tx *Tx) Affected() []*Config { return tx.Configs(slices.Collect(maps.Keys(
 
 // Connected compiles every connected proxy.
 func (tx *Tx) Connected() []*Config { return tx.Configs(slices.Collect(maps.Keys(tx.engine.open))) }
+
+// Proxies returns the connected proxies as they were last compiled.
+func (tx *Tx) Proxies() []*mesh.Proxy {
+	proxies := make([]*mesh.Proxy, 0, len(tx.engine.open))
+	for s := range tx.engine.open {
+		proxies = append(proxies, cmp.Or(s.known, s.proxy))
+	}
+	return proxies
+}
 
 // Configs compiles sessions, leaving out those that have closed or fail to compile.
 func (tx *Tx) Configs(sessions []*Session) []*Config {

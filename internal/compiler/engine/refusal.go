@@ -24,6 +24,8 @@ type Refusal struct {
 	Fix      string
 	// Blame has the fields behind the fault, the likeliest first.
 	Blame []finding.Origin
+	// Substitute is the listener without the filters at fault, if those have never been served. It may be nil.
+	Substitute *Substitute
 }
 
 // Finding blames the refusal on one of its origins.
@@ -61,7 +63,7 @@ func refusals(c *memo.Ctx, config *Config) []Refusal {
 	var refused []Refusal
 	for _, p := range config.Problems {
 		if blame := Blame(p); p.Outcome == verdict.Rejected && !slices.ContainsFunc(blame, overridden) {
-			refused = append(refused, Refusal{p.Resource, p.Code, p.Message, p.Fix, blame})
+			refused = append(refused, Refusal{Resource: p.Resource, Code: p.Code, Message: p.Message, Fix: p.Fix, Blame: blame})
 		}
 	}
 	// A filter that can't be read may be the one that guards the workload, so it is not skipped.

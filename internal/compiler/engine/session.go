@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
+	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
@@ -20,6 +22,7 @@ const closesPerSweep = 64
 type Session struct {
 	engine  *Engine
 	proxy   *mesh.Proxy
+	known   *mesh.Proxy // the proxy as its workload's object last described it; nil if there has been none
 	notify  func()
 	watcher *memo.Watcher[*Config]
 	asked   Asked
@@ -38,8 +41,23 @@ func (e *Engine) Connect(node *corev3.Node, notify func()) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{engine: e, proxy: proxy, notify: notify}
-	s.watcher = memo.Watch(e.graph, func(c *memo.Ctx) *Config { return Compile(c, proxy, s.asked) }, func() { e.stale[s] = true })
+	s.watcher = memo.Watch(e.graph, func(c *memo.Ctx) *Config { return Compile(c, s.identify(c), s.asked) }, func() { e.stale[s] = true })
 	return s, nil
+}
+
+// identify returns the proxy to compile for. If its workload's object has gone, it keeps
+// the labels that it had from there: it is still running, and its policies select it by them.
+func (s *Session) identify(c *memo.Ctx) *mesh.Proxy {
+	if p := completed.Get(c, s.proxy); p.Workload != (finding.Ref{}) {
+		s.known = p
+		return s.proxy
+	}
+	if s.known != nil && s.known.Workload != (finding.Ref{}) {
+		orphan := *s.proxy
+		orphan.Labels, orphan.ServiceAccount = s.known.Labels, s.known.ServiceAccount
+		s.known = &orphan
+	}
+	return cmp.Or(s.known, s.proxy)
 }
 
 // Proxy is what the node said of itself.

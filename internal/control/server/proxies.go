@@ -99,9 +99,11 @@ func (s *session) Config() (*xds.Config, error) {
 	}
 	served := &xds.Config{Snapshot: config.Snapshot}
 	for _, r := range config.Refused {
-		served.Refused = append(served.Refused, xds.Refusal{
-			Type: r.Resource.Type, Name: r.Resource.Name, Reason: r.Message, Blame: r.Blame,
-		})
+		refusal := xds.Refusal{Type: r.Resource.Type, Name: r.Resource.Name, Reason: r.Message, Blame: r.Blame}
+		if r.Substitute != nil {
+			refusal.Substitute, refusal.Omits = r.Substitute.Listener, r.Substitute.Omits
+		}
+		served.Refused = append(served.Refused, refusal)
 	}
 	s.compiled, s.served = config, served
 	return served, nil

@@ -38,6 +38,9 @@ type Refusal struct {
 	Name   string
 	Reason string
 	Blame  []finding.Origin // passed on to Status
+	// Substitute, if not nil, goes to a proxy that already runs the resource, unless that has something of Omits.
+	Substitute *compiled.Resource
+	Omits      []finding.Ref
 }
 
 func (c *Config) refused(t compiled.Type) (names []string) {

@@ -105,6 +105,20 @@ func (s *Server) Rejections() (all []Rejection) {
 	return all
 }
 
+// Progress reports whether some proxy has yet to answer for a filter config, and whether one has rejected it.
+func (s *Server) Progress(extension string) (pending, rejected bool) {
+	for _, status := range s.Status() {
+		ecds := status.Types[compiled.Extension]
+		pending = pending || status.Pending || ecds.State == Stale || status.Types[compiled.Listener].State == Stale
+		if ecds.Rejection != nil {
+			status.stream.mu.Lock()
+			rejected = rejected || status.stream.seq.subs[compiled.Extension].doubted.has(extension)
+			status.stream.mu.Unlock()
+		}
+	}
+	return pending, rejected
+}
+
 func (s *Server) statusOf(wanted func(*stream) bool) []Status {
 	streams := map[*stream]Session{}
 	s.mu.Lock()

@@ -22,6 +22,8 @@ type subscription struct {
 	wildcard bool
 	asked    *nameSet
 	hasNamed bool // so that an empty list no longer means everything
+	// hadVersion is set if it came with resources from an earlier stream, as state of the world tells by their version alone.
+	hadVersion bool
 
 	// What it has been sent: those of sent that it asks for and is not owed.
 	sent     compiled.Layers
@@ -66,7 +68,7 @@ func (s *subscription) wants(name string) bool { return s.wildcard || s.asked.ha
 func (s *subscription) receive(r *request, now time.Time) (*Rejection, error) {
 	nonce, _ := strconv.ParseUint(r.nonce, 36, 64) // one that is not ours matches nothing
 	first := !s.active
-	s.active = true
+	s.active, s.hadVersion = true, s.hadVersion || first && !s.delta && r.version != ""
 	var rejection *Rejection
 	if s.answered < nonce && nonce <= s.nonce {
 		rejection = s.answer(nonce, r, now)

@@ -5,26 +5,46 @@ import (
 	"strconv"
 	"time"
 
+	"telltale/internal/base/finding"
 	"telltale/internal/envoy/compiled"
 )
 
-// acceptable returns what the proxy may be sent of a config: in place of a refused
-// resource it keeps the version that it has, and if it has none it gets none.
+// acceptable returns what the proxy may be sent of a config. In place of a refused resource that
+// it already runs, it gets the substitute or keeps its own version. If it has none, it gets none.
 func (s *subscription) acceptable(config *Config) (layers compiled.Layers, refused *nameSet) {
 	layers, refused = config.Snapshot[s.typ], s.names.of(config.refused(s.typ))
-	// A first response would let a new proxy start without the resource, and
-	// in state of the world would take it away from one that has reconnected.
-	s.withheld = wholesale(s.typ) && !s.known && slices.ContainsFunc(refused.list(), s.wants)
-	if refused == nil {
+	if s.withheld = false; refused == nil {
 		return layers, nil
+	}
+	substitutes := map[string]Refusal{}
+	for _, r := range config.Refused {
+		if r.Type == s.typ && r.Substitute != nil {
+			substitutes[r.Name] = r
+		}
 	}
 	var kept []*compiled.Resource
 	for _, name := range refused.list() {
-		if r := s.sent.Get(name); r != nil {
-			kept = append(kept, r)
+		running, refusal := s.sent.Get(name), substitutes[name]
+		switch runsUnknown := s.hadVersion && !s.known; {
+		case refusal.Substitute != nil && (runsUnknown || running != nil && !comesFrom(running, refusal.Omits)):
+			kept = append(kept, refusal.Substitute)
+		case running != nil:
+			kept = append(kept, running)
+		case wholesale(s.typ) && !s.known && s.wants(name):
+			// A first response would let a new proxy start without the resource, and
+			// in state of the world would take it away from one that has reconnected.
+			s.withheld = true
 		}
 	}
 	return with(s.without(layers, refused), kept), refused
+}
+
+// comesFrom reports whether one of the objects has had a say in the resource.
+func comesFrom(r *compiled.Resource, objects []finding.Ref) (found bool) {
+	if r.Head != nil {
+		r.EachOrigin(func(origin finding.Origin) { found = found || slices.Contains(objects, origin.Object) })
+	}
+	return found
 }
 
 // update returns the responses that bring the proxy to want, and the resources in them that have changed.

@@ -82,7 +82,7 @@ func (p *Plugins) HTTP(side mesh.Side, port uint32, guards *security.Filters) []
 	in := func(phase api.PluginPhase) (filters []security.HTTPFilter) {
 		for _, ref := range p.matching(phase, false, side, port) {
 			source := &hcmv3.HttpFilter_ConfigDiscovery{ConfigDiscovery: discovery("http")}
-			filters = append(filters, compiled.Part(&hcmv3.HttpFilter{Name: resourceName(ref), ConfigType: source}, ref.At("spec")))
+			filters = append(filters, compiled.Part(&hcmv3.HttpFilter{Name: ResourceName(ref), ConfigType: source}, ref.At("spec")))
 		}
 		return filters
 	}
@@ -94,7 +94,7 @@ func (p *Plugins) Network(side mesh.Side, port uint32, guards *security.Filters)
 	in := func(phase api.PluginPhase) (filters []security.NetworkFilter) {
 		for _, ref := range p.matching(phase, true, side, port) {
 			source := &listenerv3.Filter_ConfigDiscovery{ConfigDiscovery: discovery("network")}
-			filters = append(filters, compiled.Part(&listenerv3.Filter{Name: resourceName(ref), ConfigType: source}, ref.At("spec")))
+			filters = append(filters, compiled.Part(&listenerv3.Filter{Name: ResourceName(ref), ConfigType: source}, ref.At("spec")))
 		}
 		return filters
 	}
@@ -133,7 +133,8 @@ func selectsPort(s *api.WasmPlugin_TrafficSelector, port uint32) bool {
 	return len(s.GetPorts()) == 0 || slices.ContainsFunc(s.GetPorts(), func(p *typeapi.PortSelector) bool { return p.GetNumber() == port })
 }
 
-func resourceName(plugin finding.Ref) string {
+// ResourceName is the name of a plugin's filter, and of its config.
+func ResourceName(plugin finding.Ref) string {
 	return namePrefix + plugin.Namespace + "." + plugin.Name
 }
 

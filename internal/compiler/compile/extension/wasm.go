@@ -42,7 +42,7 @@ func Compile(c *memo.Ctx, p *mesh.Proxy, names []string) compiled.Layers {
 	}
 	var resources []*compiled.Resource
 	for _, plugin := range PluginsOf(c, p.Class).placed {
-		if slices.Contains(names, resourceName(plugin.object)) {
+		if slices.Contains(names, ResourceName(plugin.object)) {
 			resources = append(resources, configs.Get(c, configKey{plugin.object, p.Proven}))
 		}
 	}
@@ -83,7 +83,7 @@ func compileConfig(c *memo.Ctx, key configKey) *compiled.Resource {
 	marks.Add("typed_config.config.configuration", ref.At("spec.pluginConfig"))
 	marks.Add("typed_config.config.vm_config.code", ref.At("spec.url"))
 	marks.Add("typed_config.config.vm_config.environment_variables", ref.At("spec.vmConfig"))
-	return compiled.Seal(&corev3.TypedExtensionConfig{Name: resourceName(ref), TypedConfig: compiled.Any(filter)}, marks)
+	return compiled.Seal(&corev3.TypedExtensionConfig{Name: ResourceName(ref), TypedConfig: compiled.Any(filter)}, marks)
 }
 
 var failurePolicies = map[api.FailStrategy]wasmv3.FailurePolicy{
