@@ -103,7 +103,7 @@ cp examples/mistakes/late-filter.yaml "$shop"
 finds "[filter-after-terminal]" telltale check "$shop"
 finds "late-filter.yaml:17" telltale wait --server "$server"
 split 50
-rm "$shop/late-filter.yaml"
+sed s/INSERT_AFTER/INSERT_BEFORE/ examples/mistakes/late-filter.yaml >"$shop/late-filter.yaml"
 telltale wait --server "$server" >/dev/null
 
 if [[ -z ${KEEP:-} ]]; then

@@ -22,8 +22,6 @@ import (
 type Past interface {
 	// LastGood returns nil if no version of the object is in force.
 	LastGood(finding.Ref) *resource.Object
-	// LastGoodOf lists the versions in force of the objects that want picks.
-	LastGoodOf(want func(ref finding.Ref, file string) bool) []*resource.Object
 }
 
 // Gate is not safe for concurrent use.
@@ -34,8 +32,8 @@ type Gate struct {
 	started bool
 	cluster *admission.Cluster // nil while there is no policy or binding
 	entries map[finding.Ref]*entry
-	// rescuedFrom are the files that have not parsed since the start, whose saved objects count meanwhile.
-	rescuedFrom []string
+	// leaving are the policies, bindings and params that were deleted. Each counts for as long as rollout holds its removal.
+	leaving map[finding.Ref]bool
 }
 
 // entry is what the folder last said of one object.
@@ -48,16 +46,15 @@ type entry struct {
 
 // New returns a gate that has seen nothing.
 func New(past Past, log *slog.Logger) *Gate {
-	return &Gate{past: past, log: log, entries: map[finding.Ref]*entry{}}
+	return &Gate{past: past, log: log, entries: map[finding.Ref]*entry{}, leaving: map[finding.Ref]bool{}}
 }
 
 // Review returns the update that rollout should get in place of this one, which it must get before the next call.
 func (g *Gate) Review(update resource.Update) resource.Update {
 	changed, out := g.take(update)
 	refs := slices.Collect(maps.Keys(changed))
-	rescueEnded := slices.ContainsFunc(g.rescuedFrom, func(file string) bool { return !unreadable(update.Unreadable, file) })
-	if !g.started || rescueEnded || slices.ContainsFunc(refs, g.matters) {
-		g.rebuild(update.Unreadable)
+	if g.someHaveLeft() || !g.started || slices.ContainsFunc(refs, g.matters) {
+		g.rebuild()
 		g.started = true
 		refs = slices.AppendSeq(refs, maps.Keys(g.entries))
 	}
@@ -69,9 +66,26 @@ func (g *Gate) Review(update resource.Update) resource.Update {
 	return out
 }
 
+// someHaveLeft forgets the deleted objects that are no longer in force, and reports whether there were any.
+func (g *Gate) someHaveLeft() bool {
+	before := len(g.leaving)
+	maps.DeleteFunc(g.leaving, func(ref finding.Ref, _ bool) bool { return g.entries[ref] != nil || g.past.LastGood(ref) == nil })
+	return len(g.leaving) < before
+}
+
+// Unsettled reports whether the next Review may lift a policy, even if its update is empty.
+func (g *Gate) Unsettled() bool {
+	for ref := range g.leaving {
+		if g.past.LastGood(ref) == nil {
+			return true
+		}
+	}
+	return false
+}
+
 // take notes the edits. What the server makes itself, such as fetched keys, comes from no file and goes straight through.
 func (g *Gate) take(update resource.Update) (changed map[finding.Ref]bool, out resource.Update) {
-	changed, out.Unreadable = map[finding.Ref]bool{}, update.Unreadable
+	changed, out.Unreadable, out.Lost = map[finding.Ref]bool{}, update.Unreadable, update.Lost
 	for _, o := range update.Upserts {
 		if o.Source == nil {
 			out.Upserts = append(out.Upserts, o)
@@ -79,13 +93,7 @@ func (g *Gate) take(update resource.Update) (changed map[finding.Ref]bool, out r
 			g.entries[o.Ref], changed[o.Ref] = &entry{Request: admission.Request{Object: o}}, true
 		}
 	}
-	deletes := update.Deletes
-	if !g.started { // what was deleted while the server was down
-		for _, o := range g.past.LastGoodOf(func(ref finding.Ref, file string) bool { return !changed[ref] && !unreadable(update.Unreadable, file) }) {
-			deletes = append(slices.Clip(deletes), o.Ref)
-		}
-	}
-	for _, ref := range deletes {
+	for _, ref := range update.Deletes {
 		if old := g.past.LastGood(ref); old != nil && old.Source != nil {
 			g.entries[ref], changed[ref] = &entry{Request: admission.Request{Operation: admission.Delete, Object: old}, asked: true}, true
 			continue
@@ -100,10 +108,6 @@ func (g *Gate) take(update resource.Update) (changed map[finding.Ref]bool, out r
 	return changed, out
 }
 
-func unreadable(findings []finding.Finding, file string) bool {
-	return slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.File == file && f.Severity == finding.Error })
-}
-
 func isRule(ref finding.Ref) bool {
 	return ref.Kind == admission.PolicyKind || ref.Kind == admission.BindingKind
 }
@@ -113,20 +117,21 @@ func (g *Gate) matters(ref finding.Ref) bool {
 }
 
 // rebuild settles the policies, and then what they consult: an edit to a param must pass before it counts.
-func (g *Gate) rebuild(problems []finding.Finding) {
-	rescued := g.past.LastGoodOf(func(ref finding.Ref, file string) bool { return g.entries[ref] == nil && unreadable(problems, file) })
-	g.rescuedFrom = nil
-	for _, o := range rescued {
-		g.rescuedFrom = append(g.rescuedFrom, o.File())
+func (g *Gate) rebuild() {
+	var leaving []*resource.Object
+	for _, ref := range slices.SortedFunc(maps.Keys(g.leaving), finding.Ref.Compare) {
+		if o := g.past.LastGood(ref); o != nil {
+			leaving = append(leaving, o)
+		}
 	}
 	refs := slices.SortedFunc(maps.Keys(g.entries), finding.Ref.Compare)
-	if !slices.ContainsFunc(refs, isRule) && !slices.ContainsFunc(rescued, admission.IsRule) {
+	if !slices.ContainsFunc(refs, isRule) && !slices.ContainsFunc(leaving, admission.IsRule) {
 		g.cluster = nil
 		return
 	}
 	refused := map[finding.Ref]bool{}
 	build := func() {
-		objects := slices.Clone(rescued)
+		objects := slices.Clone(leaving)
 		for _, ref := range refs {
 			if o := g.inForce(ref, refused[ref]); o != nil {
 				objects = append(objects, o)
@@ -148,15 +153,12 @@ func (g *Gate) rebuild(problems []finding.Finding) {
 	}
 }
 
+// inForce counts a deleted object until rollout has let it go.
 func (g *Gate) inForce(ref finding.Ref, refused bool) *resource.Object {
-	switch e := g.entries[ref]; {
-	case refused || e.Object.Invalid:
-		return g.past.LastGood(ref)
-	case e.Operation == admission.Delete:
-		return nil
-	default:
+	if e := g.entries[ref]; !refused && !e.Object.Invalid && e.Operation != admission.Delete {
 		return e.Object
 	}
+	return g.past.LastGood(ref)
 }
 
 // judge gives the zero Result where there is nothing to ask.
@@ -236,7 +238,9 @@ func (g *Gate) pass(ref finding.Ref, result admission.Result, edited bool, out *
 		out.Upserts = append(out.Upserts, &denied)
 	case e.Operation == admission.Delete:
 		delete(g.entries, ref)
-		out.Deletes = append(out.Deletes, ref)
+		if out.Deletes = append(out.Deletes, ref); g.matters(ref) {
+			g.leaving[ref] = true
+		}
 	default:
 		out.Upserts = append(out.Upserts, e.Object)
 	}

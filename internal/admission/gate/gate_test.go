@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/compiler/engine"
@@ -22,6 +23,7 @@ type folder struct {
 	gate    *Gate
 	rollout *rollout.Rollout
 	state   string
+	grace   time.Duration
 	log     strings.Builder
 	stop    func()
 }
@@ -36,8 +38,9 @@ func scenario(t *testing.T, story func(*folder), manifests ...string) {
 
 func (f *folder) restart(manifests ...string) {
 	f.stop()
+	options := rollout.Options{StateDir: f.state, Folder: true, Grace: f.grace, Logger: slog.New(slog.DiscardHandler)}
 	var err error
-	if f.rollout, err = rollout.New(engine.New(mesh.Options{}), rollout.Options{StateDir: f.state, Logger: slog.New(slog.DiscardHandler)}); err != nil {
+	if f.rollout, err = rollout.New(engine.New(mesh.Options{}), options); err != nil {
 		f.t.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(f.t.Context())
@@ -56,13 +59,26 @@ func (f *folder) write(manifests ...string) {
 		objects, unreadable := resource.Parse(name, []byte(text), resource.Options{})
 		update.Upserts, update.Unreadable = append(update.Upserts, objects...), append(update.Unreadable, unreadable...)
 	}
-	f.rollout.Update(f.gate.Review(update))
+	f.apply(update)
+}
+
+// apply does as the server does with a folder's update. The first tells of the saved objects that no file has.
+func (f *folder) apply(update resource.Update) {
+	if !f.gate.started {
+		for _, refs := range f.rollout.Files() {
+			update.Deletes = append(update.Deletes, slices.DeleteFunc(refs, func(ref finding.Ref) bool {
+				return slices.ContainsFunc(update.Upserts, func(o *resource.Object) bool { return o.Ref == ref })
+			})...)
+		}
+	}
+	for f.rollout.Update(f.gate.Review(update)); f.gate.Unsettled(); {
+		f.rollout.Update(f.gate.Review(resource.Update{}))
+	}
 	synctest.Wait()
 }
 
 func (f *folder) remove(refs ...finding.Ref) {
-	f.rollout.Update(f.gate.Review(resource.Update{Batch: resource.Batch{Deletes: refs}}))
-	synctest.Wait()
+	f.apply(resource.Update{Batch: resource.Batch{Deletes: refs}})
 }
 
 // expect checks the port of the ServiceEntry in force, which is 0 if there is none, and the kinds that are held.
@@ -151,8 +167,6 @@ func TestABrokenPolicyLeavesTheLastGoodOneOnGuard(t *testing.T) {
 		f.expect(443, "ServiceEntry", "ValidatingAdmissionPolicy")
 		f.restart(broken, limit(1000), serviceEntry(5432))
 		f.expect(443, "ServiceEntry", "ValidatingAdmissionPolicy")
-		f.restart("# ports.yaml\nkind: [", limit(1000), serviceEntry(5432))
-		f.expect(443, "ServiceEntry")
 	}, lowPorts("Deny"), limit(1000), serviceEntry(443))
 }
 
@@ -176,6 +190,20 @@ func TestADeniedDeletionKeepsTheObject(t *testing.T) {
 		f.remove(bindingRef)
 		f.expect(0)
 	}, keep, limit(0), serviceEntry(443))
+}
+
+func TestAPolicyThatVanishesStaysOnGuardForTheGracePeriod(t *testing.T) {
+	scenario(t, func(f *folder) {
+		f.grace = time.Minute
+		f.restart(lowPorts("Deny"), limit(1000), serviceEntry(5432))
+		f.remove(bindingRef)
+		f.write(limit(1001))
+		f.expect(443, "ServiceEntry", "ValidatingAdmissionPolicyBinding")
+		time.Sleep(f.grace)
+		synctest.Wait()
+		f.write()
+		f.expect(5432)
+	}, lowPorts("Deny"), limit(1000), serviceEntry(443))
 }
 
 func TestWarningsAndAuditRecordsAreLoggedOnce(t *testing.T) {

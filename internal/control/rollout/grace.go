@@ -1,29 +1,109 @@
 package rollout
 
 import (
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-	networking "istio.io/api/networking/v1alpha3"
-
 	"telltale/internal/base/finding"
-	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
-// graceEnd is when the object's grace period ends. Further edits do not prolong one that has begun.
-func (e *edit) graceEnd(t *track, reason Reason) time.Time {
-	if before := e.touched[t]; before.heldFor(reason) {
-		return before.hold.Until
+// holdForTargets makes an edit wait for what it newly refers to.
+func (p *plan) holdForTargets(s *step) {
+	if !p.ready && s.before.good == nil || !mayAwait(s.before.good, s.wanted) {
+		return
 	}
-	return e.now.Add(e.grace)
+	known := referencesOf(s.before.good, p.mesh)
+	var missing []finding.Finding
+	var failed []finding.Origin
+	for _, r := range referencesOf(s.wanted, p.mesh) {
+		isNew := !slices.ContainsFunc(known, func(old reference) bool { return old.what == r.what })
+		if r.absence == "" || !isNew || slices.Contains(failed, r.within) {
+			continue
+		}
+		// What is only being kept is about to go, so it is no reason to stop waiting.
+		provided := slices.ContainsFunc(p.providersOf(r.target), func(t *track) bool { return p.lasts(t, r.test(p)) })
+		if !provided {
+			failed = append(failed, r.within)
+			missing = append(missing, finding.New(finding.AwaitingTarget, r.origin, r.absence+" yet", "apply it, or correct the name"))
+		}
+	}
+	if len(missing) > 0 && p.options.Grace > 0 && !p.keepForGrace(s, Waiting, missing...) {
+		s.lapsed = missing
+	}
 }
 
-// lapse is a route that still led nowhere when its grace period ended.
+// holdForUsers keeps what an edit drops while other objects still refer to it.
+func (p *plan) holdForUsers(s *step) {
+	dropped := p.droppedInUse(s)
+	if len(dropped) == 0 || p.options.Grace == 0 {
+		return
+	}
+	code, reason := finding.TargetInUse, InUse
+	if dropped[0].target.kind == subsetTarget {
+		code, reason = finding.SubsetInUse, KeepingSubsets
+	}
+	var findings, lasting []finding.Finding
+	for _, r := range dropped {
+		f := finding.New(code, r.origin, fmt.Sprintf("%s no longer provides %s, which this refers to", s.ref, r.what),
+			"apply the edit that stops using it, or put it back")
+		if findings = append(findings, f); p.tracks[r.origin.Object].wanted != nil {
+			lasting = append(lasting, f)
+		}
+	}
+	if !p.keepForGrace(s, reason, findings...) {
+		s.lapsed = append(s.lapsed, lasting...)
+		return
+	}
+	if version := retained(s.before.effect, s.wanted, dropped, p.mesh); !sameContent(version, s.version) {
+		s.version = version
+	}
+	if reason == KeepingSubsets {
+		s.hold.Effect = WithSubsets
+	}
+}
+
+// droppedInUse returns one reference to each thing that the step's object provided, and that nothing would provide after it.
+func (p *plan) droppedInUse(s *step) (dropped []reference) {
+	old := s.before.effect
+	seen := map[string]bool{}
+	for _, provided := range targetsOf(old, p.mesh) {
+		for _, user := range p.usersOf(provided) {
+			for _, r := range referencesOf(p.planned(user), p.mesh) {
+				if r.loose || seen[r.what] || !provided.covers(r.target) {
+					continue
+				}
+				provides := r.test(p)
+				if !provides(old) || s.wanted != nil && provides(s.wanted) {
+					continue
+				}
+				seen[r.what] = true
+				if !slices.ContainsFunc(p.providersOf(r.target), func(t *track) bool { return t != s.track && p.lasts(t, provides) }) {
+					dropped = append(dropped, r)
+				}
+			}
+		}
+	}
+	return dropped
+}
+
+// holdClashingGateway makes a Gateway wait while the one that it replaces is kept. Only one of them could have the port and host.
+func (p *plan) holdClashingGateway(s *step) {
+	if s.ref.Kind != resource.Gateway || s.wanted == nil {
+		return
+	}
+	for _, other := range p.order {
+		kept := other != s && other.ref.Kind == resource.Gateway && other.hold != nil && other.hold.Reason == InUse
+		if kept && gatewaysClash(s.wanted, other.version) && !gatewaysClash(s.before.effect, other.version) {
+			p.keepForGrace(s, Waiting, finding.New(finding.AwaitingTarget, s.ref.At("spec.servers"),
+				fmt.Sprintf("%s has the same port and host, and is kept while routes use it", other.ref), "move its routes to this Gateway"))
+			return
+		}
+	}
+}
+
+// lapse is a reference that still led nowhere when its grace period ended.
 type lapse struct {
 	finding.Finding
 	at time.Time
@@ -34,13 +114,13 @@ const maxLapses = 100
 func (e *edit) lapse(findings []finding.Finding) {
 	e.locate(findings)
 	for _, f := range findings {
-		e.log.Error("grace period over: requests on this route will fail", "object", f.Object.String(), "at", f.Position.String(), "cause", f.Message)
+		e.log.Error("grace period over: requests that need this will fail", "object", f.Object.String(), "at", f.Position.String(), "cause", f.Message)
 		e.lapses = append(e.lapses, lapse{f, e.now})
 	}
 	e.lapses = e.lapses[max(0, len(e.lapses)-maxLapses):]
 }
 
-// LapsedSince returns the routes whose grace period has run out since start, with the target still missing.
+// LapsedSince returns the references whose grace period has run out since start, with the target still missing.
 func (r *Rollout) LapsedSince(start time.Time) (findings []finding.Finding) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -50,150 +130,4 @@ func (r *Rollout) LapsedSince(start time.Time) (findings []finding.Finding) {
 		}
 	}
 	return findings
-}
-
-// takeRoute makes a VirtualService wait for the hosts and subsets that it newly names.
-func (e *edit) takeRoute(t *track) {
-	until := e.graceEnd(t, Waiting)
-	// At start-up there is no order of applies, and only a saved version has something to protect.
-	if t.wanted == nil || t.wanted.Invalid || e.grace == 0 || !e.loaded && t.good == nil || !discovered(e.tx.Read(), t.ref) {
-		e.take(t)
-		return
-	}
-	options := mesh.OptionsOf(e.tx.Read())
-	var missing []finding.Finding
-	for _, d := range destinations(t.wanted, options) {
-		if !slices.ContainsFunc(destinations(t.good, options), d.sameTarget) {
-			missing = append(missing, e.missing(d)...)
-		}
-	}
-	if len(missing) == 0 || !e.now.Before(until) {
-		e.lapse(missing)
-		e.take(t)
-		return
-	}
-	e.fallBack(t, Waiting, missing)
-	t.hold.Until = until
-}
-
-func (e *edit) missing(d destination) []finding.Finding {
-	switch {
-	case !hostExists(e.tx.Read(), d.host):
-		return []finding.Finding{finding.New(finding.AwaitingTarget, d.origin.At(".host"),
-			fmt.Sprintf("no Service or ServiceEntry has the host %s yet", d.host), "apply it, or correct the host")}
-	case d.subset != "" && !e.defined(d.target):
-		return []finding.Finding{finding.New(finding.AwaitingTarget, d.origin.At(".subset"),
-			fmt.Sprintf("no DestinationRule for %s has the subset %q yet", d.host, d.subset), "apply it, or correct the subset")}
-	}
-	return nil
-}
-
-// defined asks the good versions, because a subset that is only being kept is about to go.
-func (e *edit) defined(want target) bool {
-	return slices.ContainsFunc(rulesFor(e.tx.Read(), want.host), func(ref finding.Ref) bool {
-		t := e.tracks[ref]
-		return t != nil && subsetNamed(ruleOf(t.good), want.subset) != nil
-	})
-}
-
-// keepSubsets puts back, for a time, the subsets that an edit dropped while a route still uses them.
-func (e *edit) keepSubsets() {
-	for _, t := range e.heldTracks() {
-		if t.heldFor(KeepingSubsets) {
-			e.touch(t)
-		}
-	}
-	for t, before := range e.touched {
-		previous := before.effect
-		if !e.loaded {
-			previous = before.good
-		}
-		if t.ref.Kind == resource.DestinationRule && previous != nil && e.grace > 0 && (t.hold == nil || t.heldFor(KeepingSubsets)) {
-			e.keep(t, previous)
-		}
-	}
-}
-
-func (e *edit) keep(t *track, previous *resource.Object) {
-	kept, findings := e.droppedInUse(t, previous)
-	until := e.graceEnd(t, KeepingSubsets)
-	if len(kept) == 0 || !e.now.Before(until) {
-		e.lapse(findings)
-		e.release(t)
-		e.put(t, t.good)
-		return
-	}
-	e.setHold(t, Hold{Reason: KeepingSubsets, Effect: WithSubsets, Findings: findings, Until: until})
-	if next := withSubsets(t.good, previous, kept); !proto.Equal(ruleOf(next), ruleOf(t.effect)) {
-		e.put(t, next)
-	}
-}
-
-func (e *edit) droppedInUse(t *track, previous *resource.Object) (kept []*networking.Subset, findings []finding.Finding) {
-	c := e.tx.Read()
-	options := mesh.OptionsOf(c)
-	host := fullHost(ruleOf(previous).GetHost(), t.ref.Namespace, options)
-	if !discovered(c, t.ref) || t.good != nil && fullHost(ruleOf(t.good).GetHost(), t.ref.Namespace, options) != host {
-		return nil, nil
-	}
-	for _, subset := range ruleOf(previous).GetSubsets() {
-		if subsetNamed(ruleOf(t.good), subset.GetName()) != nil {
-			continue
-		}
-		for _, d := range usesOf(c, target{host, subset.GetName()}) {
-			if !e.defined(d.target) {
-				kept = append(kept, subset)
-				findings = append(findings, finding.New(finding.SubsetInUse, d.origin.At(".subset"),
-					fmt.Sprintf("%s no longer has the subset %q, which this route uses", t.ref, d.subset),
-					"apply the VirtualService that stops using it, or put the subset back"))
-				break
-			}
-		}
-	}
-	return kept, findings
-}
-
-// withSubsets adds subsets to the current rule, which is nil if it was deleted. They take its TLS settings if those changed.
-func withSubsets(current, previous *resource.Object, kept []*networking.Subset) *resource.Object {
-	o, old := *cmp.Or(current, previous), ruleOf(previous)
-	rule := &networking.DestinationRule{Host: old.GetHost(), ExportTo: old.GetExportTo(), WorkloadSelector: old.GetWorkloadSelector()}
-	if current != nil {
-		rule = proto.CloneOf(ruleOf(current))
-	}
-	for _, subset := range kept {
-		subset = proto.CloneOf(subset)
-		if subset.GetTrafficPolicy() != nil && !proto.Equal(rule.GetTrafficPolicy().GetTls(), old.GetTrafficPolicy().GetTls()) {
-			subset.TrafficPolicy.Tls = nil
-		}
-		rule.Subsets = append(rule.Subsets, subset)
-	}
-	o.Spec, o.JSON = rule, withSpec(o.JSON, rule)
-	return &o
-}
-
-func ruleOf(o *resource.Object) *networking.DestinationRule {
-	return resource.Spec[*networking.DestinationRule](o)
-}
-
-func subsetNamed(rule *networking.DestinationRule, name string) *networking.Subset {
-	for _, subset := range rule.GetSubsets() {
-		if subset.GetName() == name {
-			return subset
-		}
-	}
-	return nil
-}
-
-// withSpec keeps the document in step with the spec, for `telltale dump`.
-func withSpec(document []byte, rule *networking.DestinationRule) []byte {
-	var fields map[string]json.RawMessage
-	spec, err := rule.MarshalJSON()
-	if err != nil || json.Unmarshal(document, &fields) != nil {
-		return nil
-	}
-	fields["spec"] = spec
-	if document, err = json.Marshal(fields); err != nil {
-		return nil
-	}
-	return document
 }

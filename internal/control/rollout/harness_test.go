@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"strings"
 	"testing"
@@ -22,9 +23,10 @@ import (
 // plane is a control plane without a network, on synctest's clock.
 type plane struct {
 	*Rollout
-	t     *testing.T
-	proxy *engine.Session
-	stop  func()
+	t      *testing.T
+	proxy  *engine.Session
+	stop   func()
+	logged *bytes.Buffer
 }
 
 func start(t *testing.T, stateDir string, manifests ...string) *plane {
@@ -37,15 +39,20 @@ func start(t *testing.T, stateDir string, manifests ...string) *plane {
 // open returns a plane that has yet to get its first load.
 func open(t *testing.T, stateDir string) *plane {
 	t.Helper()
-	r, err := New(engine.New(mesh.Options{}), Options{
-		StateDir: stateDir, Grace: DefaultGrace, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
-	})
+	return openWith(t, Options{StateDir: stateDir})
+}
+
+func openWith(t *testing.T, options Options) *plane {
+	t.Helper()
+	logged := new(bytes.Buffer)
+	options.Grace, options.Logger = DefaultGrace, slog.New(slog.NewTextHandler(io.MultiWriter(t.Output(), logged), nil))
+	r, err := New(engine.New(mesh.Options{}), options)
 	if err != nil {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	go r.Run(ctx)
-	p := &plane{Rollout: r, t: t, stop: func() { cancel(); synctest.Wait() }}
+	p := &plane{Rollout: r, t: t, logged: logged, stop: func() { cancel(); synctest.Wait() }}
 	t.Cleanup(p.stop)
 	return p
 }

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -12,12 +13,16 @@ import (
 // Reason is why an object is held.
 type Reason string
 
-// The reasons. Waiting and KeepingSubsets end by themselves.
+// The reasons.
 const (
 	Invalid        Reason = "invalid"         // Istio, the API server or an admission policy refuses it
 	Rejected       Reason = "rejected"        // Envoy would refuse what it compiles to
-	Waiting        Reason = "waiting"         // it routes to a host or subset that is not there yet
-	KeepingSubsets Reason = "keeping-subsets" // it drops a subset that a route still uses
+	Unenforceable  Reason = "unenforceable"   // it is a guard, and as written would guard nothing
+	GuardBroken    Reason = "guard-broken"    // it lets in more, and a guard beside it is broken
+	Missing        Reason = "missing"         // it has vanished, perhaps by accident
+	Waiting        Reason = "waiting"         // it refers to something that is not there yet
+	InUse          Reason = "in-use"          // it drops something that another object still refers to
+	KeepingSubsets Reason = "keeping-subsets" // the same, for a DestinationRule
 )
 
 // Effect is what proxies get while an object is held.
@@ -28,7 +33,7 @@ const (
 	LastGood    Effect = "last-good"    // its last good version
 	LeftOut     Effect = "left-out"     // nothing of it, for want of a good version
 	Denying     Effect = "denying"      // a security policy with no good version denies what it selects
-	Withholding Effect = "withholding"  // running proxies keep what they have, and new ones stay unready
+	Withholding Effect = "withholding"  // running proxies go on without it, and new ones stay unready
 	WithSubsets Effect = "with-subsets" // the new version, plus the subsets still in use
 )
 
@@ -64,19 +69,20 @@ func (r *Rollout) setHold(t *track, hold Hold) {
 	hold.Object = t.ref
 	r.locate(hold.Findings)
 	t.hold, r.held[t.ref] = &hold, t
+	t.deferred, t.graceEnd = false, time.Time{}
 }
 
 func (r *Rollout) locate(findings []finding.Finding) {
 	resource.Locate(findings, func(ref finding.Ref) *resource.Object {
 		if other := r.tracks[ref]; other != nil {
-			return other.wanted
+			return cmp.Or(other.wanted, other.effect)
 		}
 		return nil
 	})
 }
 
 func (r *Rollout) release(t *track) {
-	t.hold = nil
+	t.hold, t.deferred, t.graceEnd = nil, false, time.Time{}
 	delete(r.held, t.ref)
 }
 

@@ -45,6 +45,8 @@ type journalHeader struct {
 	Version int    `json:"version"`
 }
 
+const moveAway = "move the file away to start without last good versions"
+
 var currentHeader = journalHeader{"telltale-last-good", journalVersion}
 
 // NewJournal returns the store in a state folder. It touches nothing until it is used.
@@ -116,6 +118,10 @@ func (j *Journal) read(limit int64) (map[finding.Ref]Saved, error) {
 	if len(whole) == 0 && len(data) > 0 {
 		whole = data // the header is written atomically, so this is damage and not a crash
 	}
+	if bytes.Count(whole, []byte("\n")) < 2 && (len(data) == 0 || checkHeader(whole) == nil) {
+		// The header and the first list are written together, so no crash leaves this.
+		return nil, fmt.Errorf("%s: it is empty or cut short; %s", j.path, moveAway)
+	}
 	number := 0
 	for line := range bytes.Lines(whole) {
 		if number++; number == 1 {
@@ -124,7 +130,7 @@ func (j *Journal) read(limit int64) (map[finding.Ref]Saved, error) {
 			err = replay(line, all)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%s:%d: %w; move the file away to start without last good versions", j.path, number, err)
+			return nil, fmt.Errorf("%s:%d: %w; %s", j.path, number, err, moveAway)
 		}
 	}
 	j.size = int64(len(whole))

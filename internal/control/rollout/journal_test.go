@@ -54,6 +54,8 @@ func TestDamageIsAnError(t *testing.T) {
 		strings.Replace(version1, `"version":1`, `"version":2`, 1): ":1: format version 2",
 		strings.Replace(version1, `{"n":2}`, `{"n":`, 1):           ":2: damaged",
 		"something else": ":1: this is not",
+		"":               "empty or cut short",
+		version1[:strings.IndexByte(version1, '\n')+9]: "empty or cut short",
 	} {
 		if _, err := journalOf(t, content).Load(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

@@ -8,50 +8,56 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/resource"
 )
 
 // An edit of another object can cure a rejection. Trying costs a compile of
 // every proxy concerned, so it is done later and once for many edits.
 const retryDelay = 5 * time.Second
 
-// judge compiles the connected proxies that the edit concerns, and takes back what Envoy would reject.
-func (e *edit) judge() {
-	e.keepSubsets()
-	edited := false
+// affected compiles the connected proxies that the edit concerns.
+func (e *edit) affected() []*engine.Config {
 	for t, before := range e.touched {
-		edited = edited || shapesConfig(t.ref.Kind) && t.effect != before.effect
-	}
-	if !edited {
-		return
-	}
-	configs := e.tx.Affected()
-	for e.reject(configs) {
-		e.keepSubsets()
-		configs = e.tx.Affected()
-	}
-	pending := map[finding.Ref]*track{}
-	for t := range e.touched {
-		if t.onTrial {
-			pending[t.ref] = t
+		if resource.ShapesConfig.Of(t.ref.Kind) && t.effect != before.effect {
+			return e.tx.Affected()
 		}
 	}
-	new(usage).each(configs, func() bool { return len(pending) > 0 }, func(ref finding.Ref) {
-		if t := pending[ref]; t != nil {
+	return nil
+}
+
+// endTrials takes note of the objects that the proxies have been given config from.
+func (e *edit) endTrials(configs []*engine.Config) {
+	untried := map[finding.Ref]bool{}
+	for t := range e.touched {
+		if t.onTrial {
+			untried[t.ref] = true
+		}
+	}
+	// An edit tries only its own objects, but a new proxy may be the first to use any.
+	seen, more := new(usage), func() bool { return len(untried) > 0 }
+	if e.newProxies {
+		seen, more = &e.seen, func() bool { return true }
+	}
+	seen.each(configs, more, func(ref finding.Ref) {
+		if t := e.tracks[ref]; t != nil && t.onTrial && (e.newProxies || untried[ref]) {
+			e.touch(t)
 			t.onTrial, t.fallback = false, nil
-			delete(pending, ref)
+			delete(untried, ref)
 		}
 	})
 }
 
-// reject holds the object behind each refusal, and reports whether that changed what is in effect.
-func (e *edit) reject(configs []*engine.Config) (changed bool) {
-	var culprits []*track
+// reject holds the object behind each refusal. It reports whether the edit must be planned again.
+func (e *edit) reject(configs []*engine.Config) (culprits []*track, again bool) {
 	findings := map[*track][]finding.Finding{}
 	for _, config := range configs {
 		for _, refusal := range config.Refused {
 			t, at := e.culprit(refusal)
 			if t == nil || slices.ContainsFunc(findings[t], func(f finding.Finding) bool { return f.Origin == at && f.Code == refusal.Code }) {
 				continue
+			}
+			if e.supersede(refusal, t) {
+				return nil, true
 			}
 			if findings[t] == nil {
 				culprits = append(culprits, t)
@@ -60,22 +66,43 @@ func (e *edit) reject(configs []*engine.Config) (changed bool) {
 		}
 	}
 	for _, t := range culprits {
-		before := e.touch(t).effect
-		switch earlier := e.touched[t]; {
-		case t.onTrial && earlier.onTrial && earlier.good != nil && !sameContent(earlier.good, t.good):
-			// The version before this edit is untried too, but newer than the fallback.
-			t.good, t.fallback = earlier.good, earlier.fallback
-			e.fallBack(t, Rejected, findings[t])
-		case t.onTrial:
-			t.good, t.fallback, t.onTrial = t.fallback, nil, false
-			e.fallBack(t, Rejected, findings[t])
-		default:
-			// Other proxies run this version, so one that can't must not take it from them.
-			e.setHold(t, Hold{Reason: Rejected, Effect: Withholding, Findings: findings[t]})
+		before, hold := e.touch(t).effect, Hold{Reason: Rejected, Effect: Withholding, Findings: findings[t]}
+		// Other proxies run a version that is not on trial, so one that cannot must not take it from them.
+		if t.onTrial {
+			refused := t.good
+			if earlier := e.touched[t]; earlier.onTrial && earlier.good != nil && !sameContent(earlier.good, t.good) {
+				// The version before this edit is untried too, but newer than the fallback.
+				t.good, t.fallback = earlier.good, earlier.fallback
+			} else {
+				t.good, t.fallback, t.onTrial = t.fallback, nil, false
+			}
+			var version *resource.Object
+			version, hold.Effect = e.inPlaceOf(refused, t.good, Rejected)
+			e.put(t, version)
 		}
-		changed = changed || t.effect != before
+		e.setHold(t, hold)
+		again = again || t.effect != before
 	}
-	return changed
+	return culprits, again
+}
+
+// supersede lets a deleted object go at once if Envoy would refuse a new one beside it, as after a rename.
+func (e *edit) supersede(refusal engine.Refusal, culprit *track) bool {
+	for _, origin := range refusal.Blame {
+		old := e.tracks[origin.Object]
+		kept := old != nil && old.wanted == nil && (old.heldFor(Missing) || old.heldFor(GuardBroken))
+		if kept && culprit.onTrial && old.ref.Kind == culprit.ref.Kind && e.superseded[old] == nil {
+			e.superseded[old] = culprit
+			return true
+		}
+	}
+	return false
+}
+
+// isSuperseded is false again if the new object has turned out to be rejected by itself.
+func (p *plan) isSuperseded(s *step) bool {
+	successor := p.superseded[s.track]
+	return successor != nil && !successor.heldFor(Rejected)
 }
 
 // culprit prefers an object that was just edited, then one that no proxy has run yet.
@@ -84,11 +111,14 @@ func (e *edit) culprit(refusal engine.Refusal) (culprit *track, at finding.Origi
 	best := 0
 	for _, origin := range refusal.Blame {
 		t := e.tracks[origin.Object]
-		if t == nil || !canBeRejected(t.ref.Kind) {
+		if t == nil || !resource.Held.Of(t.ref.Kind) {
 			continue
 		}
 		if t.hold != nil && t.hold.Effect == Withholding {
 			return nil, at
+		}
+		if t.good == nil || t.wanted == nil || t.deferred && !t.onTrial {
+			continue
 		}
 		rank := 1
 		if _, edited := e.touched[t]; t.onTrial && edited {
@@ -119,34 +149,25 @@ func (r *Rollout) judgeArrivals(now time.Time) {
 	if len(sessions) == 0 {
 		return
 	}
-	r.settle(nil, now, func(e *edit) {
-		configs := e.tx.Configs(sessions)
-		for e.reject(configs) {
-			configs = e.tx.Configs(sessions)
-		}
-		r.seen.each(configs, func() bool { return true }, func(ref finding.Ref) {
-			if t := r.tracks[ref]; t != nil && t.onTrial {
-				e.touch(t)
-				t.onTrial, t.fallback = false, nil
-			}
-		})
+	r.settle(nil, now, func(e *edit) []*engine.Config {
+		e.newProxies = true
+		return e.tx.Configs(sessions)
 	})
 }
 
-func (r *Rollout) anyRejected() bool {
-	return slices.ContainsFunc(r.heldTracks(), func(t *track) bool { return t.heldFor(Rejected) })
+func (r *Rollout) rejectedTracks() []*track {
+	return slices.DeleteFunc(r.heldTracks(), func(t *track) bool { return !t.heldFor(Rejected) })
+}
+
+func (r *Rollout) retrySoon(now time.Time) {
+	if r.retryAt.IsZero() && len(r.rejectedTracks()) > 0 {
+		r.retryAt = now.Add(retryDelay)
+	}
 }
 
 func (r *Rollout) retry(now time.Time) {
 	r.retryAt = time.Time{}
-	r.settle(nil, now, func(e *edit) {
-		for _, t := range r.heldTracks() {
-			if t.heldFor(Rejected) {
-				e.take(e.touch(t))
-			}
-		}
-		e.reject(e.tx.Connected())
-	})
+	r.settle(append(r.rejectedTracks(), r.deferredTracks()...), now, func(e *edit) []*engine.Config { return e.tx.Connected() })
 }
 
 // usage finds the objects that accepted configs were compiled from, looking at each shared set once.

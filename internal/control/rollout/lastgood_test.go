@@ -115,28 +115,6 @@ func TestAnotherObjectsEditCanEndARejection(t *testing.T) {
 	})
 }
 
-func TestAFileThatDoesNotParseAtStart(t *testing.T) {
-	const broken = "# AuthorizationPolicy.yaml\napiVersion: security.istio.io/v1\nkind: AuthorizationPolicy\nspec: {rules: ["
-	synctest.Test(t, func(t *testing.T) {
-		state := t.TempDir()
-		p := start(t, state, service, broken)
-		if p.Ready() {
-			t.Error("ready although a file has never been read")
-		}
-		if p.apply(policy("DENY", "/admin")); !p.Ready() {
-			t.Error("not ready after the file was mended")
-		}
-		p.stop()
-
-		p = start(t, state, service, broken).connect()
-		if p.expect(compiled.Listener, "/admin"); !p.Ready() {
-			t.Error("not ready although the file's objects were saved")
-		}
-		p.apply() // the file is removed
-		p.expect(compiled.Listener, "!/admin")
-	})
-}
-
 func TestADeletedObjectDoesNotComeBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		state := t.TempDir()

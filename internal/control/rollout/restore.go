@@ -3,52 +3,37 @@ package rollout
 import (
 	"encoding/json"
 	"slices"
+	"time"
 
+	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
 )
 
-// restore gives the first load its past: each object's saved versions, and the objects of files that no longer parse.
-func (r *Rollout) restore() (restored []*track) {
+// restore puts the saved versions in force, so that the first load is an edit like any other.
+// It returns the saved objects that the first update says nothing of, which are deletions.
+func (r *Rollout) restore(now time.Time) (absent []*track) {
+	var inForce resource.Batch
 	for ref, saved := range r.saved {
+		if r.tracks[ref] == nil {
+			absent = append(absent, r.trackOf(ref))
+		}
 		t := r.tracks[ref]
-		standIn, standsIn := r.standIns[ref]
-		if t == nil && !standsIn {
-			if rule := r.deletedRule(saved); rule != nil {
-				r.tracks[ref], restored = rule, append(restored, rule)
-			} else {
-				r.saver.forget(ref)
-			}
-			continue
-		}
-		if t == nil {
-			t = &track{ref: ref, wanted: r.revive(saved.Good, saved.File)}
-			r.tracks[ref], restored = t, append(restored, t)
-			if t.wanted == nil {
-				delete(r.frozen, standIn.file)
-			}
-			r.log.Warn("using the saved version, since its file does not parse", "object", ref.String(), "file", standIn.file)
-		}
 		if t.wanted != nil && !t.wanted.Invalid && t.wanted.File() == saved.File && slices.Equal(t.wanted.JSON, saved.Good) {
 			t.good = t.wanted
-		} else {
-			t.good = r.revive(saved.Good, saved.File)
+		} else if t.good = r.revive(saved.Good, saved.File); t.good == nil {
+			r.saver.forget(ref)
+			continue
 		}
-		t.fallback = r.revive(saved.Fallback, saved.File)
+		t.effect, t.fallback = t.good, r.revive(saved.Fallback, saved.File)
 		t.onTrial = t.fallback != nil || saved.Untried && t.good == t.wanted
+		// The file's earlier text is not known, so only the object can show that it was cut short.
+		t.lost = t.lost || r.options.Folder && isCut(t.good, t.wanted)
+		r.expectLoad(t, now.Add(r.options.Grace)) // proxies take a while to come back and tell
+		inForce.Upserts = append(inForce.Upserts, t.good)
 	}
 	r.saved = nil
-	return restored
-}
-
-// deletedRule returns a DestinationRule that is gone as an edit yet to be made, since routes may still use its subsets.
-func (r *Rollout) deletedRule(saved Saved) *track {
-	if saved.Object.Kind != resource.DestinationRule {
-		return nil
-	}
-	if good := r.revive(saved.Good, saved.File); good != nil {
-		return &track{ref: saved.Object, good: good}
-	}
-	return nil
+	r.engine.Apply(inForce)
+	return absent
 }
 
 func (r *Rollout) revive(document json.RawMessage, file string) *resource.Object {
@@ -64,4 +49,33 @@ func (r *Rollout) revive(document json.RawMessage, file string) *resource.Object
 		return nil
 	}
 	return objects[0]
+}
+
+// LastGood returns an object's last good version, or nil. Before the first update that is the saved one.
+func (r *Rollout) LastGood(ref finding.Ref) *resource.Object {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if saved, found := r.saved[ref]; found {
+		return r.revive(saved.Good, saved.File)
+	}
+	if t := r.tracks[ref]; t != nil {
+		return t.good
+	}
+	return nil
+}
+
+// Files lists the objects that have a last good version, by the file that it came from.
+func (r *Rollout) Files() map[string][]finding.Ref {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	files := map[string][]finding.Ref{}
+	for ref, saved := range r.saved {
+		files[saved.File] = append(files[saved.File], ref)
+	}
+	for ref, t := range r.tracks {
+		file := t.good.File()
+		files[file] = append(files[file], ref)
+	}
+	delete(files, "")
+	return files
 }

@@ -2,8 +2,9 @@
 // version of each object is in effect.
 //
 // A broken edit leaves that object's last good version in force while all else
-// flows. An edit that arrives before what it refers to waits a bounded time.
-// The clock and all memory of the past live here, so the engine needs neither.
+// flows. An edit that comes ahead of its other half waits a bounded time, and so
+// does a removal that may be an accident. The clock and all memory of the past
+// live here, so the engine needs neither.
 package rollout
 
 import (
@@ -20,7 +21,7 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// DefaultGrace is how long an edit waits for what it refers to.
+// DefaultGrace is the length of the grace period.
 const DefaultGrace = 10 * time.Second
 
 // Options configure a Rollout.
@@ -28,21 +29,26 @@ type Options struct {
 	// Store keeps last good versions across restarts. If nil, it is a file in StateDir; if that is empty too, nothing is kept.
 	Store    Store
 	StateDir string
-	// Grace bounds the wait for a missing host or subset. 0 applies every edit at once.
+	// Grace is how long an edit waits for its other half, and a removal for being undone. With 0, neither waits.
 	Grace time.Duration
-	// Mentions returns a test for the objects that a file which does not parse seems to define. It may be nil.
-	Mentions func(file string) func(finding.Ref) bool
-	Logger   *slog.Logger
+	// Folder is set if the source is a folder, where an object can vanish by accident.
+	Folder bool
+	// AllowEmpty lets a folder with no objects remove all those that are in force.
+	AllowEmpty bool
+	// PluginProgress reports whether some proxy has yet to answer for a WasmPlugin, and whether one cannot load it. It may be nil.
+	PluginProgress func(finding.Ref) (pending, rejected bool)
+	// OnRemoval is called, with the Rollout locked, when a removal that was held takes effect. It may be nil.
+	OnRemoval func()
+	Logger    *slog.Logger
 }
 
 // Rollout is safe for concurrent use.
 type Rollout struct {
-	engine   *engine.Engine
-	grace    time.Duration
-	mentions func(file string) func(finding.Ref) bool
-	log      *slog.Logger
-	saver    *saver
-	wake     chan struct{}
+	engine  *engine.Engine
+	options Options
+	log     *slog.Logger
+	saver   *saver
+	wake    chan struct{}
 
 	arrivals struct {
 		sync.Mutex // taken under the engine's lock, so never with mu
@@ -52,14 +58,16 @@ type Rollout struct {
 	mu         sync.Mutex
 	tracks     map[finding.Ref]*track
 	held       map[finding.Ref]*track // those with a hold
-	frozen     map[string]bool        // files that have not parsed since the start, and whose saved objects stand in for them
-	standIns   map[finding.Ref]standIn
-	saved      map[finding.Ref]Saved // until the first update
+	fromFiles  int                    // how many wanted objects come from the folder
 	unreadable []finding.Finding
+	unloaded   map[*track]unloadedPlugin
 	lapses     []lapse   // the latest
 	seen       usage     // what new proxies have shown since the last change
 	retryAt    time.Time // when rejected objects are next tried; zero if nothing has changed
-	loaded     bool
+
+	saved      map[finding.Ref]Saved // until the first update
+	savedFiles map[string]bool       // the files that saved versions came from, with "" for a cluster
+	loaded     bool                  // the first update has come
 	ready      bool
 }
 
@@ -68,14 +76,20 @@ type track struct {
 	ref    finding.Ref
 	wanted *resource.Object // the source's; nil once deleted
 	good   *resource.Object // the last that was valid, let through and not rejected
-	effect *resource.Object // the engine's: good, but for kept subsets and objects that fail closed
+	effect *resource.Object // the engine's: good, or else what fails closed in its place
 
+	// lost is set if wanted is what was left when the object's file went missing or was cut short.
+	lost bool
 	// onTrial is set until some proxy has been given config from good. Until then
 	// a rejection puts fallback, which may be nil, in its place.
 	onTrial  bool
 	fallback *resource.Object
 
 	hold *Hold
+	// deferred is set while wanted is sound, and held only for the sake of other objects or of the grace period.
+	deferred bool
+	// graceEnd is zero unless a grace period is running. Further edits do not prolong it.
+	graceEnd time.Time
 	// outside is set while a held object is outside the discoverySelectors. Its hold is kept
 	// for when its namespace is taken in, and is not shown, since the object would do nothing.
 	outside bool
@@ -84,9 +98,9 @@ type track struct {
 // New opens the store. It fails if that is damaged, but not if it is merely read-only.
 func New(e *engine.Engine, options Options) (*Rollout, error) {
 	r := &Rollout{
-		engine: e, grace: options.Grace, log: cmp.Or(options.Logger, slog.Default()), wake: make(chan struct{}, 1),
+		engine: e, options: options, log: cmp.Or(options.Logger, slog.Default()), wake: make(chan struct{}, 1),
 		tracks: map[finding.Ref]*track{}, held: map[finding.Ref]*track{},
-		mentions: options.Mentions, frozen: map[string]bool{}, standIns: map[finding.Ref]standIn{},
+		unloaded: map[*track]unloadedPlugin{}, savedFiles: map[string]bool{},
 	}
 	store := options.Store
 	if store == nil && options.StateDir != "" {
@@ -98,82 +112,72 @@ func New(e *engine.Engine, options Options) (*Rollout, error) {
 			return nil, err
 		}
 	}
+	for _, saved := range r.saved {
+		r.savedFiles[saved.File] = true
+	}
 	r.saver = newSaver(store, r.log)
 	e.OnConnect(r.arrive)
 	return r, nil
 }
 
-// Update takes a source's changes. The first call must hold all of the main source's objects.
+// Update takes a source's changes. The first call must hold all of the source's objects.
 func (r *Rollout) Update(update resource.Update) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	now, wasEmpty := time.Now(), r.sourceIsEmpty()
+	sameProblems := slices.EqualFunc(r.unreadable, update.Unreadable, func(a, b finding.Finding) bool { return a.File == b.File })
 	r.unreadable = update.Unreadable
+	changed := r.want(update)
 	if !r.loaded {
-		r.freeze()
+		changed = append(changed, r.restore(now)...)
 	}
-	changed := r.want(r.withoutFrozen(update.Batch))
-	if r.loaded {
-		changed = append(changed, r.thaw()...)
-	} else {
-		changed = append(changed, r.restore()...)
+	if slices.ContainsFunc(changed, func(t *track) bool { return resource.ShapesConfig.Of(t.ref.Kind) }) {
+		r.retrySoon(now)
 	}
-	r.edited(changed)
-	r.loaded = true
-	if !r.ready && r.complete() {
-		r.ready = true
-		r.saver.begin()
-	}
-}
-
-// Apply takes changes from a second source, such as fetched keys. It leaves readiness alone.
-func (r *Rollout) Apply(batch resource.Batch) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.edited(r.want(batch))
-}
-
-func (r *Rollout) want(batch resource.Batch) []*track {
-	var changed []*track
-	set := func(ref finding.Ref, o *resource.Object) {
-		if r.tracks[ref] == nil {
-			r.tracks[ref] = &track{ref: ref}
-		}
-		r.tracks[ref].wanted = o
-		delete(r.standIns, ref)
-		changed = append(changed, r.tracks[ref])
-	}
-	for _, ref := range batch.Deletes {
-		set(ref, nil)
-	}
-	for _, o := range batch.Upserts {
-		set(o.Ref, o)
-	}
-	return changed
-}
-
-func (r *Rollout) edited(changed []*track) {
-	now := time.Now()
-	if r.retryAt.IsZero() && slices.ContainsFunc(changed, func(t *track) bool { return shapesConfig(t.ref.Kind) }) && r.anyRejected() {
-		r.retryAt = now.Add(retryDelay)
+	// Endpoints change all the time, and few holds depend on them.
+	onlyEndpoints := !slices.ContainsFunc(changed, func(t *track) bool { return !resource.Endpoint.Of(t.ref.Kind) })
+	if !onlyEndpoints || !sameProblems || wasEmpty {
+		changed = append(changed, r.deferredTracks()...)
 	}
 	r.settle(changed, now, nil)
-	if len(r.held) > 0 {
+	r.loaded = true
+	if !r.ready && r.incomplete() == "" {
+		r.ready = true
+		r.settle(r.deferredTracks(), now, nil) // their grace periods begin
+		r.saver.begin()
+	}
+	if len(r.held)+len(r.unloaded) > 0 {
 		signal(r.wake)
 	}
 }
 
-// Ready is false until a first load that left nothing out: every file read or restored, and the mesh config usable.
-func (r *Rollout) Ready() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.ready
+func (r *Rollout) want(update resource.Update) []*track {
+	var changed []*track
+	set := func(ref finding.Ref, o *resource.Object) {
+		t := r.trackOf(ref)
+		r.fromFiles += countFromFile(o) - countFromFile(t.wanted)
+		t.wanted, t.lost = o, false
+		changed = append(changed, t)
+	}
+	for _, ref := range update.Deletes {
+		set(ref, nil)
+	}
+	for _, o := range update.Upserts {
+		set(o.Ref, o)
+	}
+	for _, ref := range update.Lost {
+		if t := r.tracks[ref]; t != nil {
+			t.lost = true
+		}
+	}
+	return changed
 }
 
-func (r *Rollout) complete() bool {
-	if t := r.tracks[resource.MeshConfigRef]; t != nil && t.effect == nil {
-		return false
+func (r *Rollout) trackOf(ref finding.Ref) *track {
+	if r.tracks[ref] == nil {
+		r.tracks[ref] = &track{ref: ref}
 	}
-	return !slices.ContainsFunc(r.unreadable, func(f finding.Finding) bool { return lostInput(f) && !r.frozen[f.File] })
+	return r.tracks[ref]
 }
 
 // Unreadable has the findings about input that gave no objects.
@@ -197,9 +201,13 @@ func (r *Rollout) Holds() []Hold {
 	return holds
 }
 
-func (r *Rollout) heldTracks() []*track {
-	return slices.SortedFunc(maps.Values(r.held), func(a, b *track) int { return a.ref.Compare(b.ref) })
+func (r *Rollout) heldTracks() []*track { return slices.SortedFunc(maps.Values(r.held), compareTracks) }
+
+func (r *Rollout) deferredTracks() []*track {
+	return slices.DeleteFunc(r.heldTracks(), func(t *track) bool { return !t.deferred })
 }
+
+func compareTracks(a, b *track) int { return a.ref.Compare(b.ref) }
 
 // StateError is why last good versions cannot be saved just now, or nil.
 func (r *Rollout) StateError() error { return r.saver.failure() }
@@ -214,7 +222,7 @@ func (r *Rollout) Run(ctx context.Context) {
 	defer saving.Wait()
 	for {
 		var due <-chan time.Time
-		if next := r.tick(time.Now()); !next.IsZero() {
+		if next := earliest(r.followPlugins(time.Now()), r.tick(time.Now())); !next.IsZero() {
 			due = time.After(time.Until(next))
 		}
 		select {
@@ -235,7 +243,7 @@ func (r *Rollout) tick(now time.Time) time.Time {
 		r.retry(now)
 	}
 	if until := r.firstGraceEnd(); !until.IsZero() && !now.Before(until) {
-		r.settle(nil, now, nil)
+		r.settle(r.deferredTracks(), now, nil)
 	}
 	return earliest(r.retryAt, r.firstGraceEnd())
 }

@@ -50,16 +50,8 @@ func newSaver(store Store, log *slog.Logger) *saver {
 	return &saver{store: store, log: log, wake: make(chan struct{}, 1), pending: map[finding.Ref]Saved{}}
 }
 
-// lasting is the version to save. It includes kept subsets, since routes use them after a restart too.
-func (t *track) lasting() *resource.Object {
-	if t.heldFor(KeepingSubsets) {
-		return t.effect
-	}
-	return t.good
-}
-
 func (s *saver) note(t *track, before track) {
-	switch now, then := t.lasting(), before.lasting(); {
+	switch now, then := t.good, before.good; {
 	case !worthSaving(now):
 		if worthSaving(then) {
 			s.forget(t.ref)
@@ -76,7 +68,7 @@ func (s *saver) note(t *track, before track) {
 // All that comes from a file is saved, since any file may stop parsing. An API
 // server always has a valid version of its own kinds, and registered workloads register again.
 func worthSaving(o *resource.Object) bool {
-	return o != nil && o.JSON != nil && (o.Source != nil || canBeRejected(o.Kind) || o.Ref == resource.MeshConfigRef)
+	return o != nil && o.JSON != nil && (o.Source != nil || resource.Held.Of(o.Kind) || o.Ref == resource.MeshConfigRef)
 }
 
 func (s *saver) forget(ref finding.Ref) { s.queue(Saved{Object: ref}) }

@@ -15,43 +15,70 @@ type edit struct {
 	tx      *engine.Tx
 	now     time.Time
 	touched map[*track]track // each as it was before
+	// superseded maps a deleted object that was being kept to the new one that Envoy would refuse beside it.
+	superseded map[*track]*track
+	newProxies bool // the proxies that are judged have just connected
 }
 
-// settle brings the engine in line with the changed objects and the clock. before may put more into the same edit.
-func (r *Rollout) settle(changed []*track, now time.Time, before func(*edit)) {
-	e := &edit{Rollout: r, now: now, touched: map[*track]track{}}
+// settle brings the engine in line with the changed objects and the clock.
+// If configs is not nil, it returns the proxies to judge, in place of those that the edit concerns.
+func (r *Rollout) settle(changed []*track, now time.Time, configs func(*edit) []*engine.Config) {
+	e := &edit{Rollout: r, now: now, touched: map[*track]track{}, superseded: map[*track]*track{}}
 	r.engine.Edit(func(tx *engine.Tx) {
 		e.tx = tx
-		if before != nil {
-			before(e)
-		}
-		// Routes go last, because they wait for the others.
-		var routes []*track
-		for _, t := range changed {
-			if e.touch(t); t.ref.Kind == resource.VirtualService {
-				routes = append(routes, t)
-			} else {
-				e.take(t)
-			}
-		}
-		for _, t := range r.heldTracks() {
-			if t.heldFor(Waiting) && !slices.Contains(routes, t) {
-				routes = append(routes, e.touch(t))
-			}
-		}
-		for _, t := range routes {
-			e.takeRoute(t)
-		}
-		e.judge()
+		e.run(changed, configs)
 		e.markOutside()
 	})
 	for t, before := range e.touched {
 		r.report(t.ref, before.shownHold(), t.shownHold())
-		if t.lasting() != before.lasting() || t.fallback != before.fallback {
+		if t.good != before.good || t.fallback != before.fallback {
 			r.saver.note(t, before)
+		}
+		if t.good != nil && !sameContent(t.good, before.good) {
+			r.expectLoad(t, now)
+		}
+		if before.deferred && before.effect != nil && t.effect == nil {
+			r.removed(now)
 		}
 		if t.wanted == nil && t.effect == nil {
 			delete(r.tracks, t.ref)
+		}
+	}
+}
+
+// removed follows up on a removal that was held: it may cure a rejection, or lift an admission policy.
+func (r *Rollout) removed(now time.Time) {
+	r.retrySoon(now)
+	if r.options.OnRemoval != nil {
+		r.options.OnRemoval()
+	}
+}
+
+// run plans the changes and puts them to the proxies. Whatever Envoy would reject is
+// taken back, and the rest is planned again, since it may depend on what was rejected.
+func (e *edit) run(changed []*track, configs func(*edit) []*engine.Config) {
+	if configs == nil {
+		configs = (*edit).affected
+	}
+	pending := map[*track]bool{}
+	for _, t := range changed {
+		pending[e.touch(t)] = true
+	}
+	for {
+		p := newPlan(e, pending)
+		p.commit()
+		judged := configs(e)
+		rejected, again := e.reject(judged)
+		if !again {
+			p.logHarm()
+			e.endTrials(judged)
+			return
+		}
+		for _, t := range e.deferredTracks() {
+			pending[e.touch(t)] = true
+		}
+		for _, t := range rejected {
+			delete(pending, t)
 		}
 	}
 }
@@ -63,40 +90,22 @@ func (e *edit) touch(t *track) *track {
 	return t
 }
 
-// take puts the wanted version into effect, unless it is invalid.
-func (e *edit) take(t *track) {
-	o := t.wanted
-	if o != nil && o.Invalid {
-		e.fallBack(t, Invalid, slices.DeleteFunc(slices.Clone(o.Findings), func(f finding.Finding) bool { return f.Severity != finding.Error }))
-		return
-	}
+// take puts a sound version into effect, or removes the object if that is nil.
+func (e *edit) take(t *track, o *resource.Object) {
 	switch {
-	case o == nil || !canBeRejected(o.Kind):
+	case o == nil || !resource.Held.Of(o.Kind):
 		t.onTrial, t.fallback = false, nil
 	case !sameContent(o, t.good) && t.fallback == nil:
 		t.onTrial, t.fallback = true, t.good
 	}
 	t.good = o
-	e.release(t)
 	e.put(t, o)
 }
 
-// fallBack holds the wanted version. With no good one, what may guard a workload fails closed, and all else is left out.
-func (e *edit) fallBack(t *track, reason Reason, findings []finding.Finding) {
-	effect, version := LeftOut, t.good
-	switch kind := t.ref.Kind; {
-	case t.good != nil:
-		effect = LastGood
-	case reason == Invalid && resource.IsSecurityPolicy(kind):
-		effect, version = Denying, t.wanted
-	case t.wanted.AddsRequiredFilter(), reason == Rejected && (kind == resource.WasmPlugin || resource.IsSecurityPolicy(kind)):
-		effect, version = Withholding, t.wanted
-	}
-	e.setHold(t, Hold{Reason: reason, Effect: effect, Findings: findings})
-	e.put(t, version)
-}
-
 func (e *edit) put(t *track, o *resource.Object) {
+	if o == t.effect {
+		return
+	}
 	e.seen = usage{}
 	if t.effect = o; o == nil {
 		e.tx.Apply(resource.Batch{Deletes: []finding.Ref{t.ref}})
@@ -107,15 +116,4 @@ func (e *edit) put(t *track, o *resource.Object) {
 
 func sameContent(a, b *resource.Object) bool {
 	return a == b || a != nil && b != nil && a.JSON != nil && slices.Equal(a.JSON, b.JSON)
-}
-
-var istioKinds = resource.IstioKinds()
-
-// canBeRejected leaves out what endpoints come from, since those always flow.
-func canBeRejected(kind string) bool {
-	return kind != resource.WorkloadEntry && slices.Contains(istioKinds, kind)
-}
-
-func shapesConfig(kind string) bool {
-	return canBeRejected(kind) || kind == resource.Service || kind == resource.ConfigMap
 }

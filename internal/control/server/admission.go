@@ -11,5 +11,9 @@ func (s *Server) attachAdmission() {
 		return
 	}
 	g, apply := gate.New(s.rollout, s.log), s.feed.apply
-	s.feed.apply = func(update resource.Update) { apply(g.Review(update)) }
+	s.feed.apply = func(update resource.Update) {
+		for apply(g.Review(update)); g.Unsettled(); {
+			apply(g.Review(resource.Update{Unreadable: update.Unreadable}))
+		}
+	}
 }

@@ -28,13 +28,14 @@ type feed struct {
 	loaded     bool                             // the source has given its first update
 	waiting    bool                             // something is yet to be applied
 	pending    map[finding.Ref]*resource.Object // nil for a deletion
+	lost       map[finding.Ref]bool
 	unreadable []finding.Finding
 }
 
 func newFeed(apply func(resource.Update), quiet, ceiling time.Duration) *feed {
 	return &feed{
 		apply: apply, quiet: quiet, ceiling: ceiling, arrivals: make(chan struct{}, 1), flushes: make(chan func()),
-		pending: map[finding.Ref]*resource.Object{},
+		pending: map[finding.Ref]*resource.Object{}, lost: map[finding.Ref]bool{},
 	}
 }
 
@@ -44,6 +45,9 @@ func (f *feed) update(update resource.Update) {
 	defer f.mu.Unlock()
 	f.loaded, f.unreadable = true, update.Unreadable
 	f.merge(update.Batch)
+	for _, ref := range update.Lost {
+		f.lost[ref] = true
+	}
 }
 
 // add takes objects that the server makes itself, such as fetched keys. They wait for the source's first update.
@@ -56,9 +60,11 @@ func (f *feed) add(batch resource.Batch) {
 func (f *feed) merge(batch resource.Batch) {
 	for _, ref := range batch.Deletes {
 		f.pending[ref] = nil
+		delete(f.lost, ref)
 	}
 	for _, o := range batch.Upserts {
 		f.pending[o.Ref] = o
+		delete(f.lost, o.Ref)
 	}
 	f.waiting = true
 	select {
@@ -113,6 +119,7 @@ func (f *feed) take() (update resource.Update, ok bool) {
 			update.Deletes = append(update.Deletes, ref)
 		}
 	}
-	f.pending, f.waiting = map[finding.Ref]*resource.Object{}, false
+	update.Lost = slices.Collect(maps.Keys(f.lost))
+	f.pending, f.lost, f.waiting = map[finding.Ref]*resource.Object{}, map[finding.Ref]bool{}, false
 	return update, true
 }

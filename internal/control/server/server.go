@@ -20,13 +20,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
-	"telltale/internal/base/finding"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/control/ca"
 	"telltale/internal/control/rollout"
 	"telltale/internal/control/xds"
 	"telltale/internal/model/mesh"
-	"telltale/internal/source/files"
 	"telltale/internal/source/jwks"
 )
 
@@ -98,12 +96,7 @@ func New(ctx context.Context, options Options) (*Server, error) {
 	if err := s.listen(); err != nil {
 		return nil, errors.Join(err, s.unlisten())
 	}
-	var err error
-	options.Rollout.StateDir, options.Rollout.Logger = options.StateDir, s.log
-	if source, ok := folderOf(options.Source); ok {
-		options.Rollout.Mentions = func(file string) func(finding.Ref) bool { return files.Mentions(file, source.options) }
-	}
-	if s.rollout, err = rollout.New(s.engine, options.Rollout); err != nil {
+	if err := s.openRollout(); err != nil {
 		return nil, errors.Join(err, s.unlisten())
 	}
 	s.feed = newFeed(s.apply, burstQuiet, burstCeiling)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/compiler/compile/extension"
+	"telltale/internal/control/rollout"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
 )
@@ -20,21 +22,7 @@ type Source interface {
 }
 
 // Folder is the Source of the manifests in and below dir.
-func Folder(dir string, options resource.Options) Source {
-	return folder{dir, options, make(chan func())}
-}
-
-type folder struct {
-	dir     string
-	options resource.Options
-	rescans chan func()
-}
-
-func (f folder) Run(ctx context.Context, emit func(resource.Update)) error {
-	return files.Watch(ctx, f.dir, f.options, emit, f.rescans)
-}
-
-func (f folder) CatchUp(ctx context.Context) error { return call(ctx, f.rescans) }
+func Folder(dir string, options resource.Options) Source { return files.NewFolder(dir, options) }
 
 // call hands a loop a function to call when it has caught up, and waits for that.
 func call(ctx context.Context, loop chan<- func()) error {
@@ -76,16 +64,32 @@ func (f fixed) Run(ctx context.Context, emit func(resource.Update)) error {
 				batch.Deletes = append(batch.Deletes, ref)
 			}
 		}
-		emit(resource.Update{Batch: batch, Unreadable: update.Unreadable})
+		update.Batch = batch
+		emit(update)
 	})
 }
 
-func folderOf(source Source) (folder, bool) {
+func folderOf(source Source) (*files.Folder, bool) {
 	if wrapped, ok := source.(fixed); ok {
 		return folderOf(wrapped.Source)
 	}
-	f, ok := source.(folder)
-	return f, ok
+	folder, ok := source.(*files.Folder)
+	return folder, ok
+}
+
+// openRollout opens the last good versions, and lets a folder learn from them.
+func (s *Server) openRollout() (err error) {
+	options := s.options.Rollout
+	folder, isFolder := folderOf(s.options.Source)
+	options.StateDir, options.Logger, options.Folder = s.options.StateDir, s.log, isFolder
+	options.OnRemoval = func() { s.feed.add(resource.Batch{}) } // an admission policy may have gone
+	options.PluginProgress = func(plugin finding.Ref) (pending, rejected bool) {
+		return s.xds.Progress(extension.ResourceName(plugin))
+	}
+	if s.rollout, err = rollout.New(s.engine, options); err == nil && isFolder {
+		folder.Remember(s.rollout)
+	}
+	return err
 }
 
 func (s *Server) attachSource() {
@@ -106,7 +110,11 @@ func (s *Server) apply(update resource.Update) {
 		s.edits.record(update.Upserts, time.Now())
 	}
 	s.logUnreadable(update.Unreadable)
+	before := s.rollout.NotReady()
 	s.rollout.Update(update)
+	if reason := s.rollout.NotReady(); reason != "" && reason != before {
+		s.log.Error("not ready", "cause", reason)
+	}
 	if ready && !touchesKeys(update.Batch) {
 		return
 	}
@@ -125,8 +133,12 @@ func (s *Server) apply(update resource.Update) {
 func (s *Server) logUnreadable(now []finding.Finding) {
 	before := s.rollout.Unreadable()
 	for _, f := range now {
-		if !isRemark(f) && !slices.ContainsFunc(before, func(old finding.Finding) bool { return old.Position == f.Position && old.Message == f.Message }) {
+		switch {
+		case slices.ContainsFunc(before, func(old finding.Finding) bool { return old.Position == f.Position && old.Message == f.Message }):
+		case f.Severity == finding.Error:
 			s.log.Error("cannot read input; objects last read from it stay in force", "at", f.Position.String(), "code", f.Code, "problem", f.Message)
+		default:
+			s.log.Warn(f.Message, "at", f.Position.String(), "code", f.Code, "fix", f.Fix)
 		}
 	}
 }

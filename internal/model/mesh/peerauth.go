@@ -79,7 +79,12 @@ var peerPolicies = memo.Define("mesh.peerPolicy", peerPolicy, func(a, b *PeerPol
 })
 
 func peerPolicy(c *memo.Ctx, audience Audience) *PeerPolicy {
-	meshWide, namespaceWide, own := peerLevels(audience.Policies(c), Config(c).GetRootNamespace())
+	return ResolvePeerPolicy(audience.Policies(c), Config(c).GetRootNamespace())
+}
+
+// ResolvePeerPolicy combines the PeerAuthentications that select one workload, given oldest first. root is the root namespace.
+func ResolvePeerPolicy(policies []*resource.Object, root string) *PeerPolicy {
+	meshWide, namespaceWide, own := peerLevels(policies, root)
 	policy := &PeerPolicy{Default: PeerMode{Mode: Permissive}}
 	for _, o := range []*resource.Object{meshWide, namespaceWide, own} {
 		switch {

@@ -24,8 +24,8 @@ const (
 	HasStatus
 	// ShapesConfig kinds can change a proxy's listeners, routes or clusters in a way that Envoy may reject.
 	ShapesConfig
-	// Routing kinds send traffic to backends, and so wait for a backend that has not been applied yet.
-	Routing
+	// Endpoint kinds say where a workload is. Their changes never wait.
+	Endpoint
 	// SecurityPolicy kinds decide who may connect, and so fail closed.
 	SecurityPolicy
 )
@@ -44,16 +44,16 @@ var traits = map[string]Trait{
 	ServiceEntry:          meshRule,
 	Sidecar:               meshRule,
 	Telemetry:             meshRule,
-	VirtualService:        meshRule | Routing,
+	VirtualService:        meshRule,
 	WasmPlugin:            meshRule,
-	WorkloadEntry:         Watched | Validated | HasStatus,
+	WorkloadEntry:         Watched | Validated | HasStatus | Endpoint,
 	WorkloadGroup:         meshRule,
 
 	ConfigMap:     Watched | Dispensable | ShapesConfig,
-	EndpointSlice: Watched,
+	EndpointSlice: Watched | Endpoint,
 	Namespace:     Watched,
 	Node:          Watched | Dispensable,
-	Pod:           Watched,
+	Pod:           Watched | Endpoint,
 	Secret:        Watched | Dispensable,
 	Service:       Watched | ShapesConfig,
 }

@@ -87,7 +87,8 @@ func (w *watched) startWith(t timing) {
 	first, done := make(chan struct{}), make(chan error, 1)
 	started := sync.OnceFunc(func() { close(first) })
 	go func() {
-		done <- watch(ctx, w.dir, resource.Options{}, func(u resource.Update) { w.record(u); started() }, w.rescans, t)
+		folder := &Folder{dir: w.dir, timing: t, rescans: w.rescans}
+		done <- folder.Run(ctx, func(u resource.Update) { w.record(u); started() })
 	}()
 	w.Cleanup(func() { cancel(); w.must(<-done) })
 	<-first
@@ -241,7 +242,7 @@ func TestARescanEndsWithWhatAFreshLoadGives(t *testing.T) {
 	w := newWatched(t)
 	w.start(brief)
 	for _, step := range [][2]string{{"b.yaml", "x=1 y=1"}, {"a.yaml", "x=2 z=1"}, {"c/d.yaml", "y=2"}, {"b.yaml", ""}, {"a.yaml", "x=3 x=4"}} {
-		w.write(step[0], manifests(step[1]))
+		w.write(step[0], "# A comment is what empties a file on purpose.\n"+manifests(step[1]))
 		w.rescan()
 		fresh, err := Load([]string{w.dir}, nil, resource.Options{})
 		w.must(err)
@@ -293,12 +294,12 @@ func TestALinkedFolderThatVanishesDeletesNothing(t *testing.T) {
 }
 
 func TestAFileThatCouldNotBeOpenedIsReadOnceItCanBe(t *testing.T) {
-	w, f := newWatched(t), newFolder(resource.Options{})
+	w, f := newWatched(t), newFolder("", resource.Options{}, nil)
 	w.write("a.yaml", manifests("a=1"))
 	name := w.path("a.yaml")
 	info, err := os.Stat(name)
 	w.must(err)
-	f.put(name, info, &resource.File{Unreadable: []finding.Finding{cannotRead(name, os.ErrPermission)}})
+	f.put(name, info, &resource.File{Unreadable: []finding.Finding{cannotRead(name, os.ErrPermission)}, Malformed: true})
 	if f.current(name, info) {
 		t.Error("the file opens now, and would not be read again")
 	}

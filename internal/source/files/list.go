@@ -17,8 +17,9 @@ type listing struct {
 	files      map[string]fs.FileInfo // of the target, for a link
 	links      []string               // the files that are links
 	unreadable []finding.Finding
-	blind      []string         // paths that exist but could not be looked into
-	dangling   map[string]error // links that cannot be followed, and are named like files of another type
+	unbuilt    []finding.Finding // a warning for each kustomization or chart
+	blind      []string          // paths that exist but could not be looked into
+	dangling   map[string]error  // links that cannot be followed, and are named like files of another type
 }
 
 // list walks dir, following links. It calls enter before it reads each folder,
@@ -55,6 +56,9 @@ func (l *listing) walk(dir string, visited map[string]bool, enter func(string)) 
 		l.fail(dir, err)
 	}
 	for _, entry := range entries {
+		if slices.Contains(buildFiles, entry.Name()) {
+			l.unbuilt = append(l.unbuilt, notBuilt(filepath.Join(dir, entry.Name())))
+		}
 		isLink := entry.Type()&fs.ModeSymlink != 0
 		if hidden(entry.Name()) || !entry.IsDir() && !isLink && !isManifest(entry.Name()) {
 			continue
@@ -79,6 +83,17 @@ func (l *listing) walk(dir string, visited map[string]bool, enter func(string)) 
 			}
 		}
 	}
+}
+
+// buildFiles mark a folder that is meant for Kustomize or Helm.
+var buildFiles = []string{"kustomization.yaml", "kustomization.yml", "Kustomization", "Chart.yaml"}
+
+func notBuilt(path string) finding.Finding {
+	f := finding.New(finding.UnrenderedTemplate, finding.Origin{},
+		"serve builds no kustomization or chart: it reads each file in this folder as it is, patches and bases too",
+		"serve the output of kubectl kustomize or helm template")
+	f.Severity, f.File, f.Pinned = finding.Warning, path, true
+	return f
 }
 
 // hidden names are editors' temporary files, .git, and the ..data folders of a mounted ConfigMap.

@@ -61,11 +61,6 @@ func assemble(parsed []*resource.File, unreadable []finding.Finding) resource.Up
 	return update
 }
 
-// Mentions returns a test for the objects that a file defines, or seems to where it does not parse.
-func Mentions(name string, opts resource.Options) func(finding.Ref) bool {
-	return parseFile(name, opts, nil).Mentions
-}
-
 // LoadMeshConfig reads the file of --mesh-config as the ConfigMap resource.MeshConfigRef.
 // The file may hold the bare mesh config, or a ConfigMap with the key "mesh".
 func LoadMeshConfig(path string) (*resource.Object, error) {
@@ -114,7 +109,7 @@ func expand(paths []string) (names []string, unreadable []finding.Finding, err e
 func parseFile(name string, opts resource.Options, previous *resource.File) *resource.File {
 	data, err := readFile(name)
 	if err != nil {
-		return &resource.File{Unreadable: []finding.Finding{cannotRead(name, err)}}
+		return &resource.File{Unreadable: []finding.Finding{cannotRead(name, err)}, Malformed: true}
 	}
 	return resource.ParseFile(name, data, opts, previous)
 }

@@ -24,20 +24,44 @@ type timing struct {
 	poll    time.Duration // between scans that catch what no event tells of, as on network mounts
 }
 
-// Watch calls emit with everything in dir, then with each change, until ctx ends.
-// An Update with an empty Batch means that only positions or Unreadable changed.
-// It returns an error only if dir cannot be read at the start.
-//
-// A function received from rescans, which may be nil, is called once all that
-// was in the folder when it was received has been emitted.
-func Watch(ctx context.Context, dir string, opts resource.Options, emit func(resource.Update), rescans <-chan func()) error {
-	return watch(ctx, dir, opts, emit, rescans, timing{quiet: 100 * time.Millisecond, ceiling: time.Second, poll: 2 * time.Second})
+// Folder is a folder of manifests as the source of a server's objects.
+type Folder struct {
+	dir     string
+	opts    resource.Options
+	timing  timing
+	rescans chan func()
+	past    Past
+}
+
+// NewFolder returns the source of the manifests in and below dir.
+func NewFolder(dir string, opts resource.Options) *Folder {
+	return &Folder{
+		dir: filepath.Clean(dir), opts: opts, rescans: make(chan func()),
+		timing: timing{quiet: 100 * time.Millisecond, ceiling: time.Second, poll: 2 * time.Second},
+	}
+}
+
+// Remember tells the folder, before Run, where to learn what is in force.
+func (f *Folder) Remember(past Past) { f.past = past }
+
+// CatchUp returns once all that was in the folder at the call has been emitted.
+func (f *Folder) CatchUp(ctx context.Context) error {
+	done := make(chan struct{})
+	select {
+	case f.rescans <- func() { close(done) }:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 type watcher struct {
 	*folder
 	timing
-	dir    string
 	emit   func(resource.Update)
 	notify *fsnotify.Watcher // nil if the system has none to give, which leaves polling
 
@@ -46,8 +70,8 @@ type watcher struct {
 	swapped  bool                 // a link appeared
 	previous fsnotify.Event       // a rename comes as Rename, then Create
 	waiting  time.Time            // since when a scan has been due
-	scan     *time.Timer
-	callers  []*caller // waiting for that scan
+	timer    *time.Timer          // of the next scan
+	callers  []*caller            // waiting for that scan
 }
 
 // caller waits for all that was in the folder when it asked.
@@ -56,22 +80,24 @@ type caller struct {
 	unread []string // the files that were still being written then; nil until its first scan
 }
 
-func watch(ctx context.Context, dir string, opts resource.Options, emit func(resource.Update), rescans <-chan func(), t timing) error {
-	if _, err := os.ReadDir(dir); err != nil {
-		return fmt.Errorf("cannot read the folder %s: %w", dir, cause(err))
+// Run calls emit with everything in the folder, then with each change, until ctx ends.
+// An Update with an empty Batch means that only positions or Unreadable changed.
+// It returns an error only if the folder cannot be read at the start.
+func (f *Folder) Run(ctx context.Context, emit func(resource.Update)) error {
+	if _, err := os.ReadDir(f.dir); err != nil {
+		return fmt.Errorf("cannot read the folder %s: %w", f.dir, cause(err))
 	}
 	w := &watcher{
-		folder: newFolder(opts), timing: t, dir: filepath.Clean(dir), emit: emit,
-		written: map[string]time.Time{}, arrived: map[string]bool{}, scan: time.NewTimer(t.poll),
+		folder: newFolder(f.dir, f.opts, f.past), timing: f.timing, emit: emit,
+		written: map[string]time.Time{}, arrived: map[string]bool{}, timer: time.NewTimer(f.timing.poll),
 	}
-	defer w.scan.Stop()
+	defer w.timer.Stop()
 	var events <-chan fsnotify.Event
 	var failures <-chan error
 	if notify, err := fsnotify.NewBufferedWatcher(1024); err == nil {
 		defer notify.Close() //nolint:errcheck // nothing is left to do about it
 		w.notify, events, failures = notify, notify.Events, notify.Errors
 	}
-	w.moved = true // so that an empty folder is reported too
 	w.readAll(func(string, fs.FileInfo) bool { return true })
 	w.flush(true)
 	for {
@@ -84,13 +110,13 @@ func watch(ctx context.Context, dir string, opts resource.Options, emit func(res
 			w.note(event)
 			w.drain(events)
 			w.readArrivals()
-		case done := <-rescans:
+		case done := <-f.rescans:
 			w.callers = append(w.callers, &caller{done: done})
 			w.scanSoon()
 			w.drain(events)
 			w.readArrivals()
 			w.readSettled()
-		case <-w.scan.C:
+		case <-w.timer.C:
 			w.drain(events)
 			w.readArrivals()
 			w.readSettled()
@@ -134,7 +160,7 @@ func (w *watcher) scanSoon() {
 	if w.waiting.IsZero() {
 		w.waiting = time.Now()
 	}
-	w.scan.Reset(min(w.quiet, w.ceiling-time.Since(w.waiting)))
+	w.timer.Reset(min(w.quiet, w.ceiling-time.Since(w.waiting)))
 }
 
 // readArrivals applies renames at once. Deletions wait for the scan that
@@ -212,7 +238,7 @@ func (w *watcher) readSettled() {
 	if busy || len(w.written) > 0 {
 		w.scanSoon()
 	} else {
-		w.scan.Reset(min(max(w.poll, 200*cost), 15*w.poll)) // so that a large folder costs little when idle
+		w.timer.Reset(min(max(w.poll, 200*cost), 15*w.poll)) // so that a large folder costs little when idle
 	}
 }
 
@@ -243,7 +269,7 @@ func (w *watcher) readAll(ready func(name string, info fs.FileInfo) bool) *listi
 			found.fail(link, found.dangling[link])
 		}
 	}
-	w.unlisted = found.unreadable
+	w.unlisted = append(found.unreadable, found.unbuilt...)
 	var names []string
 	for name, info := range found.files {
 		if (!w.current(name, info) || !w.written[name].IsZero()) && ready(name, info) {

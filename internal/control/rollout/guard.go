@@ -1,0 +1,240 @@
+package rollout
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	meshconfig "istio.io/api/mesh/v1alpha1"
+	networking "istio.io/api/networking/v1alpha3"
+
+	"telltale/internal/admission"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+)
+
+// mayGuard reports whether an object is of a kind that exists to keep requests or edits out.
+func mayGuard(o *resource.Object) bool {
+	return o != nil && (resource.IsSecurityPolicy(o.Kind) || o.AddsRequiredFilter() || o.Ref == resource.MeshConfigRef || admission.IsRule(o))
+}
+
+// isGuard is mayGuard for a version that takes effect.
+func isGuard(o *resource.Object) bool {
+	return mayGuard(o) && (!mesh.UsesTargetRefs(o) || len(mesh.Selector(o)) > 0)
+}
+
+// opening says what a step's wanted version would let in that is kept out now. It is empty if there is nothing.
+// Where that cannot be worked out, as for a patch, it assumes the worst.
+func (p *plan) opening(s *step) string {
+	old, next := s.before.effect, s.wanted
+	switch s.ref.Kind {
+	case resource.AuthorizationPolicy:
+		return p.authorizationOpening(s)
+	case resource.PeerAuthentication:
+		return p.peerOpening(s)
+	case resource.RequestAuthentication:
+		return p.tokenOpening(s)
+	case resource.EnvoyFilter, resource.WasmPlugin:
+		return p.filterOpening(s)
+	case resource.Gateway:
+		return gatewayOpening(old, next)
+	case resource.VirtualService:
+		return routeOpening(old, next)
+	case resource.Sidecar:
+		return sidecarOpening(old, next)
+	}
+	switch {
+	case old == nil:
+	case s.ref == resource.MeshConfigRef:
+		return meshConfigOpening(old, next)
+	case admission.IsRule(old):
+		return "edits that it refuses may be admitted"
+	}
+	return ""
+}
+
+// logOpening tells of each guard that goes, and of each edit that makes one let in more.
+func (p *plan) logOpening(s *step) {
+	if old := s.before.effect; old == nil || sameContent(old, s.wanted) || s.wanted != nil && !isGuard(old) || !discovered(p.c, s.ref) {
+		return
+	}
+	switch opening := p.opening(s); {
+	case opening != "" && s.wanted == nil:
+		p.log.Warn("guard removed", "object", s.ref.String(), "opens", opening)
+	case opening != "":
+		p.log.Info("guard changed", "object", s.ref.String(), "opens", opening)
+	case s.wanted == nil && isGuard(s.before.effect):
+		p.log.Info("guard removed", "object", s.ref.String(), "opens", "nothing")
+	}
+}
+
+// scope is the workloads that a policy selects, or one workload.
+type scope struct {
+	namespace string // empty for the whole mesh
+	labels    map[string]string
+}
+
+func (p *plan) scopeOf(o *resource.Object) scope {
+	if o.Namespace == p.rootNamespace() {
+		return scope{"", mesh.Selector(o)}
+	}
+	return scope{o.Namespace, mesh.Selector(o)}
+}
+
+func (s scope) covers(inner scope) bool {
+	return (s.namespace == "" || s.namespace == inner.namespace) && mesh.LabelsOf(inner.labels).Match(s.labels)
+}
+
+func (s scope) overlaps(other scope) bool {
+	sameNamespace := s.namespace == "" || other.namespace == "" || s.namespace == other.namespace
+	return sameNamespace && selectorsOverlap(s.labels, other.labels)
+}
+
+func selectorsOverlap(a, b map[string]string) bool {
+	for key, value := range a {
+		if other, found := b[key]; found && other != value {
+			return false
+		}
+	}
+	return true
+}
+
+func (s scope) String() string {
+	text := "every workload"
+	if len(s.labels) > 0 {
+		var pairs []string
+		for _, key := range slices.Sorted(maps.Keys(s.labels)) {
+			pairs = append(pairs, key+"="+s.labels[key])
+		}
+		text = "the workloads with " + strings.Join(pairs, ",")
+	}
+	if s.namespace == "" {
+		return text + " in the mesh"
+	}
+	return text + " in " + s.namespace
+}
+
+// around returns the objects of a kind that may select some of a scope.
+func (p *plan) around(kind string, s scope) []*track {
+	if s.namespace == "" {
+		return p.ofKind(kind, "")
+	}
+	return slices.Concat(p.ofKind(kind, p.rootNamespace()), p.ofKind(kind, s.namespace))
+}
+
+// isCovered reports whether a guard that passes the test stays on the whole scope. It may be the new version of the one being changed.
+func (p *plan) isCovered(kind string, selected scope, test func(*resource.Object) bool) bool {
+	return slices.ContainsFunc(p.around(kind, selected), func(t *track) bool {
+		return p.lasts(t, func(o *resource.Object) bool { return isGuard(o) && p.scopeOf(o).covers(selected) && test(o) })
+	})
+}
+
+func (p *plan) filterOpening(s *step) string {
+	old := s.before.effect
+	if !isGuard(old) {
+		return ""
+	}
+	doesAsMuch := func(o *resource.Object) bool {
+		if before, isPatch := old.Spec.(*networking.EnvoyFilter); isPatch {
+			return !old.Invalid && containsAll(resource.Spec[*networking.EnvoyFilter](o).GetConfigPatches(), before.GetConfigPatches())
+		}
+		return !old.Invalid && proto.Equal(resource.Spec[proto.Message](o), resource.Spec[proto.Message](old))
+	}
+	if selected := p.scopeOf(old); !p.isCovered(old.Kind, selected, doesAsMuch) {
+		return fmt.Sprintf("whatever its filters refuse may reach %s", selected)
+	}
+	return ""
+}
+
+func containsAll[T proto.Message](all, some []T) bool {
+	return !slices.ContainsFunc(some, func(wanted T) bool {
+		return !slices.ContainsFunc(all, func(item T) bool { return proto.Equal(item, wanted) })
+	})
+}
+
+func gatewayOpening(old, next *resource.Object) string {
+	if next == nil {
+		return ""
+	}
+	for _, listener := range mesh.WrittenListeners(next) {
+		known := old != nil && slices.ContainsFunc(mesh.WrittenListeners(old), func(was *mesh.Listener) bool {
+			samePort := was.Port == listener.Port && was.Protocol == listener.Protocol && was.Bind == listener.Bind
+			return samePort && proto.Equal(was.TLS, listener.TLS) && isSubset(listener.Hosts, was.Hosts)
+		})
+		if !known {
+			return fmt.Sprintf("the gateway takes more on port %d", listener.Port)
+		}
+	}
+	return ""
+}
+
+func isSubset[T comparable](some, all []T) bool {
+	return !slices.ContainsFunc(some, func(item T) bool { return !slices.Contains(all, item) })
+}
+
+// routeOpening looks for a refusal that is gone, and for requests that a gateway would newly pass on.
+func routeOpening(old, next *resource.Object) string {
+	before, after := resource.Spec[*networking.VirtualService](old), resource.Spec[*networking.VirtualService](next)
+	for _, rule := range before.GetHttp() {
+		status := rule.GetDirectResponse().GetStatus()
+		if (status == 401 || status == 403) && !containsAll(after.GetHttp(), []*networking.HTTPRoute{rule}) {
+			return fmt.Sprintf("requests that it answers with %d may be routed", status)
+		}
+	}
+	if !slices.ContainsFunc(after.GetGateways(), func(name string) bool { return name != mesh.MeshGateway }) {
+		return ""
+	}
+	var routed []*networking.HTTPMatchRequest
+	routesAll := false
+	for _, rule := range before.GetHttp() {
+		if passesOn(rule) {
+			routed, routesAll = append(routed, rule.GetMatch()...), routesAll || len(rule.GetMatch()) == 0
+		}
+	}
+	routesMore := !routesAll && slices.ContainsFunc(after.GetHttp(), func(rule *networking.HTTPRoute) bool {
+		return passesOn(rule) && (len(rule.GetMatch()) == 0 || !containsAll(routed, rule.GetMatch()))
+	})
+	if routesMore || !isSubset(after.GetGateways(), before.GetGateways()) || !isSubset(after.GetHosts(), before.GetHosts()) {
+		return "a gateway routes more requests for " + strings.Join(after.GetHosts(), ", ")
+	}
+	return ""
+}
+
+func passesOn(rule *networking.HTTPRoute) bool {
+	return len(rule.GetRoute()) > 0 || rule.GetDelegate() != nil
+}
+
+func sidecarOpening(old, next *resource.Object) string {
+	before, after := resource.Spec[*networking.Sidecar](old), resource.Spec[*networking.Sidecar](next)
+	confines := func(sidecar *networking.Sidecar) bool {
+		policy := sidecar.GetOutboundTrafficPolicy()
+		return policy != nil && policy.GetMode() == networking.OutboundTrafficPolicy_REGISTRY_ONLY
+	}
+	if confines(before) && !confines(after) {
+		return "its workloads may call hosts that are not in the registry"
+	}
+	for _, listener := range before.GetIngress() {
+		if listener.GetTls() != nil && !containsAll(after.GetIngress(), []*networking.IstioIngressListener{listener}) {
+			return fmt.Sprintf("port %d may no longer require TLS", listener.GetPort().GetNumber())
+		}
+	}
+	return ""
+}
+
+func meshConfigOpening(old, next *resource.Object) string {
+	guarding := func(o *resource.Object) *meshconfig.MeshConfig {
+		c := resource.MeshConfig(o)
+		return &meshconfig.MeshConfig{
+			PathNormalization: c.GetPathNormalization(), OutboundTrafficPolicy: c.GetOutboundTrafficPolicy(), MeshMTLS: c.GetMeshMTLS(),
+			RootNamespace: c.GetRootNamespace(), DiscoverySelectors: c.GetDiscoverySelectors(), EnableAutoMtls: c.GetEnableAutoMtls(),
+			TrustDomain: c.GetTrustDomain(), TrustDomainAliases: c.GetTrustDomainAliases(), CaCertificates: c.GetCaCertificates(),
+			DefaultConfig: &meshconfig.ProxyConfig{GatewayTopology: c.GetDefaultConfig().GetGatewayTopology()},
+		}
+	}
+	if proto.Equal(guarding(old), guarding(next)) {
+		return ""
+	}
+	return "settings that policies rely on change, such as path normalization, trust or the root namespace"
+}

@@ -1,0 +1,199 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	api "istio.io/api/security/v1beta1"
+
+	"telltale/internal/compiler/compile/security"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+)
+
+func policyOf(o *resource.Object) *api.AuthorizationPolicy {
+	return resource.Spec[*api.AuthorizationPolicy](o)
+}
+
+// enforced returns what a policy does to the requests that it matches. One that refuses nothing counts as AUDIT.
+func enforced(o *resource.Object) api.AuthorizationPolicy_Action {
+	switch action := policyOf(o).GetAction(); {
+	case !isGuard(o) || security.DryRun(o) || action == api.AuthorizationPolicy_AUDIT:
+		return api.AuthorizationPolicy_AUDIT
+	case o.Invalid:
+		return api.AuthorizationPolicy_DENY
+	default:
+		return action
+	}
+}
+
+func allows(o *resource.Object) bool { return enforced(o) == api.AuthorizationPolicy_ALLOW }
+
+func (p *plan) authorizationOpening(s *step) string {
+	old, next := s.before.effect, s.wanted
+	switch action := enforced(old); action {
+	case api.AuthorizationPolicy_DENY, api.AuthorizationPolicy_CUSTOM:
+		refusesAsMuch := func(o *resource.Object) bool {
+			sameAction := enforced(o) == action && proto.Equal(policyOf(o).GetProvider(), policyOf(old).GetProvider())
+			return sameAction && !old.Invalid && !o.Invalid && rulesCover(policyOf(o).GetRules(), policyOf(old).GetRules())
+		}
+		if selected := p.scopeOf(old); !p.isCovered(old.Kind, selected, refusesAsMuch) {
+			return fmt.Sprintf("requests that it refuses may reach %s", selected)
+		}
+	case api.AuthorizationPolicy_ALLOW:
+		if selected := p.scopeOf(old); !p.keepsAnAllow(selected) {
+			return fmt.Sprintf("no ALLOW policy may be left on %s, so that all is let in which no DENY refuses", selected)
+		}
+	}
+	if allows(next) && p.allowsMore(next) {
+		return fmt.Sprintf("more requests are allowed to %s", p.scopeOf(next))
+	}
+	return ""
+}
+
+// keepsAnAllow reports whether all of a scope goes on denying by default. If the selectors leave that open, the known workloads decide.
+func (p *plan) keepsAnAllow(selected scope) bool {
+	keeps := func(s scope) bool { return p.isCovered(resource.AuthorizationPolicy, s, allows) }
+	if keeps(selected) {
+		return true
+	}
+	workloads := p.workloadsIn(selected.namespace, selected.labels)
+	return len(workloads) > 0 && !slices.ContainsFunc(workloads, func(workload scope) bool { return !keeps(workload) })
+}
+
+// allowsMore reports whether a policy allows something new to a workload that already denied by default.
+func (p *plan) allowsMore(next *resource.Object) bool {
+	selected, deniedByDefault := p.scopeOf(next), false
+	var allowed []*api.Rule
+	for _, t := range p.around(next.Kind, selected) {
+		if o := p.previous(t); allows(o) && p.scopeOf(o).overlaps(selected) {
+			deniedByDefault = true
+			if p.scopeOf(o).covers(selected) {
+				allowed = append(allowed, policyOf(o).GetRules()...)
+			}
+		}
+	}
+	return deniedByDefault && !rulesCover(allowed, policyOf(next).GetRules())
+}
+
+// rulesCover reports whether the wide rules certainly match every request that the narrow ones do.
+func rulesCover(wide, narrow []*api.Rule) bool {
+	return eachCovered(wide, narrow, func(w, n *api.Rule) bool {
+		from := func(w, n *api.Rule_From) bool { return fieldsCover(w.GetSource(), n.GetSource()) }
+		to := func(w, n *api.Rule_To) bool { return fieldsCover(w.GetOperation(), n.GetOperation()) }
+		// All conditions must hold, so each of the wide rule's must follow from one of the narrow rule's.
+		when := eachCovered(n.GetWhen(), w.GetWhen(), func(n, w *api.Condition) bool { return n.GetKey() == w.GetKey() && fieldsCover(w, n) })
+		return when && alternativesCover(w.GetFrom(), n.GetFrom(), from) && alternativesCover(w.GetTo(), n.GetTo(), to)
+	})
+}
+
+func eachCovered[T any](wide, narrow []T, covers func(wide, narrow T) bool) bool {
+	return !slices.ContainsFunc(narrow, func(n T) bool {
+		return !slices.ContainsFunc(wide, func(w T) bool { return covers(w, n) })
+	})
+}
+
+// alternativesCover is eachCovered for a list that matches everything if it is empty.
+func alternativesCover[T any](wide, narrow []T, covers func(wide, narrow T) bool) bool {
+	return len(wide) == 0 || len(narrow) > 0 && eachCovered(wide, narrow, covers)
+}
+
+// fieldsCover compares the lists of values in two sources, operations or conditions.
+func fieldsCover(wide, narrow proto.Message) bool {
+	values := func(m proto.Message, field protoreflect.FieldDescriptor) (all []string) {
+		list := m.ProtoReflect().Get(field).List()
+		for i := range list.Len() {
+			all = append(all, list.Get(i).String())
+		}
+		return all
+	}
+	covers := true
+	wide.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, _ protoreflect.Value) bool {
+		switch {
+		case !field.IsList():
+		case strings.HasPrefix(field.JSONName(), "not"):
+			covers = eachCovered(values(narrow, field), values(wide, field), patternCovers)
+		default:
+			covers = alternativesCover(values(wide, field), values(narrow, field), patternCovers)
+		}
+		return covers
+	})
+	return covers
+}
+
+func patternCovers(wide, narrow string) bool {
+	if prefix, isPrefix := strings.CutSuffix(wide, "*"); isPrefix {
+		return strings.HasPrefix(narrow, prefix)
+	}
+	if suffix, isSuffix := strings.CutPrefix(wide, "*"); isSuffix {
+		return strings.HasSuffix(narrow, suffix)
+	}
+	return wide == narrow
+}
+
+func (p *plan) tokenOpening(s *step) string {
+	old, next := s.before.effect, s.wanted
+	rulesOf := func(o *resource.Object) []*api.JWTRule {
+		return resource.Spec[*api.RequestAuthentication](o).GetJwtRules()
+	}
+	if isGuard(old) {
+		checksAsMuch := func(o *resource.Object) bool { return !old.Invalid && containsAll(rulesOf(o), rulesOf(old)) }
+		if selected := p.scopeOf(old); !p.isCovered(old.Kind, selected, checksAsMuch) {
+			return fmt.Sprintf("tokens that it refuses may reach %s", selected)
+		}
+	}
+	if !isGuard(next) {
+		return ""
+	}
+	// A new issuer's tokens stop being refused by the other rules, and may satisfy an ALLOW policy.
+	selected, refused := p.scopeOf(next), false
+	for _, t := range slices.Concat(p.around(next.Kind, selected), p.around(resource.AuthorizationPolicy, selected)) {
+		o := p.previous(t)
+		if !isGuard(o) || !p.scopeOf(o).overlaps(selected) {
+			continue
+		}
+		if o.Kind == next.Kind && p.scopeOf(o).covers(selected) && containsAll(rulesOf(o), rulesOf(next)) {
+			return ""
+		}
+		refused = refused || o.Kind == next.Kind || allows(o)
+	}
+	if refused {
+		return fmt.Sprintf("more tokens are accepted by %s", selected)
+	}
+	return ""
+}
+
+var strictness = map[mesh.MTLS]int{mesh.Disable: 0, mesh.Permissive: 1, mesh.Strict: 2}
+
+// peerOpening compares the modes before and after, for a workload that either version selects.
+func (p *plan) peerOpening(s *step) string {
+	for _, version := range []*resource.Object{s.before.effect, s.wanted} {
+		if version == nil {
+			continue
+		}
+		selected := p.scopeOf(version)
+		before := p.peerPolicy(selected, p.previous)
+		for _, after := range []*mesh.PeerPolicy{p.peerPolicy(selected, p.planned), p.peerPolicy(selected, p.eventual)} {
+			for _, port := range slices.Concat([]mesh.PortMode{{}}, before.Ports, after.Ports) {
+				if was, now := before.Mode(port.Port).Mode, after.Mode(port.Port).Mode; strictness[now] < strictness[was] {
+					return fmt.Sprintf("plain text may reach %s: mutual TLS goes from %s to %s", selected, was, now)
+				}
+			}
+		}
+	}
+	return ""
+}
+
+func (p *plan) peerPolicy(workload scope, version func(*track) *resource.Object) *mesh.PeerPolicy {
+	var policies []*resource.Object
+	for _, t := range p.around(resource.PeerAuthentication, workload) {
+		if o := version(t); o != nil && p.scopeOf(o).covers(workload) {
+			policies = append(policies, o)
+		}
+	}
+	slices.SortFunc(policies, resource.CompareAge)
+	return mesh.ResolvePeerPolicy(policies, p.rootNamespace())
+}
