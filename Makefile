@@ -44,7 +44,7 @@ bench:
 	go test -run '^$$' -bench . -benchmem ./internal/...
 
 soak: build tools
-	TELLTALE_BIN=$(CURDIR)/bin/telltale go test -v -count=1 -timeout 1h ./test/soak -rollouts 100 -kills 50 -proxies 2000 -churn 10m
+	TELLTALE_BIN=$(CURDIR)/bin/telltale go test -v -count=1 -timeout 1h ./test/soak -rollouts 100 -kills 50 -slips 500 -proxies 2000 -churn 10m
 
 # Istio's CustomResourceDefinitions, at the version that telltale is built with.
 crds:

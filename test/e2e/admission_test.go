@@ -26,7 +26,7 @@ spec: {policyName: front-page, validationActions: [Deny]}
 
 // The folder's admission policies, through serve and down to what a real Envoy does with requests.
 func TestTheFolderGateGuardsTraffic(t *testing.T) {
-	y := openYard(t)
+	y := openYard(t, shortGrace)
 	pack, err := os.ReadFile(filepath.Join(testbed.Repo(t), "policies", "virtualservice-gateways.yaml"))
 	testbed.Must(t, err)
 	y.Apply("rules.yaml", gatePolicy+"---\n"+string(pack))

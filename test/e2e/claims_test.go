@@ -118,8 +118,8 @@ func TestEnvoyDoesWhatCheckSays(t *testing.T) {
 			if c.read(claim.Gets+claim.Says, true) == c.read(claim.Gets+claim.Says, false) {
 				t.Fatal("the request does not show the mistake")
 			}
-			if claim.Refusal != "" {
-				c.Apply("claim.yaml", "") // a proxy that refuses would keep what the last claim gave it
+			if claim.Refusal != "" || claim.Code == finding.PatchUnknownField {
+				c.Apply("claim.yaml", "") // a broken edit would leave in force what the last claim gave
 			}
 			c.hear(t, claim, true)
 			c.hear(t, claim, false)

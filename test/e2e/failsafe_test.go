@@ -21,10 +21,13 @@ spec: {clusterIP: %s, selector: {app: %[1]s}, ports: [{name: http, port: 8080}]}
 ---
 `
 
+// shortGrace is for tests that remove guards on purpose, and would otherwise wait out each removal.
+const shortGrace = "200ms"
+
 const yardURL = "http://10.96.0.10:8080"
 
-func openYard(t *testing.T) yard {
-	m := testbed.NewMesh(t, testbed.MeshOptions{Capture: true, Files: map[string]string{
+func openYard(t *testing.T, grace string) yard {
+	m := testbed.NewMesh(t, testbed.MeshOptions{Capture: true, Args: []string{"--grace", grace}, Files: map[string]string{
 		"services.yaml": fmt.Sprintf(yardService, "target", "10.96.0.10") + fmt.Sprintf(yardService, "peer", "10.96.0.11"),
 	}})
 	all := m.JoinAll(
@@ -128,7 +131,7 @@ func (y yard) breakages() []breakage {
 // Each breakage is met by running proxies, by the same after a restart of serve, and by new ones.
 func TestABrokenEditIsNeverLessSafeOrAvailable(t *testing.T) {
 	t.Parallel()
-	y := openYard(t)
+	y := openYard(t, shortGrace)
 	for _, b := range y.breakages() {
 		t.Run(b.name, func(t *testing.T) { y.suffer(t, b) })
 	}

@@ -53,6 +53,7 @@ func (g guardedMesh) testEvaluationOrder(t *testing.T) {
 	allHold(t, append(inOrder(418), g.forwards("x-checked", "yes", "8001/ask/fine"), g.connects(true, guardedIP, 9002))...)
 	enforce("authz-grpc")
 	allHold(t, append(inOrder(402), g.connects(true, guardedIP, 9001), g.connects(false, guardedIP, 9002))...)
+	g.enforce() // as an edit of the provider alone, this would wait for the mesh config
 	enforce("undeclared")
 	allHold(t, g.answers(403, "8001/ask/fine"), g.answers(200, "8001/other"))
 }

@@ -38,7 +38,7 @@ func TestPoliciesOnRealEnvoys(t *testing.T) {
 }
 
 func newGuardedMesh(t *testing.T) guardedMesh {
-	m := testbed.NewMesh(t, testbed.MeshOptions{Capture: true, Files: map[string]string{
+	m := testbed.NewMesh(t, testbed.MeshOptions{Capture: true, Args: []string{"--grace", shortGrace}, Files: map[string]string{
 		"mesh.yaml": providersConfig(""),
 		"services.yaml": guardedService("server", guardedIP) + guardedService("mutual", mutualIP) + guardedService("plain", plainIP) + `
 apiVersion: v1

@@ -244,7 +244,7 @@ func (e *edge) reportsANack() {
 	if n := e.Metric(`pilot_total_xds_rejects{type="lds"}`); n != 1 {
 		e.t.Errorf("%v rejections, want the one", n)
 	}
-	e.Remove("clash.yaml")
+	e.Write("clash.yaml", "# Nothing is left.\n")
 	e.Sync(1)
 }
 

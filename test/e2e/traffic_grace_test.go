@@ -59,6 +59,7 @@ func (s *store) testGrace(t *testing.T) {
 	s.testWhatNeverWaits(t)
 
 	s.restartWith(t, "300ms")
+	s.Apply("closed.yaml", "")
 	s.Write("canary-route.yaml", canaryRoute("never"))
 	s.Serve.WaitForLog("grace period over")
 	allHold(t, s.client.Expect(503, canaryURL))
@@ -76,7 +77,7 @@ func (s *store) testWhatNeverWaits(t *testing.T) {
 
 	s.Write("closed.yaml", document("security", "AuthorizationPolicy", ""))
 	allHold(t, s.client.Expect(403, canaryURL))
-	s.Remove("closed.yaml")
+	s.Write("closed.yaml", document("security", "AuthorizationPolicy", "rules: [{}]"))
 	allHold(t, s.reaches("v1", canaryURL))
 
 	entry, err := os.ReadFile(filepath.Join(s.ConfigDir, s.v1.EntryFile()))
@@ -84,7 +85,7 @@ func (s *store) testWhatNeverWaits(t *testing.T) {
 	s.Remove(s.v1.EntryFile())
 	allHold(t, s.client.Expect(503, canaryURL))
 
-	s.Remove("canary-route.yaml")
+	s.Write("canary-route.yaml", "")
 	allHold(t, s.reaches("v2", canaryURL))
 
 	s.Write(s.v1.EntryFile(), string(entry))

@@ -62,7 +62,9 @@ func TestTrafficThroughTwoSidecars(t *testing.T) {
 func openStore(t *testing.T) *store {
 	manifests, err := os.ReadFile("testdata/store.yaml")
 	testbed.Must(t, err)
-	m := testbed.NewMesh(t, testbed.MeshOptions{Capture: true, Files: map[string]string{"store.yaml": string(manifests)}})
+	m := testbed.NewMesh(t, testbed.MeshOptions{
+		Capture: true, Args: []string{"--grace", shortGrace}, Files: map[string]string{"store.yaml": string(manifests)},
+	})
 	all := m.JoinAll(
 		testbed.WorkloadOptions{Name: "client"},
 		testbed.WorkloadOptions{Name: "v1", Labels: map[string]string{"app": "store", "version": "v1"}},
@@ -265,7 +267,9 @@ func (s *store) testRegistryOnly(t *testing.T) {
 	}
 	holdNow(t, s.client.Expect(200, url), connects(true))
 
-	s.add(t, "mesh.yaml", `{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, data: {mesh: "outboundTrafficPolicy: {mode: REGISTRY_ONLY}"}}`)
+	const meshConfig = `{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, data: {mesh: %q}}`
+	s.Apply("mesh.yaml", fmt.Sprintf(meshConfig, "outboundTrafficPolicy: {mode: REGISTRY_ONLY}"))
+	t.Cleanup(func() { s.Apply("mesh.yaml", fmt.Sprintf(meshConfig, "{}")) })
 	allHold(t, s.client.Expect(502, url), connects(false), s.reaches("v1", storeURL))
 
 	s.add(t, "outside.yaml", fmt.Sprintf(`apiVersion: networking.istio.io/v1

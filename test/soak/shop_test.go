@@ -16,6 +16,7 @@ import (
 var (
 	rollouts = flag.Int("rollouts", 3, "how many roll-outs")
 	kills    = flag.Int("kills", len(faults), "how many times serve is killed")
+	slips    = flag.Int("slips", 2*len(slipKinds), "how many slips are made in the folder")
 	proxies  = flag.Int("proxies", 40, "how many simulated proxies reconnect at once")
 	churn    = flag.Duration("churn", 3*time.Second, "how long the churn lasts")
 	pause    = flag.Duration("pause", 25*time.Millisecond, "between one caller's requests")
@@ -28,6 +29,7 @@ func TestSoak(t *testing.T) {
 	s := openShop(t).staff(t)
 	t.Run("roll-outs", s.testRollouts)
 	t.Run("kills", s.testKills)
+	t.Run("slips", s.testSlips)
 	t.Run("reconnects", s.testReconnects)
 	t.Run("churn", s.testChurn)
 	t.Run("restarts", s.testNothingIsResent)
@@ -83,6 +85,7 @@ const (
 type shop struct {
 	*testbed.Mesh
 	delta, sotw *testbed.Workload
+	servers     []*testbed.Workload // blue and green
 	random      *rand.Rand
 	release     int // the one that the route names
 }
@@ -103,7 +106,7 @@ func (s *shop) staff(t *testing.T) *shop {
 		testbed.WorkloadOptions{Name: "blue", Labels: map[string]string{"app": "web", "track": "blue"}},
 		testbed.WorkloadOptions{Name: "green", Labels: map[string]string{"app": "web", "track": "green"}},
 	)
-	s.delta, s.sotw = all[0], all[1]
+	s.delta, s.sotw, s.servers = all[0], all[1], all[2:]
 	all[2].EchoHTTP(8080)
 	all[3].EchoHTTP(8080)
 	s.awaitRelease(t)
@@ -112,6 +115,8 @@ func (s *shop) staff(t *testing.T) *shop {
 
 // Each release has a subset of its own, on the other workload than the release before.
 func track(release int) string { return [...]string{"blue", "green"}[release%2] }
+
+func (s *shop) serving() *testbed.Workload { return s.servers[s.release%2] }
 
 func subsets(releases ...int) string {
 	var list []string

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -99,9 +100,10 @@ func (m *Mesh) Ask(args ...string) (string, error) {
 }
 
 // Write puts a file in the config folder at one stroke, and does not wait.
+// With no content it leaves a comment, which is how a file is emptied on purpose.
 func (m *Mesh) Write(name, content string) {
 	m.t.Helper()
-	WriteFile(m.t, filepath.Join(m.ConfigDir, name), content)
+	WriteFile(m.t, filepath.Join(m.ConfigDir, name), cmp.Or(content, "# No objects.\n"))
 }
 
 // Apply is Write and then Wait.
