@@ -67,7 +67,8 @@ func TestTraps(t *testing.T) {
 
 // shownElsewhere are the codes that check does not draw from manifests alone.
 var shownElsewhere = []finding.Code{
-	finding.AwaitingTarget, finding.SubsetInUse, // by serve, in test/e2e
+	finding.AwaitingTarget, finding.SubsetInUse, finding.TargetInUse, // by serve, in test/e2e
+	finding.GuardBroken, finding.MeshConfigLost, finding.RemovalHeld, finding.Unenforceable, // likewise
 	finding.EnvoyRejected, // in TestCheckAsksARealEnvoy
 }
 

@@ -58,6 +58,8 @@ func readClaims(t *testing.T) (all []claim) {
 // shownBy are the codes whose effect on real Envoys another test shows.
 var shownBy = []finding.Code{
 	finding.AwaitingTarget, finding.SubsetInUse, // testGrace
+	finding.TargetInUse,                                                                     // TestARenamedGatewayOrHostLosesNoRequest
+	finding.GuardBroken, finding.MeshConfigLost, finding.RemovalHeld, finding.Unenforceable, // TestNoSlipInTheFolderOpensTheMesh
 	finding.PluginOrder, // testWasmPhases
 }
 
