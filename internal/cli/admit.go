@@ -15,7 +15,7 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/base/footprint"
 	"telltale/internal/model/resource"
-	"telltale/internal/source/files"
+	"telltale/internal/source/load"
 )
 
 type admitFlags struct {
@@ -71,10 +71,12 @@ func admitCommand() *cobra.Command {
 // read loads each path by itself, so that two files may hold two tries at one object.
 func (f *admitFlags) read(cmd *cobra.Command, paths ...string) (objects []*resource.Object, err error) {
 	for _, path := range paths {
-		loaded, err := files.Load([]string{path}, cmd.InOrStdin(), resource.Options{Namespace: f.namespace})
+		input, err := load.Written([]string{path}, load.Options{Namespace: f.namespace, Stdin: cmd.InOrStdin()})
 		if err != nil {
 			return nil, err
 		}
+		loaded := input.Union()
+		printUnknowns(cmd, loaded.Unreadable)
 		if finding.Count(loaded.Unreadable, finding.Error) > 0 {
 			return nil, errors.Join(finding.WriteText(cmd.ErrOrStderr(), loaded.Unreadable), fmt.Errorf("cannot read all of %s", path))
 		}

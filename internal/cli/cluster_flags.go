@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -43,21 +42,22 @@ func (f *clusterFlags) whole() bool { return f.given() && !f.partial }
 
 func (f *clusterFlags) connect() (*kube.Client, error) { return kube.Connect(f.kubeconfig, f.context) }
 
-// overlay returns the cluster's objects, if one is named, with the local ones laid over them.
-func (f *clusterFlags) overlay(cmd *cobra.Command, local []*resource.Object) ([]*resource.Object, error) {
+// reader returns the function that reads the cluster's objects, or nil if no cluster is named.
+func (f *clusterFlags) reader(cmd *cobra.Command) (func() ([]*resource.Object, error), error) {
 	if !f.given() {
 		if f.meshConfigMap.Name != "" {
 			return nil, errors.New("--mesh-configmap needs --kubeconfig or --context")
 		}
-		return local, nil
+		return nil, nil
 	}
-	stored, err := f.read(cmd, func(client *kube.Client) (kube.Snapshot, error) {
-		if err := f.findMeshConfig(cmd, client); err != nil {
-			return kube.Snapshot{}, err
-		}
-		return kube.Load(cmd.Context(), client, f.meshConfigMap.Ref)
-	})
-	return kube.Overlay(stored, local, time.Now()), err
+	return func() ([]*resource.Object, error) {
+		return f.read(cmd, func(client *kube.Client) (kube.Snapshot, error) {
+			if err := f.findMeshConfig(cmd, client); err != nil {
+				return kube.Snapshot{}, err
+			}
+			return kube.Load(cmd.Context(), client, f.meshConfigMap.Ref)
+		})
+	}, nil
 }
 
 // findMeshConfig falls back on istiod's, and then on the chart's. It says which it took, unless there was only istiod's.

@@ -8,7 +8,8 @@ import (
 	"telltale/internal/analysis/graph"
 	"telltale/internal/analysis/ui"
 	"telltale/internal/base/memo"
-	"telltale/internal/compiler/engine"
+	"telltale/internal/source/load"
+	"telltale/internal/source/target"
 )
 
 func graphCommand() *cobra.Command {
@@ -25,15 +26,17 @@ func graphCommand() *cobra.Command {
 	flags.StringSliceVar(&filter.Namespaces, "in", nil, "draw only the chains in these `namespaces`")
 	flags.StringVar(&filter.Search, "search", "", "draw only the chains that show all these `words`")
 	flags.BoolVar(&filter.Broken, "broken", false, "draw only the chains with a broken link")
-	flags.BoolVar(&k.complete, "complete", false, "the input is all that the cluster has, so whatever it lacks is a mistake")
-	flags.StringVar(&k.settings, "config", "", "check's `file` of settings (default "+settingsFile+", if there is one)")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
-		loaded, _, findings, err := k.find(cmd, paths)
+		t, clean, err := k.input.loadOne(cmd, paths, load.Routing)
+		if err != nil {
+			return err
+		}
+		report, err := k.survey(cmd, []*target.Target{t})
 		if err != nil {
 			return err
 		}
 		var g *graph.Graph
-		engine.Load(loaded.Upserts, k.input.options()).Read(func(c *memo.Ctx) { g = graph.Build(c, findings, nil) })
+		k.input.assemble(t).Read(func(c *memo.Ctx) { g = graph.Build(c, report.Findings, nil) })
 		for _, namespace := range filter.Namespaces {
 			if !g.HasNamespace(namespace) { // a misspelt one would have no broken link for ever
 				return fmt.Errorf("--in: there is nothing to draw in the namespace %q", namespace)
@@ -41,10 +44,6 @@ func graphCommand() *cobra.Command {
 		}
 		g = g.Only(filter)
 		if err := writeGraph(cmd, k.output.value, g); err != nil {
-			return err
-		}
-		clean, err := printFaults(cmd, loaded)
-		if err != nil {
 			return err
 		}
 		cmd.PrintErrf("chains: %d, broken links: %d\n", len(g.Chains), g.Broken())

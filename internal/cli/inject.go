@@ -17,6 +17,7 @@ import (
 	"telltale/internal/compiler/engine"
 	"telltale/internal/model/inject"
 	"telltale/internal/model/resource"
+	"telltale/internal/source/load"
 )
 
 // installFlags describe an installation, to its own replicas and to telltale inject alike.
@@ -56,25 +57,29 @@ func injectCommand() *cobra.Command {
 	var install installFlags
 	install.add(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("proxy-image"))
-	input, output := addInputFlags(cmd), outputFlag(cmd, "yaml")
+	input, output := addMeshFlags(cmd), outputFlag(cmd, "yaml")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		options, err := install.resolve()
 		if err != nil {
 			return err
 		}
-		local, err := input.loadFiles(cmd, paths)
+		reading, err := input.loadOptions(cmd)
+		if err != nil {
+			return err
+		}
+		local, err := load.Verbatim(paths, reading)
 		if err != nil {
 			return err
 		}
 		if clean, err := printFaults(cmd, local); !clean || err != nil {
 			return cmp.Or(err, errProblem) // to print the rest would drop an object from a pipe
 		}
-		all, err := input.complete(cmd, local)
+		all, err := load.Complete(local.Upserts, reading)
 		if err != nil {
 			return err
 		}
 		var documents []json.RawMessage
-		engine.Load(all.Upserts, input.options()).Read(func(c *memo.Ctx) { documents, err = injectAll(cmd, c, local.Upserts, options) })
+		engine.Load(all, input.options()).Read(func(c *memo.Ctx) { documents, err = injectAll(cmd, c, local.Upserts, options) })
 		if err != nil {
 			return err
 		}

@@ -1,19 +1,22 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"telltale/internal/analysis/offline"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/footprint"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
-	"telltale/internal/source/files"
+	"telltale/internal/source/load"
+	"telltale/internal/source/settings"
+	"telltale/internal/source/target"
 )
 
 // inputFlags are how every offline command is told what mesh to look at.
@@ -24,9 +27,15 @@ type inputFlags struct {
 	domain       string
 	build        *choice
 	cluster      clusterFlags
+	settingsPath string
+	complete     bool
+
+	// settings are those of the file, once loadOptions has read it.
+	settings settings.File
 }
 
-func addInputFlags(cmd *cobra.Command) *inputFlags {
+// addMeshFlags adds the flags that describe the mesh round the input.
+func addMeshFlags(cmd *cobra.Command) *inputFlags {
 	in, flags := &inputFlags{}, cmd.Flags()
 	flags.StringVarP(&in.namespace, "namespace", "n", "default", "namespace of objects that name none")
 	flags.StringVar(&in.meshConfig, "mesh-config", "", "`file` with the mesh config, in place of ConfigMap istio-system/istio")
@@ -37,77 +46,99 @@ func addInputFlags(cmd *cobra.Command) *inputFlags {
 	return in
 }
 
+// addInputFlags also adds those that say how to read a repo.
+func addInputFlags(cmd *cobra.Command) *inputFlags {
+	in, flags := addMeshFlags(cmd), cmd.Flags()
+	flags.StringVar(&in.settingsPath, "config", "", "`file` with defaults for these flags (default "+settings.FileName+", if there is one)")
+	flags.BoolVar(&in.complete, "complete", false, "the input is all that the cluster has, so whatever it lacks is a mistake")
+	return in
+}
+
+// options are those with which `serve` would compile the input.
 func (in *inputFlags) options() mesh.Options {
 	return mesh.Options{Domain: in.domain, IstioVersion: in.istioVersion, Build: mesh.Build(in.build.value), Offline: true}
 }
 
+// isComplete reports whether what has been loaded is all that the cluster has.
+func (in *inputFlags) isComplete() bool { return in.complete || in.cluster.whole() }
+
+// loadOptions reads the settings, which fill in the flags that were not given.
+func (in *inputFlags) loadOptions(cmd *cobra.Command) (opts load.Options, err error) {
+	footprint.Hurry()
+	if in.settings, err = settings.Read(in.settingsPath); err != nil {
+		return opts, err
+	}
+	if !cmd.Flags().Changed("complete") {
+		in.complete = in.settings.Complete
+	}
+	opts = load.Options{Namespace: in.namespace, MeshConfig: in.meshConfig, Stdin: cmd.InOrStdin()}
+	opts.Cluster, err = in.cluster.reader(cmd)
+	return opts, err
+}
+
 // load reads the paths, over the cluster if one is named.
-func (in *inputFlags) load(cmd *cobra.Command, paths []string) (local resource.Update, err error) {
-	if len(paths) > 0 || !in.cluster.given() {
-		if local, err = in.loadFiles(cmd, paths); err != nil {
-			return local, err
-		}
-	}
-	return in.complete(cmd, local)
-}
-
-// loadFiles fails if the paths hold no manifest at all.
-func (in *inputFlags) loadFiles(cmd *cobra.Command, paths []string) (resource.Update, error) {
-	if len(paths) == 0 {
-		return resource.Update{}, errors.New("give a file, a folder, or - for standard input")
-	}
-	update, err := files.Load(paths, cmd.InOrStdin(), resource.Options{Namespace: in.namespace})
+func (in *inputFlags) load(cmd *cobra.Command, paths []string) (*load.Input, error) {
+	opts, err := in.loadOptions(cmd)
 	if err != nil {
-		return update, err
+		return nil, err
 	}
-	if len(update.Upserts) == 0 && len(update.Unreadable) == 0 {
-		return update, fmt.Errorf("no manifests in %s", strings.Join(paths, ", "))
-	}
-	return update, nil
+	return load.Paths(paths, opts)
 }
 
-// complete adds what the flags name: the cluster's objects, and the mesh config.
-func (in *inputFlags) complete(cmd *cobra.Command, update resource.Update) (_ resource.Update, err error) {
-	if update.Upserts, err = in.cluster.overlay(cmd, slices.Clone(update.Upserts)); err != nil {
-		return update, err
-	}
-	return in.withMeshConfig(update)
-}
-
-func (in *inputFlags) withMeshConfig(update resource.Update) (resource.Update, error) {
-	if in.meshConfig != "" {
-		config, err := files.LoadMeshConfig(in.meshConfig)
-		if err != nil {
-			return update, err
-		}
-		update.Upserts = slices.DeleteFunc(update.Upserts, func(o *resource.Object) bool { return o.Ref == config.Ref })
-		update.Upserts = append(update.Upserts, config)
-	}
-	return update, nil
-}
-
-// loadMesh loads the paths into an engine, as `serve` would with no earlier versions to fall back on.
+// loadOne is load for a question about one target. Where there are several, it prefers those with an object that fits.
 // It prints the input's errors; with any, the answer may be incomplete, and clean is false.
-func (in *inputFlags) loadMesh(cmd *cobra.Command, paths []string) (e *engine.Engine, clean bool, err error) {
-	update, err := in.load(cmd, paths)
+func (in *inputFlags) loadOne(cmd *cobra.Command, paths []string, fits load.Filter) (t *target.Target, clean bool, err error) {
+	input, err := in.load(cmd, paths)
 	if err != nil {
 		return nil, false, err
 	}
-	clean, err = printFaults(cmd, update)
-	return engine.Load(update.Upserts, in.options()), clean, err
+	if t, err = input.One(fits, "--target"); err != nil {
+		return nil, false, err
+	}
+	if len(input.Targets) > 1 {
+		cmd.PrintErrf("note: the target is %q; --target chooses another\n", t.Name)
+	}
+	clean, err = printFaults(cmd, t.Update)
+	return t, clean, err
 }
 
-// printFaults prints the errors that objects have on their own.
+// assemble returns the mesh of a target as check sees it.
+func (in *inputFlags) assemble(t *target.Target) *engine.Engine {
+	return offline.Load(t.Upserts, offline.Options(in.options()), in.isComplete())
+}
+
+// loadMesh returns the mesh as `serve` would have it, for a question about the proxy called NAME or NAME.NAMESPACE.
+// If there is no name the proxy comes from outside the input, so none is assumed.
+func (in *inputFlags) loadMesh(cmd *cobra.Command, paths []string, proxy string) (e *engine.Engine, clean bool, err error) {
+	t, clean, err := in.loadOne(cmd, paths, load.Workload(proxy))
+	if err != nil {
+		return nil, false, err
+	}
+	return offline.Load(t.Upserts, in.options(), in.isComplete() || proxy == ""), clean, nil
+}
+
+// printFaults prints the errors that objects have on their own, and what is unknown.
 func printFaults(cmd *cobra.Command, update resource.Update) (clean bool, err error) {
-	faults := slices.Clone(update.Unreadable)
+	all := slices.Clone(update.Unreadable)
 	for _, o := range update.Upserts {
-		faults = append(faults, o.Findings...)
+		all = append(all, o.Findings...)
 	}
-	faults = slices.DeleteFunc(faults, func(f finding.Finding) bool { return f.Severity != finding.Error })
-	if len(faults) > 0 {
-		err = finding.WriteText(cmd.ErrOrStderr(), finding.Sorted(faults))
+	all = finding.Sorted(all)
+	printUnknowns(cmd, all)
+	faults := slices.DeleteFunc(all, func(f finding.Finding) bool { return f.Severity != finding.Error })
+	return len(faults) == 0, finding.WriteText(cmd.ErrOrStderr(), faults)
+}
+
+// printUnknowns gives a line to each of the first few notes on what the input does not show.
+func printUnknowns(cmd *cobra.Command, findings []finding.Finding) {
+	const mostShown = 5
+	notes := slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return f.Code != finding.UnknownInput })
+	for _, note := range notes[:min(len(notes), mostShown)] {
+		cmd.PrintErrln(note)
 	}
-	return len(faults) == 0, err
+	if len(notes) > mostShown {
+		cmd.PrintErrf("note: the answer leaves out %d more things that are unknown; `telltale check` lists them\n", len(notes)-mostShown)
+	}
 }
 
 // proxyNamed finds the proxy that NAME or NAME.NAMESPACE means.

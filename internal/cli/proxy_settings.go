@@ -43,7 +43,7 @@ func proxySettingsCommand() *cobra.Command {
 	name := cmd.Flags().String("proxy", "", "the pod, Deployment or WorkloadEntry, as `NAME.NAMESPACE`")
 	cobra.CheckErr(cmd.MarkFlagRequired("proxy"))
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
-		e, clean, err := input.loadMesh(cmd, paths)
+		e, clean, err := input.loadMesh(cmd, paths, *name)
 		if err != nil {
 			return err
 		}

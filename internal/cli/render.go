@@ -56,7 +56,7 @@ func (r *renderCommand) run(cmd *cobra.Command, paths []string) error {
 	if r.node == "-" && slices.Contains(paths, "-") {
 		return errors.New("the node and the manifests cannot both come from standard input")
 	}
-	e, clean, err := r.input.loadMesh(cmd, paths)
+	e, clean, err := r.input.loadMesh(cmd, paths, r.proxy)
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ func testCommand() *cobra.Command {
 	var cluster clusterFlags
 	cluster.add(cmd)
 	live := suite.Cluster{
-		Mesh: func(local []*resource.Object) ([]*resource.Object, error) { return cluster.overlay(cmd, local) },
+		Whole: cluster.whole,
 		Policies: func(local []*resource.Object) ([]*resource.Object, error) {
 			stored, err := cluster.policies(cmd, local)
 			return append(stored, local...), err
@@ -32,6 +32,9 @@ func testCommand() *cobra.Command {
 		}
 		found, err := suite.Find(paths)
 		if err != nil {
+			return err
+		}
+		if live.Mesh, err = cluster.reader(cmd); err != nil {
 			return err
 		}
 		report, err := suite.Run(found, live)

@@ -6,9 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"telltale/internal/analysis/trace"
-	"telltale/internal/base/footprint"
 	"telltale/internal/base/memo"
-	"telltale/internal/compiler/engine"
+	"telltale/internal/source/load"
 )
 
 func traceCommand() *cobra.Command {
@@ -36,21 +35,11 @@ assumption, which it names. The exit code is 1 if any share of the requests fail
 	flags.StringVar(&request.ClientCert, "client-cert", "", "subject alternative `name` in the certificate of a caller that speaks TLS itself")
 	cobra.CheckErr(cmd.MarkFlagRequired("from"))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		footprint.Hurry()
-		update, err := input.load(cmd, args[1:])
+		t, clean, err := input.loadOne(cmd, args[1:], load.Workload(request.From))
 		if err != nil {
 			return err
 		}
-		clean, err := printFaults(cmd, update)
-		if err != nil {
-			return err
-		}
-		options := input.options()
-		options.StandardInstall = true // as check and diff have it
-		if !input.cluster.whole() {
-			update.Upserts = append(update.Upserts, trace.AssumedIngress(options, update.Upserts)...)
-		}
-		e := engine.Load(update.Upserts, options)
+		e := input.assemble(t)
 		request.URL, request.From = args[0], trace.Qualified(request.From, input.namespace)
 		var result trace.Result
 		if e.Read(func(c *memo.Ctx) { result, err = trace.Run(c, request) }); err != nil {

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"slices"
-
 	"github.com/spf13/cobra"
 
-	"telltale/internal/base/finding"
+	"telltale/internal/analysis/survey"
 )
 
 func validateCommand() *cobra.Command {
@@ -17,19 +15,17 @@ func validateCommand() *cobra.Command {
 	}
 	k := &checker{
 		input: addInputFlags(cmd), output: outputFlag(cmd, "sarif", "junit", "github"),
-		failOn: choiceFlag(cmd, "fail-on", "", "the mildest severity that makes the exit code 1", "error", "warning"), show: &choice{value: "info"},
+		failOn: choiceFlag(cmd, "fail-on", "", "the mildest severity that makes the exit code 1", "error", "warning"),
+		show:   &choice{value: "info"},
 	}
 	files := cmd.Flags().StringSliceP("filename", "f", nil, "a file or folder to validate, or - for standard input")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
-		loaded, err := k.input.load(cmd, append(paths, *files...))
+		input, err := k.input.load(cmd, append(paths, *files...))
 		if err != nil {
 			return err
 		}
-		findings := slices.Clone(loaded.Unreadable)
-		for _, o := range loaded.Upserts {
-			findings = append(findings, o.Findings...)
-		}
-		return k.print(cmd, loaded.Upserts, finding.Sorted(findings), counted(len(loaded.Upserts), "object", "objects"), nil)
+		report := survey.Validate(input.Targets)
+		return k.print(cmd, input, report, counted(len(report.Objects), "object", "objects"), nil)
 	}
 	return cmd
 }

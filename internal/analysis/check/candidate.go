@@ -7,6 +7,7 @@ import (
 
 	"telltale/internal/analysis/check/extension"
 	"telltale/internal/analysis/check/facts"
+	"telltale/internal/analysis/offline"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/fields"
@@ -23,7 +24,7 @@ const mostFromElsewhere = 8
 func Candidate(ctx context.Context, cluster []*resource.Object, o *resource.Object, options mesh.Options) (found []finding.Finding,
 	done bool) {
 	options.Offline = true
-	objects := slices.DeleteFunc(slices.Clone(cluster), func(other *resource.Object) bool { return other.Invalid || other.Ref == o.Ref })
+	objects := slices.DeleteFunc(offline.InEffect(cluster), func(other *resource.Object) bool { return other.Ref == o.Ref })
 	c := load(append(objects, o), Options{Mesh: options, Complete: true})
 
 	proxies := concerned(c, o)

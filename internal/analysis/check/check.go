@@ -17,6 +17,7 @@ import (
 	"telltale/internal/analysis/check/extension"
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
+	"telltale/internal/analysis/offline"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
@@ -32,11 +33,13 @@ type Options struct {
 	Mesh mesh.Options
 	// Complete says that the objects are all that the cluster has, so that whatever is missing is a mistake.
 	Complete bool
+	// Open are namespaces that may hold more than the objects even so, since something unknown is deployed there. "*" is all.
+	Open []string
 	// UpgradeTo is a version that the proxies are about to move to.
 	UpgradeTo string
 	// Progress is told how many of the distinct proxies are done. It may be called from several goroutines.
 	Progress func(done, total int)
-	// Graph, if set, already holds the valid objects and no others, with the same Mesh. The proxies
+	// Graph, if set, already holds the objects in effect and no others, with the same Mesh. The proxies
 	// are compiled there and nowhere else, so that the caller finds them compiled afterwards.
 	Graph *memo.Graph
 }
@@ -52,10 +55,10 @@ type Result struct {
 	Partial []string
 }
 
-// MeshOptions turns on what every check assumes.
+// MeshOptions are those of every offline command, for config that is only judged and never sent.
 func MeshOptions(options mesh.Options) mesh.Options {
-	options.Offline, options.StandardInstall, options.AnonymousSpans = true, true, true
-	return options
+	options.AnonymousSpans = true
+	return offline.Options(options)
 }
 
 // Run applies every rule, and compiles and judges every distinct proxy.
@@ -90,6 +93,7 @@ func load(objects []*resource.Object, options Options) *memo.Ctx {
 	graph := memo.NewGraph()
 	mesh.NewStore(graph, options.Mesh).Apply(resource.Batch{Upserts: objects})
 	facts.SetComplete(graph, options.Complete)
+	facts.SetOpen(graph, options.Open)
 	return graph.Read()
 }
 
@@ -129,14 +133,15 @@ const proxiesPerGraph, mostGraphs = 200, 4
 // ruled waits for the rules and returns their graph, which has resolved the mesh already.
 func judgeProxies(objects []*resource.Object, options Options, ruled func() *memo.Ctx) (found []finding.Finding, proxies []*mesh.Proxy,
 	assumed int) {
-	valid := slices.DeleteFunc(slices.Clone(objects), func(o *resource.Object) bool { return o.Invalid })
+	inEffect, allValid := offline.InEffect(objects), lists.All(objects, func(o *resource.Object) bool { return !o.Invalid })
 	var first *memo.Ctx
 	graphs := 1
 	if options.Graph != nil {
 		facts.SetComplete(options.Graph, options.Complete)
+		facts.SetOpen(options.Graph, options.Open)
 		first = options.Graph.Read()
 	} else {
-		first, graphs = load(valid, options), min(runtime.GOMAXPROCS(0), mostGraphs)
+		first, graphs = load(inEffect, options), min(runtime.GOMAXPROCS(0), mostGraphs)
 	}
 	extra := assumedProxies(first)
 	proxies = append(distinctProxies(first), extra...)
@@ -167,10 +172,10 @@ func judgeProxies(objects []*resource.Object, options Options, ruled func() *mem
 	}
 	var group sync.WaitGroup
 	for i := range min(len(proxies)/proxiesPerGraph, graphs) - 1 {
-		if i == 0 && len(valid) == len(objects) {
+		if i == 0 && allValid {
 			group.Go(func() { work(ruled()) })
 		} else {
-			group.Go(func() { work(load(valid, options)) })
+			group.Go(func() { work(load(inEffect, options)) })
 		}
 	}
 	work(first)

@@ -133,7 +133,7 @@ func BenchmarkDiff(b *testing.B) {
 				if err != nil {
 					b.Fatal(err)
 				}
-				if err := report.WriteText(io.Discard); err != nil || len(report.Traffic) == 0 || len(report.Proxies.Changed) != change.changed {
+				if err := (diff.Targets{{Report: report}}).WriteText(io.Discard); err != nil || len(report.Traffic) == 0 || len(report.Proxies.Changed) != change.changed {
 					b.Fatalf("%d changes to traffic, %d proxies change, %v", len(report.Traffic), len(report.Proxies.Changed), err)
 				}
 			}

@@ -10,18 +10,21 @@ import (
 	"sync"
 
 	"telltale/internal/analysis/check"
+	"telltale/internal/analysis/offline"
 	"telltale/internal/analysis/trace"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
-	"telltale/internal/compiler/engine"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/internal/source/unknown"
 )
 
 // Options say how to read both sides.
 type Options struct {
 	Check    check.Options
 	Suppress []check.Suppression
+	// Unknown is what the loader could not see of the old side and of the new.
+	Unknown [2]unknown.Set
 	// All works out the lines of every resource that changes, and not only of the first few.
 	All bool
 }
@@ -86,7 +89,7 @@ func newSide(objects, assumed []*resource.Object, options mesh.Options) *side {
 	s := &side{store: mesh.NewStore(graph, options), c: graph.Read()}
 	objects, s.assumes = slices.Concat(objects, assumed), len(assumed) > 0
 	s.written = byRef(objects)
-	objects = slices.DeleteFunc(objects, engine.LeftOut)
+	objects = offline.InEffect(objects)
 	s.objects = byRef(objects)
 	s.store.Apply(resource.Batch{Upserts: objects})
 	s.tracer = trace.New(s.c)
@@ -145,7 +148,7 @@ func Compare(old, next resource.Update, options Options) (*Report, error) {
 	var sides [2]*side
 	var assumed []*resource.Object
 	if !options.Check.Complete {
-		assumed = trace.AssumedIngress(options.Check.Mesh, old.Upserts, next.Upserts)
+		assumed = offline.AssumedIngress(options.Check.Mesh, old.Upserts, next.Upserts)
 	}
 	onBoth(func(which int) { sides[which] = newSide(inputs[which].Upserts, assumed, options.Check.Mesh) })
 	edits, pairs := editsBetween(sides), pairUp(sides)

@@ -6,7 +6,6 @@ import (
 
 	"telltale/internal/analysis/check"
 	"telltale/internal/base/finding"
-	"telltale/internal/compiler/engine"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -31,9 +30,10 @@ func compareFindings(inputs [2]resource.Update, sides [2]*side, options Options)
 				all = append(all, o.Findings...)
 			}
 		} else {
-			all = append(all, sides[which].check(inputs[which].Upserts, options.Check)...)
+			all = append(all, sides[which].check(inputs[which].Upserts, options.Check, options.Unknown[which].Namespaces)...)
 		}
-		found[which] = check.Suppress(finding.Sorted(all), options.Suppress, func(ref finding.Ref) *resource.Object { return given[which][ref] })
+		lookup := func(ref finding.Ref) *resource.Object { return given[which][ref] }
+		found[which] = check.Suppress(finding.Sorted(options.Unknown[which].Weigh(all, lookup)), options.Suppress, lookup)
 	})
 	result := Findings{New: missingFrom(found[before], found[after]), Resolved: missingFrom(found[after], found[before])}
 	result.unloadable = slices.ContainsFunc(result.New, func(f finding.Finding) bool {
@@ -43,8 +43,9 @@ func compareFindings(inputs [2]resource.Update, sides [2]*side, options Options)
 }
 
 // check leaves the side's proxies compiled, which is most of the work of both check and diff.
-func (s *side) check(objects []*resource.Object, options check.Options) []finding.Finding {
-	if !s.assumes && !slices.ContainsFunc(objects, func(o *resource.Object) bool { return o.Invalid && !engine.LeftOut(o) }) {
+func (s *side) check(objects []*resource.Object, options check.Options, open []string) []finding.Finding {
+	options.Open = open
+	if !s.assumes {
 		options.Graph = s.c.Graph()
 	}
 	result := check.Run(objects, options)

@@ -29,12 +29,6 @@ type writer struct {
 	page
 }
 
-// WriteText prints the report for a terminal.
-func (r *Report) WriteText(w io.Writer) error { return writer{r, &plain{}}.write(w) }
-
-// WriteMarkdown prints the report for a comment on a pull request.
-func (r *Report) WriteMarkdown(w io.Writer) error { return writer{r, &markdown{}}.write(w) }
-
 func (w writer) write(out io.Writer) error {
 	w.line(0, w.headline())
 	w.traffic(Broken, "Worked, and now fails")

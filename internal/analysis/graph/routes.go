@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"telltale/internal/analysis/offline"
 	"telltale/internal/base/finding"
 	"telltale/internal/model/mesh"
 )
@@ -22,6 +23,9 @@ func (b *builder) gateway(ref finding.Ref) *Node {
 	o := mesh.Object(b.c, ref)
 	if n.Missing = o == nil || !mesh.Discovered(b.c, ref.Namespace); n.Missing {
 		return n
+	}
+	if note := offline.Assumption(o.Annotations); note != "" {
+		n.Details = append(n.Details, note)
 	}
 	for _, listener := range mesh.WrittenListeners(o) {
 		n.Details, n.Hosts = append(n.Details, describeListener(listener)), append(n.Hosts, listener.WrittenHosts...)

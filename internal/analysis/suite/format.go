@@ -23,7 +23,7 @@ import (
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 	"telltale/internal/model/resource/tree"
-	"telltale/internal/source/files"
+	"telltale/internal/source/load"
 )
 
 // Version is that of the format.
@@ -181,7 +181,11 @@ func (f *File) readPath(path string) ([]*resource.Object, error) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(filepath.Dir(f.path), path)
 	}
-	loaded, err := files.Load([]string{path}, nil, resource.Options{Namespace: f.Namespace})
+	input, err := load.Written([]string{path}, load.Options{Namespace: f.Namespace})
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := input.One(load.Routing, "the key target")
 	if err != nil {
 		return nil, err
 	}

@@ -3,27 +3,31 @@ package suite
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
+	"telltale/internal/analysis/offline"
 	"telltale/internal/analysis/trace"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
-	"telltale/internal/compiler/engine"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource/tree"
+	"telltale/internal/source/load"
 )
 
 func runRequests(f *File, live Cluster, report *Report) error {
 	if len(f.Requests) == 0 {
 		return nil
 	}
-	options := mesh.Options{Offline: true, StandardInstall: true, Build: f.ProxyBuild}
+	options := offline.Options(mesh.Options{Build: f.ProxyBuild})
 	if options.Build != "" && options.Build != mesh.Istio && options.Build != mesh.Upstream {
 		return f.errorAt("proxyBuild", "proxyBuild must be %s or %s", mesh.Istio, mesh.Upstream)
 	}
+	objects, err := load.Complete(f.objects, load.Options{Cluster: live.Mesh})
+	if err != nil {
+		return err
+	}
 	// An invalid policy denies everything, so an expected 403 would pass for the wrong reason.
-	for _, o := range f.objects {
+	for _, o := range objects {
 		var problem []string
 		for _, fault := range o.Findings {
 			if o.Invalid && fault.Severity == finding.Error {
@@ -34,14 +38,7 @@ func runRequests(f *File, live Cluster, report *Report) error {
 			report.add(f, "input", o.String()+" is valid", problem)
 		}
 	}
-	objects, err := live.Mesh(f.objects)
-	if err != nil {
-		return err
-	}
-	if len(objects) == len(f.objects) { // no cluster has added what it holds
-		objects = slices.Concat(objects, trace.AssumedIngress(options, objects))
-	}
-	engine.Load(objects, options).Read(func(c *memo.Ctx) { err = checkRequests(f, report, trace.New(c)) })
+	offline.Load(objects, options, live.Whole()).Read(func(c *memo.Ctx) { err = checkRequests(f, report, trace.New(c)) })
 	return err
 }
 

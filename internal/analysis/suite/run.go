@@ -33,10 +33,14 @@ var sections = []func(*File, Cluster, *Report) error{
 	runRequests,
 }
 
-// Cluster adds a live cluster's objects to a file's own, or returns those as they are.
+// Cluster is the live cluster, if there is one, that a file's objects are laid over.
 type Cluster struct {
-	// Mesh is for requests, and Policies for admission.
-	Mesh, Policies func(local []*resource.Object) ([]*resource.Object, error)
+	// Mesh reads its objects, for requests. It is nil if there is no cluster.
+	Mesh func() ([]*resource.Object, error)
+	// Whole reports whether Mesh has read all of a cluster.
+	Whole func() bool
+	// Policies returns the local objects with those that admission would consult.
+	Policies func(local []*resource.Object) ([]*resource.Object, error)
 }
 
 // Run reads and runs each file.

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"telltale/internal/analysis/offline"
 	"telltale/internal/base/finding"
 	"telltale/internal/model/mesh"
 )
@@ -111,7 +112,7 @@ func (w *walk) gatewaysFor() (gateways []*Party) {
 // enter brings a request from outside to a gateway, through the Service in front of it if there is one.
 func (f flow) enter(gateway *Party) {
 	f.at = gateway
-	if note := gateway.Workload.Annotations[assumedKey]; note != "" {
+	if note := offline.Assumption(gateway.Workload.Annotations); note != "" {
 		f.assume(StageNetwork, nil, "%s", note)
 	}
 	port := uint16(mesh.EdgeOf(f.c, gateway.Proxy).ListenPort(uint32(f.target.port)))

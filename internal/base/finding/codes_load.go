@@ -2,6 +2,8 @@ package finding
 
 // Codes for a file or an object on its own.
 const (
+	BuildFailed        Code = "build-failed"
+	UnknownInput       Code = "unknown-input"
 	DuplicateKey       Code = "duplicate-key"
 	DuplicateObject    Code = "duplicate-object"
 	InvalidResource    Code = "invalid-resource"
@@ -12,6 +14,11 @@ const (
 )
 
 var loadCodes = []Entry{
+	{
+		Code: BuildFailed, Severity: Error, Class: Rejected,
+		Summary: "Kustomize, Helm or Flux would fail to build this",
+		Detail:  "Nothing of it would be deployed. What can still be built is checked.",
+	},
 	{
 		Code: DuplicateKey, Severity: Warning, Class: Inert,
 		Summary: "a key is written twice in one mapping",
@@ -32,6 +39,12 @@ var loadCodes = []Entry{
 		Summary: "the kind has no such field",
 		Detail: "kubectl apply refuses the object; tools that do not ask for strict validation have the field dropped. " +
 			"In a security policy, where a dropped field can let more requests in, this is reported as invalid-resource instead.",
+	},
+	{
+		Code: UnknownInput, Severity: Info, Class: Risky,
+		Summary: "something that is deployed is not in the repo",
+		Detail: "It is a remote base or chart, a value that a chart lacks, or a variable that is not set. " +
+			"The rest is checked, and no finding that depends on it is an error.",
 	},
 	{
 		Code: UnreadableInput, Severity: Error, Class: Rejected,

@@ -98,6 +98,8 @@ type Finding struct {
 	Fix     string    `json:"fix"`
 	Notes   []string  `json:"notes,omitempty"`
 	Related []Related `json:"related"`
+	// Targets are the deployments that have the problem. They are left out where the input is one set of plain files.
+	Targets []string `json:"targets,omitempty"`
 
 	// Excerpt is the line at Position, if it may be shown.
 	Excerpt Excerpt `json:"-"`

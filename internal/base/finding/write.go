@@ -74,6 +74,9 @@ func where(position Position, origin Origin) string {
 // details are the lines below the message, as label and text.
 func (f Finding) details() [][2]string {
 	var lines [][2]string
+	if len(f.Targets) > 0 {
+		lines = append(lines, [2]string{"target", FirstFew(f.Targets)})
+	}
 	for _, note := range f.Notes {
 		lines = append(lines, [2]string{"note", note})
 	}
@@ -84,6 +87,15 @@ func (f Finding) details() [][2]string {
 		lines = append(lines, [2]string{"help", f.Fix})
 	}
 	return lines
+}
+
+// FirstFew joins the first few names of a list, and counts the rest.
+func FirstFew(names []string) string {
+	const most = 5
+	if len(names) > most {
+		return fmt.Sprintf("%s, and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }
 
 // body is the message and its details, for formats that give the position apart.

@@ -31,6 +31,8 @@ type Object struct {
 	JSON []byte
 	// Source is nil for an object that came from no file.
 	Source *Source
+	// Releases are the charts that the object installs from outside the repo. Only the loader of offline commands sets them.
+	Releases []Release
 
 	// Invalid is set if Istio or the API server would refuse the object.
 	Invalid bool

@@ -17,6 +17,7 @@ type Source struct {
 	document *document
 	path     string // to the object within the document; empty unless that is a list
 	bare     bool   // the document is the text of data.mesh
+	blame    Blame  // set if a tool wrote the document, from files that the user wrote
 }
 
 // document keeps its text, and parses it again when a position is asked for:
@@ -153,13 +154,16 @@ func (o *Object) Position(field string) finding.Position {
 	if o == nil || o.Source == nil {
 		return finding.Position{}
 	}
+	if o.Source.blame != nil {
+		return o.Source.Find(field, false).Position
+	}
 	return o.Source.document.position(o.Source.place(field, false))
 }
 
 // Pin gives f the position of its field in o, which Locate then leaves alone.
 func (o *Object) Pin(f *finding.Finding) {
 	if o.Source != nil {
-		o.Source.document.pin(f, o.Source.place(f.Field, false))
+		o.Source.Find(f.Field, false).Pin(f)
 	}
 }
 

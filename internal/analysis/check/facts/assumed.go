@@ -1,6 +1,7 @@
 package facts
 
 import (
+	"telltale/internal/analysis/offline"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
@@ -23,13 +24,16 @@ func AssumedWorkload(namespace string, role mesh.ProxyType, labels map[string]st
 	}
 }
 
-// GatewayWorkloads returns the proxies that run a Gateway, or else one assumed gateway where Istio installs its own.
+// GatewayWorkloads returns the proxies that run a Gateway, or else the one that every offline command assumes.
 func GatewayWorkloads(c *memo.Ctx, gateway *resource.Object) []*mesh.Workload {
 	selector := mesh.Selector(gateway)
 	if running := lists.Filter(Gateways(c), func(w *mesh.Workload) bool { return w.Labels.Match(selector) }); len(running) > 0 {
 		return running
 	}
-	return []*mesh.Workload{AssumedWorkload(RootNamespace(c), mesh.Router, selector)}
+	namespace, account := offline.GatewayProxy(c, gateway)
+	assumed := AssumedWorkload(namespace, mesh.Router, selector)
+	assumed.ServiceAccount = account
+	return []*mesh.Workload{assumed}
 }
 
 // IsAssumed reports whether a workload comes from AssumedWorkload.

@@ -19,11 +19,23 @@ func SetComplete(g *memo.Graph, all bool) { complete.Set(g, struct{}{}, all) }
 // IsComplete reports whether the objects are all that the cluster has.
 func IsComplete(c *memo.Ctx) bool { return complete.Get(c, struct{}{}) }
 
+var open = memo.NewInput[string, bool]("check.open")
+
+// SetOpen names the namespaces in which something unknown is deployed, such as a remote chart. "*" is all of them.
+func SetOpen(g *memo.Graph, namespaces []string) {
+	for _, namespace := range namespaces {
+		open.Set(g, namespace, true)
+	}
+}
+
 // HasAll reports whether the input can be taken to hold everything in a namespace. A repo that has
 // both the Namespace and a workload in it is assumed to have the rest too.
 func HasAll(c *memo.Ctx, namespace string) bool { return hasAll.Get(c, namespace) }
 
 var hasAll = memo.Define("check.hasAll", func(c *memo.Ctx, namespace string) bool {
+	if open.Get(c, namespace) || open.Get(c, "*") {
+		return false
+	}
 	return IsComplete(c) || NamespaceObject(c, namespace) != nil && HasWorkloads(c, namespace)
 }, memo.Same)
 

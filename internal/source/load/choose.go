@@ -1,0 +1,70 @@
+package load
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
+	"telltale/internal/source/target"
+)
+
+// Filter picks the objects that a question is about.
+type Filter func(*resource.Object) bool
+
+// Routing picks Gateways and VirtualServices.
+func Routing(o *resource.Object) bool {
+	return o.Kind == resource.Gateway || o.Kind == resource.VirtualService
+}
+
+// Workload picks the workload called NAME or NAME.NAMESPACE. A request from outside is about Routing.
+func Workload(written string) Filter {
+	if written == "outside" {
+		return Routing
+	}
+	return func(o *resource.Object) bool {
+		runs := o.Kind == resource.Pod || o.Kind == resource.WorkloadEntry || slices.Contains(resource.TemplateKinds, o.Kind)
+		return runs && (written == o.Name || written == o.Name+"."+o.Namespace)
+	}
+}
+
+// One returns the target for a question that has one answer. Of several, it takes the one that fits the question and
+// is no sample. If that leaves a choice, the error tells the user to make it with the given flag or key.
+func (in *Input) One(fits Filter, flag string) (*target.Target, error) {
+	left := in.Targets
+	prefer := func(wanted func(*target.Target) bool) {
+		if some := slices.DeleteFunc(slices.Clone(left), func(t *target.Target) bool { return !wanted(t) }); len(some) > 0 {
+			left = some
+		}
+	}
+	prefer(func(t *target.Target) bool { return slices.ContainsFunc(t.Upserts, fits) })
+	prefer(func(t *target.Target) bool { return !t.Sample })
+	if len(left) > 1 {
+		return nil, fmt.Errorf("the input has %d targets that are deployed apart; choose one with %s:%s", len(left), flag, listed(left))
+	}
+	return left[0], nil
+}
+
+func listed(targets []*target.Target) string {
+	var lines strings.Builder
+	for _, t := range targets {
+		fmt.Fprintf(&lines, "\n  %q", t.Name)
+	}
+	return lines.String()
+}
+
+// Union returns each distinct version of each object in any target.
+func (in *Input) Union() (all resource.Update) {
+	seen := map[string]bool{}
+	for _, t := range in.Targets {
+		all.Unreadable = append(all.Unreadable, t.Unreadable...)
+		for _, o := range t.Upserts {
+			if !seen[string(o.JSON)] {
+				seen[string(o.JSON)], all.Upserts = true, append(all.Upserts, o)
+			}
+		}
+	}
+	all.Unreadable = finding.Sorted(all.Unreadable)
+	return all
+}

@@ -1,0 +1,122 @@
+// Package load is the one way in which offline commands read their input: files, folders, standard input, git
+// revisions and a live cluster.
+//
+// It returns targets, each with the objects that would be deployed together. Package offline assembles a mesh from those.
+package load
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"telltale/internal/model/resource"
+	"telltale/internal/source/files"
+	"telltale/internal/source/kube"
+	"telltale/internal/source/target"
+)
+
+// Options say how to read the input.
+type Options struct {
+	// Namespace is that of objects that name none.
+	Namespace string
+	// MeshConfig is a file that replaces the mesh config of every target.
+	MeshConfig string
+	Stdin      io.Reader
+	// Cluster reads the live objects that each target is laid over. It is nil if no cluster is named.
+	Cluster func() ([]*resource.Object, error)
+}
+
+// Input is all that was read.
+type Input struct {
+	Targets []*target.Target
+	// Remarks are for the user. They say what was passed over, and why.
+	Remarks []string
+}
+
+// Paths reads files, folders, and - for standard input. It fails if they hold no manifest at all.
+func Paths(paths []string, opts Options) (*Input, error) {
+	input := &Input{Targets: []*target.Target{{}}}
+	if len(paths) > 0 || opts.Cluster == nil {
+		var err error
+		if input, err = Written(paths, opts); err != nil {
+			return nil, err
+		}
+	}
+	rest, err := opts.surroundings()
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range input.Targets {
+		rest.addTo(t)
+	}
+	return input, nil
+}
+
+// Written returns the objects as they would be sent to the API server, with nothing implied by them or added to them.
+func Written(paths []string, opts Options) (*Input, error) {
+	update, err := Verbatim(paths, opts)
+	if err != nil {
+		return nil, err
+	}
+	return &Input{Targets: []*target.Target{{Name: strings.Join(paths, ", "), Update: update}}}, nil
+}
+
+// Verbatim reads each file as it is, for a command that prints the objects again.
+func Verbatim(paths []string, opts Options) (resource.Update, error) {
+	if len(paths) == 0 {
+		return resource.Update{}, errors.New("give a file, a folder, or - for standard input")
+	}
+	update, err := files.Load(paths, opts.Stdin, resource.Options{Namespace: opts.Namespace})
+	if err == nil && len(update.Upserts) == 0 && len(update.Unreadable) == 0 {
+		err = fmt.Errorf("no manifests in %s", strings.Join(paths, ", "))
+	}
+	return update, err
+}
+
+// Complete returns some objects with all that Paths would add to them.
+func Complete(objects []*resource.Object, opts Options) ([]*resource.Object, error) {
+	rest, err := opts.surroundings()
+	if err != nil {
+		return nil, err
+	}
+	t := &target.Target{}
+	t.Upserts = objects
+	rest.addTo(t)
+	return t.Upserts, nil
+}
+
+// surroundings are what the options add to every target. They are read once.
+type surroundings struct {
+	hasCluster bool
+	live       []*resource.Object
+	now        time.Time
+	meshConfig *resource.Object
+}
+
+func (opts Options) surroundings() (s surroundings, err error) {
+	if s.hasCluster = opts.Cluster != nil; s.hasCluster {
+		if s.live, err = opts.Cluster(); err != nil {
+			return s, err
+		}
+		s.now = time.Now()
+	}
+	if opts.MeshConfig != "" {
+		s.meshConfig, err = files.LoadMeshConfig(opts.MeshConfig)
+	}
+	return s, err
+}
+
+func (s surroundings) addTo(t *target.Target) {
+	t.Upserts = imply(t.Upserts)
+	if s.hasCluster {
+		t.Upserts = kube.Overlay(s.live, t.Upserts, s.now)
+		t.Unknown.Namespaces = nil // the cluster shows what else they hold
+	}
+	if s.meshConfig != nil {
+		others := slices.DeleteFunc(slices.Clone(t.Upserts), func(o *resource.Object) bool { return o.Ref == s.meshConfig.Ref })
+		t.Upserts = append(others, s.meshConfig)
+	}
+}

@@ -1,0 +1,170 @@
+// Package unknown keeps track of what is deployed but not in the repo: remote bases and charts, values that a chart
+// lacks, and variables that are not set.
+//
+// The rest of the input is checked as usual. Afterwards, each finding that depends on an unknown is lowered, so that it
+// cannot fail a build. The package does no I/O.
+package unknown
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
+	"telltale/internal/model/resource/tree"
+)
+
+// Everywhere stands for all namespaces.
+const Everywhere = "*"
+
+// Set is what is unknown about some objects. The zero value is empty.
+type Set struct {
+	// Placeholders maps each text that stands in for a variable to the variable as it is written.
+	Placeholders map[string]string
+	// Objects maps each object that may differ in any field to the reason.
+	Objects map[finding.Ref]string
+	// Namespaces may hold more than the input shows.
+	Namespaces []string
+}
+
+// Note returns the finding that says what is unknown.
+func Note(at resource.Spot, message, fix string) finding.Finding {
+	f := finding.New(finding.UnknownInput, finding.Origin{}, message, fix)
+	at.Pin(&f)
+	return f
+}
+
+// Add makes s the union of both sets.
+func (s *Set) Add(other Set) {
+	if s.Placeholders == nil {
+		s.Placeholders = map[string]string{}
+	}
+	maps.Copy(s.Placeholders, other.Placeholders)
+	for ref, reason := range other.Objects {
+		s.Doubt(ref, reason)
+	}
+	s.Open(other.Namespaces...)
+}
+
+// Doubt records that an object may differ in any field.
+func (s *Set) Doubt(ref finding.Ref, reason string) {
+	if s.Objects == nil {
+		s.Objects = map[finding.Ref]string{}
+	}
+	s.Objects[ref] = reason
+	s.Open(ref.Namespace)
+}
+
+// Open records that namespaces may hold more than the input shows.
+func (s *Set) Open(namespaces ...string) {
+	for _, namespace := range namespaces {
+		if namespace != "" && !slices.Contains(s.Namespaces, namespace) {
+			s.Namespaces = append(s.Namespaces, namespace)
+		}
+	}
+}
+
+// Weigh returns the findings with those that depend on an unknown lowered, and with variables written as the user wrote them.
+func (s Set) Weigh(findings []finding.Finding, lookup func(finding.Ref) *resource.Object) []finding.Finding {
+	if len(s.Placeholders)+len(s.Objects)+len(s.Namespaces) == 0 {
+		return findings
+	}
+	// The longest come first, since one may start with another.
+	placeholders := slices.SortedFunc(maps.Keys(s.Placeholders), func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
+	var pairs []string
+	for _, placeholder := range placeholders {
+		pairs = append(pairs, placeholder, s.Placeholders[placeholder])
+	}
+	w := weigher{s, placeholders, strings.NewReplacer(pairs...), lookup}
+	weighed := make([]finding.Finding, len(findings))
+	for i, f := range findings {
+		weighed[i] = w.restore(w.lower(f))
+	}
+	return weighed
+}
+
+type weigher struct {
+	Set
+	placeholders []string
+	written      *strings.Replacer
+	lookup       func(finding.Ref) *resource.Object
+}
+
+// ownCodes are about an object on its own, whatever else is deployed.
+var ownCodes = []finding.Code{finding.InvalidResource, finding.UnknownField, finding.DuplicateKey, finding.DuplicateObject}
+
+func (w weigher) lower(f finding.Finding) finding.Finding {
+	if f.Severity == finding.Info || f.Object == (finding.Ref{}) {
+		return f
+	}
+	mayHaveMorePolicies := slices.Contains(w.Namespaces, f.Object.Namespace) || slices.Contains(w.Namespaces, Everywhere)
+	if reason := w.dependence(f); reason != "" {
+		f.Severity, f.Notes = finding.Info, append(slices.Clip(f.Notes), "this may not hold: "+reason)
+	} else if f.Code == finding.CallerDenied && f.Severity == finding.Error && mayHaveMorePolicies {
+		f.Severity, f.Notes = finding.Warning, append(slices.Clip(f.Notes), "a policy that the input does not show in full may let it in")
+	}
+	return f
+}
+
+// dependence says how a finding depends on an unknown, or returns "".
+func (w weigher) dependence(f finding.Finding) string {
+	if slices.Contains(ownCodes, f.Code) {
+		if n := w.valueAt(f.Origin); f.Code == finding.InvalidResource && n.Is(tree.String) && !strings.Contains(n.Text, "\n") {
+			return w.variableIn(n.Text)
+		}
+		return ""
+	}
+	origins, texts := []finding.Origin{f.Origin}, slices.Concat([]string{f.Message, f.Fix}, f.Notes)
+	for _, related := range f.Related {
+		origins, texts = append(origins, related.Origin), append(texts, related.Message)
+	}
+	for _, origin := range origins {
+		if reason := w.Objects[origin.Object]; reason != "" {
+			return reason
+		}
+		if n := w.valueAt(origin); n != nil {
+			texts = append(texts, string(n.JSON()))
+		}
+	}
+	return w.variableIn(strings.Join(texts, "\n"))
+}
+
+// valueAt returns the field, or the embedded text that holds it. It is nil if the field is not written.
+func (w weigher) valueAt(at finding.Origin) *tree.Node {
+	o := w.lookup(at.Object)
+	if o == nil || len(w.placeholders) == 0 {
+		return nil
+	}
+	root, _, err := tree.Parse(string(o.JSON))
+	if err != nil {
+		return nil
+	}
+	if n, rest := root.Find(at.Field); rest == "" || n.Is(tree.String) {
+		return n
+	}
+	return nil
+}
+
+func (w weigher) variableIn(text string) string {
+	for _, placeholder := range w.placeholders {
+		if strings.Contains(text, placeholder) {
+			return fmt.Sprintf("it depends on %s, which has no value here", placeholder)
+		}
+	}
+	return ""
+}
+
+func (w weigher) restore(f finding.Finding) finding.Finding {
+	f.Message, f.Fix = w.written.Replace(f.Message), w.written.Replace(f.Fix)
+	f.Notes, f.Related = slices.Clone(f.Notes), slices.Clone(f.Related)
+	for i, note := range f.Notes {
+		f.Notes[i] = w.written.Replace(note)
+	}
+	for i, related := range f.Related {
+		f.Related[i].Message = w.written.Replace(related.Message)
+	}
+	return f
+}
