@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"telltale/internal/control/debugapi"
+	"telltale/internal/control/health"
+	"telltale/internal/envoy/compiled"
 )
 
 func proxyStatusCommand() *cobra.Command {
@@ -23,7 +24,7 @@ func proxyStatusCommand() *cobra.Command {
 			"  STALE     it has yet to get or to answer the current version\n" +
 			"  REJECTED  it refused what it was sent\n" +
 			"  WITHHELD  it would refuse a resource, which was therefore not sent\n\n" +
-			"The exit code is 1 if config is rejected or withheld, or an edit is held until it is put right.",
+			"Whatever else is wrong follows the table. The exit code is 1 if any of it is an error.",
 		Args: cobra.MaximumNArgs(1),
 	}
 	client, output := remoteFlags(cmd), outputFlag(cmd)
@@ -41,21 +42,16 @@ func proxyStatusCommand() *cobra.Command {
 		if len(args) == 1 {
 			name, in = splitProxyName(args[0], cmp.Or(in, "default"))
 		}
-		status.Proxies = slices.DeleteFunc(status.Proxies, func(p debugapi.Proxy) bool {
-			return name != "" && p.Name != name || in != "" && p.Namespace != in
-		})
+		status = status.Narrowed(name, in)
 		if name != "" && len(status.Proxies) == 0 {
 			return fmt.Errorf("%s.%s: %w", name, in, debugapi.ErrNoProxy)
 		}
-		slices.SortStableFunc(status.Proxies, func(a, b debugapi.Proxy) int { return strings.Compare(a.String(), b.String()) })
 		if output.value == "json" {
 			err = printJSON(cmd.OutOrStdout(), status)
 		} else {
 			err = printProxyStatus(cmd.OutOrStdout(), status)
 		}
-		// A hold that ends by itself is no problem.
-		status.Holds = slices.DeleteFunc(status.Holds, func(h debugapi.Hold) bool { return !h.Until.IsZero() })
-		if err == nil && len(troubles(status)) > 0 {
+		if err == nil && status.Failing() {
 			return errProblem
 		}
 		return err
@@ -63,21 +59,22 @@ func proxyStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func printProxyStatus(w io.Writer, status debugapi.Status) error {
-	rows := [][]string{slices.Concat([]string{"NAME", "CLUSTER"}, statusTypes, []string{"SERVER", "VERSION"})}
+func printProxyStatus(w io.Writer, status health.Status) error {
+	titles := []string{"NAME", "CLUSTER"}
+	for _, t := range compiled.ListedTypes {
+		titles = append(titles, t.String())
+	}
+	rows := [][]string{append(titles, "SERVER", "VERSION")}
 	for _, p := range status.Proxies {
 		row := []string{p.String(), cmp.Or(p.Cluster, "-")}
-		for _, t := range statusTypes {
-			row = append(row, p.Types[t].State)
+		for _, t := range compiled.ListedTypes {
+			row = append(row, string(p.Types[t.String()].State))
 		}
 		rows = append(rows, append(row, p.Server, p.Version))
 	}
-	if err := printRows(w, rows); err != nil {
+	if err := printRows(w, rows); err != nil || len(status.Problems) == 0 {
 		return err
 	}
-	if lines := slices.Concat(cautions(status), troubles(status)); len(lines) > 0 {
-		_, err := fmt.Fprintf(w, "\n%s\n", strings.Join(lines, "\n"))
-		return err
-	}
-	return nil
+	_, err := fmt.Fprintf(w, "\n%s\n", strings.Join(problemLines(status.Problems), "\n"))
+	return err
 }

@@ -110,12 +110,12 @@ func (g guardedMesh) testTokens(t *testing.T) {
 		return serverPolicy("RequestAuthentication", "tokens", fmt.Sprintf(`jwtRules: [{issuer: %q, audiences: [shop], %s}]`, issuer.url, rule))
 	}
 	// Port 8001 has no policy to speak of, 8002 asks for a token and 8003 for a claim.
-	g.enforce(authentication(""), authorization("tokens", `rules: [
+	g.Write("policies.yaml", authentication("")+authorization("tokens", `rules: [
     {to: [{operation: {ports: ["8001"]}}]},
     {to: [{operation: {ports: ["8002"]}}], from: [{source: {requestPrincipals: ["*"]}}]},
     {to: [{operation: {paths: [/read]}}], when: [{key: "request.auth.claims[scope]", values: [read]}]},
     {to: [{operation: {paths: [/admin]}}], when: [{key: "request.auth.claims[scope]", values: [admin]}]}]`))
-	allHold(t, g.answers(401, "8001", bearer+good), g.answers(200, "8001")) // no keys yet
+	allHold(t, g.answers(401, "8001", bearer+good), g.answers(200, "8001"), g.answers(403, "8002")) // no keys yet
 
 	issuer.up.Store(true)
 	checks := []func() error{
@@ -132,6 +132,7 @@ func (g guardedMesh) testTokens(t *testing.T) {
 		checks = append(checks, g.answers(status, "8001", bearer+token), g.answers(status, "8002", bearer+token))
 	}
 	allHold(t, checks...)
+	g.Wait()
 
 	// The keys outlive both the issuer and the control plane.
 	issuer.up.Store(false)

@@ -41,6 +41,7 @@ func testChart(c *cluster) {
 		{"commands find the chart's mesh config", (*installation).testMeshConfig},
 		{"kubectl apply changes what Envoy does", (*installation).testApply},
 		{"the webhook refuses and warns", (*installation).testValidation},
+		{"what reaches the proxies from other namespaces draws a warning and a status", (*installation).testAdvice},
 		{"a gateway gets only the Secrets that it may read", (*installation).testCredentials},
 		{"one replica answers for all", (*installation).testAllReplicas},
 		{"no request fails when a replica is killed", (*installation).testKill},
@@ -48,6 +49,7 @@ func testChart(c *cluster) {
 		{"a pod that is deleted drains first", (*installation).testPreStop},
 		{"an upgrade keeps the webhooks trusted", (*installation).testUpgrade},
 		{"it needs no more rights, and writes only its own", (*installation).testAudit},
+		{"with no replica running, other namespaces can still be changed", (*installation).testAllDown},
 	} {
 		if !c.t.Run(step.name, c.with(func(c *cluster) { step.run(in, c) })) {
 			return
@@ -138,7 +140,7 @@ func (in *installation) exec(c *cluster, args ...string) (string, error) {
 // sync waits until all three proxies have what is in the cluster.
 func (in *installation) sync(c *cluster) {
 	c.t.Helper()
-	output, err := in.exec(c, "wait", "--proxies", "3", "--timeout", testbed.Patience.String())
+	output, err := in.exec(c, "wait", "--drain=false", "--proxies", "3", "--timeout", testbed.Patience.String())
 	c.must(errors.Join(err, holds(output, "in effect on 3 proxies")))
 }
 

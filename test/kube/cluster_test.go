@@ -41,11 +41,15 @@ func TestCluster(t *testing.T) {
 		"it takes over istiod's CA and objects":               testTakeOver,
 		"a token needs the audience":                          testTokens,
 		"a credential that is not there costs no review":      testAbsentCredentials,
+		"wait counts on pods that have not connected":         testAbsentPods,
+		"a hung replica is not left out":                      testHungReplica,
+		"keys that cannot be fetched show in the status":      testKeysInStatus,
 		"replicas that race get one root":                     testRootRace,
 	} {
 		running.Go(func() { t.Run(name, c.with(scenario)) })
 	}
 	running.Wait()
+	t.Run("the API server hangs", c.with(testHungAPIServer))
 	t.Run("the API server restarts", c.with(testRestart))
 }
 

@@ -12,6 +12,7 @@ import (
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 
 	"telltale/internal/control/debugapi"
+	"telltale/internal/control/health"
 	"telltale/test/testbed"
 )
 
@@ -19,7 +20,7 @@ import (
 func (in *installation) servers(c *cluster) map[string]string {
 	c.t.Helper()
 	output, err := in.exec(c, "proxy-status", "-o", "json")
-	var status debugapi.Status
+	var status health.Status
 	c.must(errors.Join(err, json.Unmarshal([]byte(output), &status)))
 	servers := map[string]string{}
 	for _, p := range status.Proxies {
@@ -111,7 +112,7 @@ func (in *installation) testCut(c *cluster) {
 }
 
 func (in *installation) connectedSince(replica *pod, since time.Time) error {
-	var status debugapi.Status
+	var status health.Status
 	err := testbed.Admin{Addr: "127.0.0.1:15014", Client: replica.Client()}.GetJSON(debugapi.StatusPath, &status)
 	back := 0
 	for _, p := range status.Proxies {
@@ -142,7 +143,7 @@ func (in *installation) testAudit(c *cluster) {
 		}
 		switch o := e.ObjectRef; {
 		case e.Verb == "get" || e.Verb == "list" || e.Verb == "watch" || strings.HasSuffix(o.Resource, "reviews"):
-		case o.Subresource == "status" && o.Namespace == "shop":
+		case o.Subresource == "status" && (o.Namespace == "shop" || o.Namespace == "istio-system"):
 			if o.Resource == "peerauthentications" && e.ResponseStatus.Code == http.StatusOK {
 				statusWrites++
 			}

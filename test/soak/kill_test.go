@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"telltale/internal/control/debugapi"
+	"telltale/internal/control/health"
 	"telltale/test/testbed"
 )
 
@@ -73,7 +74,7 @@ func (s *shop) awaitReport(t *testing.T, f fault) {
 		if err != nil {
 			return err
 		}
-		var status debugapi.Status
+		var status health.Status
 		testbed.Must(t, json.Unmarshal([]byte(page), &status))
 		if len(status.Proxies) < shopProxies || !strings.Contains(page, "/"+f.file) {
 			return fmt.Errorf("a proxy is missing, or %s is not reported: %s", f.file, page)

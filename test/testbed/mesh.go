@@ -2,7 +2,10 @@ package testbed
 
 import (
 	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -119,12 +122,19 @@ func (m *Mesh) Remove(name string) {
 	Must(m.t, os.Remove(filepath.Join(m.ConfigDir, name)))
 }
 
-// Wait runs telltale wait, and ends the test unless every proxy takes the config.
-// A changed listener may serve a moment after its ACK, so poll for the behaviour all the same.
+// Wait does what telltale wait --drain=false does, and ends the test unless every proxy takes the config.
+// A kept connection may stay under the old policy for a while, so poll for the behaviour all the same.
 func (m *Mesh) Wait() {
 	m.t.Helper()
-	_, err := m.Ask("wait", "--timeout", Patience.String())
+	client := m.Client()
+	client.Timeout = 2 * Patience
+	response, err := client.Post("http://"+m.HTTPAddr+"/debug/wait?drain=false&timeout="+Patience.String(), "", nil)
 	Must(m.t, err)
+	body, err := io.ReadAll(response.Body)
+	var outcome struct{ OK bool }
+	if errors.Join(err, response.Body.Close(), json.Unmarshal(body, &outcome)) != nil || !outcome.OK {
+		m.t.Fatalf("the config is not in effect: %s", body)
+	}
 }
 
 // Token returns a file with a join token.

@@ -17,7 +17,7 @@ spec:
   template:
     metadata:
       labels: {{ merge (dict "sidecar.istio.io/inject" "false") $gateway.labels | toJson }}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "15020", prometheus.io/path: /stats/prometheus}
+      annotations: {istio.io/rev: {{ .Values.revision | quote }}, prometheus.io/scrape: "true", prometheus.io/port: "15020", prometheus.io/path: /stats/prometheus}
     spec:
       serviceAccountName: {{ $gateway.name | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}

@@ -9,13 +9,20 @@
 {{- /* Each way to opt in, as a namespace selector and a pod selector. No pod matches two, nor any of istiod's. */}}
 {{- $injected := dict "namespace" (list (list $revision $unlabelled) (list $willing)) "pod" (list (list $noRevision $unlabelled) (list $revision $willing)) }}
 {{- $validated := dict "namespace" (list $revision $unlabelled) }}
+{{- /* All other namespaces. A selector cannot say "or", so it takes several. */}}
+{{- $otherRevision := dict "key" "istio.io/rev" "operator" "NotIn" "values" (list .Values.revision) }}
+{{- $labelled := dict "key" "istio-injection" "operator" "Exists" }}
+{{- $advised := dict "other" (list $otherRevision) "overridden" (list $revision $labelled) }}
 {{- if .Values.injection.default }}
+{{- $notEnabled := dict "key" "istio-injection" "operator" "NotIn" "values" (list "enabled") }}
+{{- $advised = dict "other" (list $otherRevision $notEnabled) "overridden" (list $revision $labelled $notEnabled) }}
 {{- $_ := set $injected "default-namespace" (list (list $enabled) (list $willing)) }}
 {{- $_ = set $injected "default-pod" (list (list $noRevision $unlabelled) (list $noRevision $asking)) }}
 {{- $_ = set $validated "default-namespace" (list $enabled) }}
 {{- end }}
 {{- if .Values.validation.allNamespaces }}
 {{- $validated = dict "all" list }}
+{{- $advised = dict }}
 {{- end }}
 # The leader fills in each caBundle.
 apiVersion: admissionregistration.k8s.io/v1
@@ -42,17 +49,25 @@ kind: ValidatingWebhookConfiguration
 metadata:
   {{- include "telltale.clusterMetadata" . | nindent 2 }}
 webhooks:
-{{- range $name, $selector := $validated }}
-- name: {{ $name }}.validate.telltale
+{{- range $path := list "validate" "advise" }}
+{{- range $name, $selector := eq $path "validate" | ternary $validated $advised }}
+- name: {{ $name }}.{{ $path }}.telltale
   clientConfig:
-    service: {name: {{ $.Values.revision | quote }}, namespace: {{ $.Release.Namespace | quote }}, path: /validate}
+    service: {name: {{ $.Values.revision | quote }}, namespace: {{ $.Release.Namespace | quote }}, path: {{ printf "/%s" $path | quote }}}
   rules:
   - apiGroups: [extensions.istio.io, networking.istio.io, security.istio.io, telemetry.istio.io]
     apiVersions: ["*"]
     resources: ["*"]
     operations: [CREATE, UPDATE]
   namespaceSelector: {matchExpressions: {{ toJson $selector }}}
+  {{- if eq $path "validate" }}
   failurePolicy: {{ $.Values.validation.failurePolicy }}
+  {{- else }}
+  # These namespaces have not opted in, so telltale only warns there, and an apply goes ahead without it.
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  {{- end }}
   sideEffects: None
   admissionReviewVersions: [v1]
+{{- end }}
 {{- end }}

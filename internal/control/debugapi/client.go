@@ -1,7 +1,6 @@
 package debugapi
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,84 +13,110 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"telltale/internal/control/health"
 )
 
 // DefaultAddr is where serve listens for HTTP unless told otherwise.
 const DefaultAddr = "127.0.0.1:15014"
 
-// Beyond what a route itself may take.
-const answerTime = 90 * time.Second
+const (
+	// A server says how it stands within seconds even when it is stuck, so one that takes longer than this is hung.
+	answerTime = 15 * time.Second
+	// A dump or an admin page may be large.
+	transferTime = 90 * time.Second
+)
 
 // ErrNoProxy means that a server has no such proxy connected.
 var ErrNoProxy = errors.New("no such proxy is connected")
 
-// Client asks the replicas of one control plane.
+// Client asks the replicas of one control plane: its Servers, and every replica that they know of.
 type Client struct {
 	Servers []string // each HOST:PORT or a URL
 	Token   string   // needed off loopback
 }
 
-// Status returns the proxies of all servers, and the holds and unreadable input of the first that has any.
-func (c Client) Status(ctx context.Context) (Status, error) {
-	statuses, err := askAll[Status](ctx, c, http.MethodGet, StatusPath, answerTime)
-	if err != nil {
-		return Status{}, err
-	}
-	all := statuses[0]
-	all.Proxies = []Proxy{}
-	for i, status := range statuses {
-		all.Ready = all.Ready && status.Ready
-		if len(status.Unreachable) > len(all.Unreachable) {
-			all.Unreachable = status.Unreachable
+// replicas returns a client of every replica that answers, each reached through a server that knows it.
+func (c Client) replicas(ctx context.Context) (Client, error) {
+	known, err := askAll[[]string](ctx, c, http.MethodGet, ReplicasPath, answerTime)
+	all, seen := Client{Token: c.Token}, map[string]bool{}
+	for i, ids := range known {
+		if len(ids) == 0 {
+			all.Servers = append(all.Servers, c.Servers[i])
 		}
-		if all.Unsaved = cmp.Or(all.Unsaved, status.Unsaved); len(all.Unreadable) == 0 {
-			all.Unreadable = status.Unreadable
-		}
-		if e := status.CAExpiry; e != nil && (all.CAExpiry == nil || e.Time.Before(all.CAExpiry.Time)) {
-			all.CAExpiry = e
-		}
-		// Only a replica with a proxy that would refuse an object holds it.
-		for _, hold := range status.Holds {
-			if !slices.ContainsFunc(all.Holds, func(h Hold) bool { return h.Object == hold.Object && h.Reason == hold.Reason }) {
-				all.Holds = append(all.Holds, hold)
+		for _, id := range ids {
+			if !seen[id] {
+				seen[id] = true
+				all.Servers = append(all.Servers, strings.TrimSuffix(c.Servers[i], "/")+ReplicasPath+"/"+url.PathEscape(id))
 			}
 		}
-		for _, proxy := range status.Proxies {
-			proxy.Server = shown(c.Servers[i])
-			all.Proxies = append(all.Proxies, proxy)
+	}
+	return all, err
+}
+
+// names returns what each server is called: a replica's id, or else its address.
+func (c Client) names() []string {
+	names := slices.Clone(c.Servers)
+	for i, server := range names {
+		if _, id, relayed := strings.Cut(server, ReplicasPath+"/"); relayed {
+			names[i] = id
 		}
 	}
-	return all, nil
+	return names
 }
 
-// Wait returns once each server has its current objects in effect on all of its proxies, or will not.
-func (c Client) Wait(ctx context.Context, timeout time.Duration) ([]Outcome, error) {
-	outcomes, err := askAll[Outcome](ctx, c, http.MethodPost, WaitPath+"?timeout="+url.QueryEscape(timeout.String()), timeout+answerTime)
-	for i := range outcomes {
-		outcomes[i].Server = shown(c.Servers[i])
+// vet adds to a server's status what keeps it from being the whole truth.
+func (c Client) vet(status *health.Status) {
+	add := func(severity health.Severity, message string) {
+		status.Problems = append(status.Problems, health.Problem{Kind: health.KindReplica, Severity: severity, Message: message})
 	}
-	return outcomes, err
+	if status.Problems == nil {
+		add(health.Error, "the control plane is older than this command, and does not list its problems; use its own telltale")
+	}
+	for _, id := range status.Peers {
+		if !slices.Contains(c.names(), id) {
+			add(health.Pending, fmt.Sprintf("replica %s has only just begun to answer, and was not asked", id))
+		}
+	}
 }
 
-// Dump returns the objects of the first server, and the state of all.
+// Status returns the status of all replicas as one.
+func (c Client) Status(ctx context.Context) (health.Status, error) {
+	all, err := c.replicas(ctx)
+	if err != nil {
+		return health.Status{}, err
+	}
+	statuses, err := askAll[health.Status](ctx, all, http.MethodGet, StatusPath, answerTime)
+	for i := range statuses {
+		all.vet(&statuses[i])
+	}
+	return health.Merge(all.names(), statuses), err
+}
+
+// Dump returns the objects of the first server, and the status of all replicas.
 func (c Client) Dump(ctx context.Context) (Dump, error) {
-	dumps, err := askAll[Dump](ctx, Client{c.Servers[:1], c.Token}, http.MethodGet, DumpPath, answerTime)
+	dumps, err := askAll[Dump](ctx, Client{c.Servers[:1], c.Token}, http.MethodGet, DumpPath, transferTime)
 	if err != nil {
 		return Dump{}, err
 	}
 	if version := dumps[0].Telltale.Version; version != DumpVersion {
-		return Dump{}, fmt.Errorf("the server's dump has format version %d, and this telltale writes version %d; use the server's own", version, DumpVersion)
+		const mismatch = "the server's dump has format version %d, and this telltale writes version %d; use the server's own"
+		return Dump{}, fmt.Errorf(mismatch, version, DumpVersion)
 	}
 	dumps[0].Telltale.Status, err = c.Status(ctx)
 	return dumps[0], err
 }
 
-// AdminPage returns a page of a proxy's admin port, from whichever server it is connected to.
+// AdminPage returns a page of a proxy's admin port, from whichever replica it is connected to.
 func (c Client) AdminPage(ctx context.Context, name, namespace, page string) ([]byte, error) {
+	all, err := c.replicas(ctx)
+	if err != nil {
+		return nil, err
+	}
 	path := ProxyPath + "?" + url.Values{"name": {name}, "namespace": {namespace}, "page": {page}}.Encode()
 	var failures []error
-	for _, server := range c.Servers {
-		body, err := c.ask(ctx, server, http.MethodGet, path, answerTime)
+	for _, server := range all.Servers {
+		body, err := c.ask(ctx, server, http.MethodGet, path, transferTime)
 		if err == nil {
 			return body, nil
 		}
@@ -138,7 +163,9 @@ func (c Client) ask(ctx context.Context, server, method, path string, limit time
 		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}
 	response, err := http.DefaultClient.Do(request)
-	if err != nil {
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return nil, fmt.Errorf("the control plane at %s did not answer in %s", server, limit.Round(time.Second))
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot reach the control plane at %s, which should be serve's --http-addr: %w", server, errors.Unwrap(err))
 	}
 	defer response.Body.Close() //nolint:errcheck // only read

@@ -15,6 +15,7 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/control/ca"
+	"telltale/internal/control/health"
 	"telltale/internal/control/registration"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
@@ -72,6 +73,7 @@ func (s *Server) proxyConfigOf(_ context.Context, node *corev3.Node) (config *me
 	if err != nil {
 		return nil, err
 	}
+	s.roster.Starting(health.ProxyName(p.Name, p.Namespace))
 	s.engine.Read(func(c *memo.Ctx) {
 		p = mesh.Complete(c, p)
 		ref := finding.Ref{Kind: resource.WorkloadGroup, Namespace: p.Namespace, Name: p.Metadata[link.GroupKey]}

@@ -25,6 +25,7 @@ import (
 	securityapi "istio.io/api/security/v1alpha1"
 
 	"telltale/internal/control/ca"
+	"telltale/internal/control/health"
 	"telltale/internal/model/resource"
 	"telltale/test/testbed"
 )
@@ -129,7 +130,7 @@ func TestTheEndOfTheCAIsAnnouncedAndThenFailsAWait(t *testing.T) {
 			want  string
 		}{{7 * time.Hour, "ok true, told false, WARN 0, ERROR 0"}, {2 * time.Hour, "ok true, told true, WARN 1, ERROR 0"}, {time.Hour, "ok false, told true, WARN 1, ERROR 1"}} {
 			time.Sleep(step.after)
-			outcome := s.wait(t.Context())
+			outcome := s.health.Wait(t.Context(), health.WaitOptions{})
 			synctest.Wait()
 			logged, err := os.ReadFile(log.Name())
 			testbed.Must(t, err)

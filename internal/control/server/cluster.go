@@ -14,15 +14,13 @@ import (
 	"k8s.io/klog/v2"
 
 	"telltale/internal/base/finding"
-	"telltale/internal/base/memo"
 	"telltale/internal/control/incluster/entries"
 	"telltale/internal/control/incluster/identity"
 	"telltale/internal/control/incluster/lastgood"
 	"telltale/internal/control/incluster/replica"
+	"telltale/internal/control/incluster/scope"
 	"telltale/internal/control/incluster/status"
 	"telltale/internal/model/inject"
-	"telltale/internal/model/mesh"
-	"telltale/internal/model/resource"
 	"telltale/internal/source/kube"
 )
 
@@ -42,7 +40,8 @@ type ClusterOptions struct {
 	// WebhookAddr turns the admission webhooks on. Pods are injected only if Inject has an Image.
 	WebhookAddr string
 	Inject      inject.Options
-	// OptedInStatus keeps status off the objects of namespaces that are not labelled for this revision, which may be istiod's.
+	// OptedInStatus says that namespaces which are not labelled for this revision may be istiod's.
+	// Their objects then get a status only if they reach our proxies and are not in effect.
 	OptedInStatus bool
 	// AdvertiseHost is where other replicas reach this one's HTTP port.
 	AdvertiseHost string
@@ -67,7 +66,7 @@ func (o *Options) UseCluster(ctx context.Context, options ClusterOptions) error 
 	defer cancel()
 	client, revision, log := options.Client, options.Inject.Revision, cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	klog.SetSlogLogger(log) // else client-go's own lines would be in another format
-	if err := client.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error(); err != nil {
+	if err := client.Ping(ctx); err != nil {
 		return fmt.Errorf("cannot reach the API server at %s: %w", client.Host, err)
 	}
 	if err := client.CheckMeshConfigMap(ctx, options.MeshConfigMap); err != nil {
@@ -112,19 +111,17 @@ func (c *cluster) openState(ctx context.Context, o *Options, log *slog.Logger) e
 }
 
 func (s *Server) attachCluster() {
-	s.attachReplicas()
 	c := s.options.cluster
 	if c == nil {
 		return
 	}
 	s.attachWebhooks(c)
-	promauto.With(s.registry).NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "telltale_unreachable_kinds", Help: "Kinds that cannot be watched just now, and are served as last read.",
-	}, func() float64 { return float64(len(c.source.Unreachable())) })
 	if c.ReadOnly {
 		return
 	}
-	leading := promauto.With(s.registry).NewGauge(prometheus.GaugeOpts{Name: "telltale_leader", Help: "1 on the replica that writes to the cluster."})
+	leading := promauto.With(s.registry).NewGauge(prometheus.GaugeOpts{
+		Name: "telltale_leader", Help: "1 on the replica that writes to the cluster.",
+	})
 	jobs := append(s.leaderJobs(c), func(ctx context.Context) {
 		leading.Set(1)
 		<-ctx.Done()
@@ -132,7 +129,7 @@ func (s *Server) attachCluster() {
 	})
 	s.tasks = append(s.tasks,
 		func(ctx context.Context) error {
-			c.group.Announce(ctx, s.advertised(c), func() string { return status.Report(s.verdicts()) })
+			c.group.Announce(ctx, s.advertised(c), func() string { return status.Report(status.Verdicts(s.health.ObjectProblems())) })
 			return nil
 		},
 		s.onceReady(func(ctx context.Context) error { return c.group.Lead(ctx, jobs...) }),
@@ -169,7 +166,9 @@ func (s *Server) leaderJobs(c *cluster) []func(context.Context) {
 		func(ctx context.Context) { c.lastGood.Write(ctx, s.log) },
 		func(ctx context.Context) { c.entries.Sweep(ctx, s.options.WorkloadGrace) },
 		func(ctx context.Context) {
-			writer := status.Writer{Client: c.Client, Source: c.source, Type: revision + "/Accepted", Marks: s.marks, Troubles: s.allVerdicts, Log: s.log}
+			writer := status.Writer{
+				Client: c.Client, Source: c.source, Type: revision + "/Accepted", Scope: s.scope(c), Verdicts: s.allVerdicts, Log: s.log,
+			}
 			writer.Run(ctx)
 		},
 	}
@@ -177,57 +176,25 @@ func (s *Server) leaderJobs(c *cluster) []func(context.Context) {
 		return jobs
 	}
 	publisher := identity.Publisher{Client: c.Client, Roots: s.authority.RootsPEM(), Log: s.log}
-	jobs = append(jobs, func(ctx context.Context) { publisher.ToNamespaces(ctx, inject.RootConfigMap(revision), s.namespaces) })
+	jobs = append(jobs, func(ctx context.Context) {
+		publisher.ToNamespaces(ctx, inject.RootConfigMap(revision), s.scope(c).Namespaces)
+	})
 	if c.WebhookAddr != "" {
 		jobs = append(jobs, func(ctx context.Context) { publisher.ToWebhooks(ctx, revision) })
 	}
 	return jobs
 }
 
-func (s *Server) namespaces() (names []string) {
-	s.engine.Read(func(c *memo.Ctx) {
-		for _, ref := range mesh.RefsOfKind(c, resource.Namespace) {
-			if mesh.Discovered(c, ref.Name) || ref.Name == s.options.cluster.Namespace {
-				names = append(names, ref.Name)
-			}
-		}
-	})
-	return names
+func (s *Server) scope(c *cluster) scope.Scope {
+	return scope.Scope{Engine: s.engine, Revision: c.Inject.Revision, SystemNamespace: c.Namespace, OnlyOptedIn: c.OptedInStatus}
 }
 
-// marks reports whether the objects of a namespace get a status.
-func (s *Server) marks(namespace string) (marked bool) {
-	options := s.options.cluster
-	s.engine.Read(func(c *memo.Ctx) {
-		o := mesh.Object(c, finding.Ref{Kind: resource.Namespace, Name: namespace})
-		optedIn := namespace == options.Namespace || o != nil && o.Labels[kube.RevisionLabel] == options.Inject.Revision
-		marked = o != nil && mesh.Discovered(c, namespace) && (optedIn || !options.OptedInStatus)
-	})
-	return marked
-}
-
-// verdicts are this replica's, on the objects that are not simply in effect.
-func (s *Server) verdicts() (all []status.Verdict) {
-	for _, hold := range s.rollout.Holds() {
-		all = append(all, status.OfHold(hold))
-	}
-	explained := map[string]bool{}
-	for _, rejection := range s.xds.Rejections() {
-		if explained[rejection.Reason] {
-			continue
-		}
-		explained[rejection.Reason] = true
-		if fault := s.explain(rejection); len(fault.Causes) > 0 {
-			all = append(all, status.OfRejection(fault.Causes[0].Origin, fault.Reason))
-		}
-	}
-	return all
-}
-
+// allVerdicts adds to this replica's verdicts those that the others have reported.
 func (s *Server) allVerdicts() []status.Verdict {
-	all, group := s.verdicts(), s.options.cluster.group
-	for _, other := range group.Distinct() {
-		if other.ID != group.ID {
+	all := status.Verdicts(s.health.ObjectProblems())
+	others, _ := s.options.cluster.group.Others()
+	for _, other := range others {
+		if !other.Silent {
 			all = append(all, status.ReadReport(other.Report)...)
 		}
 	}

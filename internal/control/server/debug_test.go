@@ -38,7 +38,7 @@ func TestDebugRoutesNeedLoopbackOrTheToken(t *testing.T) {
 			request, response := httptest.NewRequest(http.MethodGet, c.url, nil), httptest.NewRecorder()
 			request.RemoteAddr = c.from
 			request.Header.Set("Authorization", "Bearer "+c.presented)
-			if s.guard(s.routes).ServeHTTP(response, request); response.Code != c.want {
+			if s.handler().ServeHTTP(response, request); response.Code != c.want {
 				t.Errorf("got %d %s, want %d", response.Code, response.Body, c.want)
 			}
 		})
@@ -70,15 +70,5 @@ func TestAFirstRootThatCannotBeSavedIsKeptInMemory(t *testing.T) {
 	store := &fallbackStore{readOnlyStore{ca.Memory()}, slog.New(slog.NewTextHandler(&log, nil))}
 	if _, err := ca.Open(t.Context(), ca.Options{Store: store}); err != nil || !strings.Contains(log.String(), "cannot save the CA's root") {
 		t.Fatalf("got %v, and the log %q", err, log.String())
-	}
-}
-
-func TestMentionsFindsWholeNamesOnly(t *testing.T) {
-	for text, want := range map[string]bool{
-		"in route 80": true, "route 8080, then 80: bad": true, "route 8080": false, "outbound|80||web": false, "": false,
-	} {
-		if mentions(text, "80") != want {
-			t.Errorf("%q: want %v", text, want)
-		}
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"telltale/internal/control/debugapi"
+	"telltale/internal/control/health"
 )
 
 const day = 24 * time.Hour
@@ -47,7 +47,7 @@ func warnFrom(certificate *x509.Certificate) time.Time {
 }
 
 // caExpiry is nil while the end is far off.
-func (s *Server) caExpiry() *debugapi.Expiry {
+func (s *Server) caExpiry() *health.Expiry {
 	if s.authority == nil {
 		return nil
 	}
@@ -55,5 +55,5 @@ func (s *Server) caExpiry() *debugapi.Expiry {
 	if now.Before(warnFrom(certificate)) {
 		return nil
 	}
-	return &debugapi.Expiry{Subject: certificate.Subject.String(), Time: certificate.NotAfter, Expired: !now.Before(certificate.NotAfter)}
+	return &health.Expiry{Subject: certificate.Subject.String(), Time: certificate.NotAfter, Expired: !now.Before(certificate.NotAfter)}
 }

@@ -14,6 +14,7 @@ import (
 	"telltale/internal/analysis/check"
 	"telltale/internal/base/finding"
 	"telltale/internal/compiler/engine"
+	"telltale/internal/control/debugapi"
 )
 
 // FindingsPath serves the current findings, as `telltale check -o json` prints them.
@@ -40,7 +41,7 @@ func (s *Server) attachFindings() {
 	s.tasks = append(s.tasks, s.checker.run)
 	s.registry.MustRegister(&s.checker)
 	s.routes.HandleFunc("GET "+FindingsPath, func(w http.ResponseWriter, _ *http.Request) {
-		writeJSON(w, map[string][]finding.Finding{"findings": s.findings()})
+		debugapi.WriteJSON(w, map[string][]finding.Finding{"findings": s.findings()})
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/control/ca"
+	"telltale/internal/control/health"
 	"telltale/internal/control/xds"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
@@ -31,7 +32,14 @@ func (p proxies) Connect(ctx context.Context, node *corev3.Node, notify func()) 
 		return nil, err
 	}
 	inner.Proxy().Proven = identity != nil // nothing has been compiled for it yet
-	return &session{Session: inner, identity: identity, askSecrets: p.server.secretAsker(ctx, inner, identity, notify)}, nil
+	proved := ""
+	if identity != nil {
+		proved = identity.String()
+	}
+	return &session{
+		Session: inner, connection: p.server.health.Connected(ctx, inner.Proxy(), proved),
+		askSecrets: p.server.secretAsker(ctx, inner, identity, notify),
+	}, nil
 }
 
 // admit waits until the server is ready, and decides whether the caller may speak
@@ -73,12 +81,15 @@ func isTLS(caller *peer.Peer) bool {
 
 type session struct {
 	*engine.Session
-	identity   *ca.Identity
+	connection *health.Connection
 	askSecrets func(names []string)
 
 	compiled *engine.Config
 	served   *xds.Config
 }
+
+// Connection makes a session a health.Session.
+func (s *session) Connection() *health.Connection { return s.connection }
 
 // Ask leaves out the secrets that the proxy may not have, so that none is ever compiled for it.
 func (s *session) Ask(t compiled.Type, names []string) {
@@ -97,6 +108,7 @@ func (s *session) Config() (*xds.Config, error) {
 	if config == s.compiled {
 		return s.served, nil
 	}
+	s.connection.Serving(config)
 	served := &xds.Config{Snapshot: config.Snapshot}
 	for _, r := range config.Refused {
 		refusal := xds.Refusal{Type: r.Resource.Type, Name: r.Resource.Name, Reason: r.Message, Blame: r.Blame}

@@ -21,8 +21,12 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"telltale/internal/compiler/engine"
+	"telltale/internal/control/blame"
 	"telltale/internal/control/ca"
+	"telltale/internal/control/debugapi"
+	"telltale/internal/control/health"
 	"telltale/internal/control/rollout"
+	"telltale/internal/control/roster"
 	"telltale/internal/control/xds"
 	"telltale/internal/model/mesh"
 	"telltale/internal/source/jwks"
@@ -69,7 +73,9 @@ type Server struct {
 	engine    *engine.Engine
 	rollout   *rollout.Rollout
 	feed      *feed
-	edits     editLog
+	blame     *blame.Finder
+	roster    *roster.Roster
+	health    *health.Monitor
 	checker   checker
 	watchdog  watchdog
 	keys      *jwks.Fetcher
@@ -77,7 +83,7 @@ type Server struct {
 	authority *ca.Authority // nil without the TLS port
 
 	plain, secure *grpc.Server
-	routes        *http.ServeMux // those under /debug/ go through guard
+	routes        *http.ServeMux // served through handler
 
 	listeners struct{ xds, tls, http, webhook net.Listener }
 	ready     chan struct{} // closed once proxies may be answered
@@ -96,6 +102,7 @@ func New(ctx context.Context, options Options) (*Server, error) {
 	if err := s.listen(); err != nil {
 		return nil, errors.Join(err, s.unlisten())
 	}
+	s.blame, s.roster = blame.New(s.engine.Object), roster.Open(options.StateDir, s.log)
 	if err := s.openRollout(); err != nil {
 		return nil, errors.Join(err, s.unlisten())
 	}
@@ -117,14 +124,13 @@ func New(ctx context.Context, options Options) (*Server, error) {
 
 // attach adds the parts that bring their own tasks, routes or gRPC services.
 func (s *Server) attach() {
+	s.attachHealth()
 	s.attachSource()
 	s.attachAdmission()
 	s.attachKeys()
 	s.attachAgents()
 	s.attachLiveness()
-	s.attachMetrics()
 	s.attachExpiry()
-	s.attachDebug()
 	s.attachUI()
 	s.attachFindings()
 	s.attachCluster()
@@ -147,7 +153,7 @@ func (s *Server) listen() (err error) {
 	if c := s.options.cluster; c != nil {
 		s.listeners.webhook = bind("--webhook-addr", c.WebhookAddr)
 	}
-	if addr := s.Addresses().XDS; addr != "" && !isLoopback(addr) {
+	if addr := s.Addresses().XDS; addr != "" && !debugapi.IsLoopback(addr) {
 		s.log.Warn("the plain-text xDS port is not on loopback, so whoever reaches it can read any proxy's config", "address", addr)
 	}
 	return err
@@ -205,12 +211,15 @@ func serveGRPC(ctx context.Context, server *grpc.Server, listener net.Listener) 
 	return nil
 }
 
+// handler keeps the routes that show config from callers who may not see it.
+func (s *Server) handler() http.Handler { return debugapi.Guard(s.options.DebugToken, s.routes) }
+
 func (s *Server) serveHTTP(ctx context.Context) error {
 	if s.listeners.http == nil {
 		return nil
 	}
 	server := &http.Server{
-		Handler: s.guard(s.routes), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
+		Handler: s.handler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ErrorLog:    slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}

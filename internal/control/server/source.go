@@ -107,7 +107,7 @@ const keysPatience = 3 * time.Second
 func (s *Server) apply(update resource.Update) {
 	ready := s.isReady()
 	if ready {
-		s.edits.record(update.Upserts, time.Now())
+		s.blame.Edited(update.Upserts)
 	}
 	s.logUnreadable(update.Unreadable)
 	before := s.rollout.NotReady()

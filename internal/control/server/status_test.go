@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"telltale/internal/control/health"
 )
 
 // absent is a source that cannot be read again before a time.
@@ -26,7 +28,7 @@ func TestWaitTriesASourceAgainAndSaysWhyItGaveUp(t *testing.T) {
 		s, _ := run(t, Options{Source: absent{until: time.Now().Add(15 * time.Second)}})
 		for _, want := range []string{"connection refused", ""} {
 			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-			if got := s.wait(ctx); got.Unread != want || got.OK != (want == "") || got.TimedOut == got.OK {
+			if got := s.health.Wait(ctx, health.WaitOptions{}); got.Unread != want || got.OK != (want == "") || got.TimedOut == got.OK {
 				t.Errorf("got %+v, want the reason %q", got, want)
 			}
 			cancel()

@@ -20,7 +20,7 @@ func TestThePageNeedsLoopbackOrTheTokenAndIsReadOnly(t *testing.T) {
 		method, path, _ := strings.Cut(route, " ")
 		request, response := httptest.NewRequest(method, path, nil), httptest.NewRecorder()
 		request.SetBasicAuth("anyone", password)
-		s.guard(s.routes).ServeHTTP(response, request)
+		s.handler().ServeHTTP(response, request)
 		return response
 	}
 	for route, want := range map[string]int{

@@ -16,7 +16,9 @@ func (s *Server) attachWebhooks(c *cluster) {
 		return
 	}
 	routes := http.NewServeMux()
-	routes.Handle("POST /validate", webhook.Validate(s.engine, s.options.Mesh, c.watching.Concerns))
+	validator := webhook.NewValidator(s.engine, s.options.Mesh, c.watching.Concerns)
+	routes.Handle("POST /validate", validator.Enforcing())
+	routes.Handle("POST /advise", validator.Advising(s.scope(c).Reaches))
 	if c.Inject.Image != "" {
 		routes.Handle("POST /inject", webhook.Inject(s.engine, c.Inject))
 	}

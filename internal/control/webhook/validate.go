@@ -3,6 +3,7 @@ package webhook
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"reflect"
 	"slices"
@@ -25,41 +26,76 @@ const (
 	unfinished   = "there was not time to try this on every proxy; see its status once it is applied"
 )
 
-// Validate judges Istio's objects against those in effect. concerns says, from its labels, whether one is ours to judge.
-func Validate(e *engine.Engine, options mesh.Options, concerns func(labels map[string]string) bool) http.Handler {
-	// Each check compiles on a graph of its own, so that it delays no push; one at a time bounds the memory.
-	turn := make(chan struct{}, 1)
+// Validator judges Istio's objects against those in effect.
+type Validator struct {
+	engine   *engine.Engine
+	options  mesh.Options
+	concerns func(labels map[string]string) bool
+	// turn admits one check at a time, which bounds the memory: each compiles on a graph of its own, so that it delays no push.
+	turn chan struct{}
+}
+
+// NewValidator returns a Validator. concerns says, from its labels, whether an object is for this revision.
+func NewValidator(e *engine.Engine, options mesh.Options, concerns func(labels map[string]string) bool) *Validator {
+	return &Validator{e, options, concerns, make(chan struct{}, 1)}
+}
+
+// Enforcing is the webhook of the namespaces that have opted in. It refuses what can never work.
+func (v *Validator) Enforcing() http.Handler {
 	return decide(func(ctx context.Context, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
-		group, _ := resource.Served(request.Kind.Kind)
-		if request.Kind.Group != group || !resource.Validated.Of(request.Kind.Kind) || !editsSpec(request) {
-			return allow()
+		refusals, warnings := v.judge(ctx, request, func(*resource.Object) bool { return true })
+		if refusals == nil {
+			return allow(warnings...)
 		}
-		o, err := resource.FromJSON(request.Object.Raw, resource.Options{Namespace: request.Namespace})
-		switch {
-		case err != nil:
-			return refuse(err.Error())
-		case !concerns(o.Labels):
-			return allow()
-		case o.Invalid, !resource.Held.Of(o.Kind): // WorkloadEntries come and go as pods do, and Envoy refuses none that is valid
-			return answer(o, o.Findings)
-		case o.Created.IsZero():
-			o.Created = time.Now()
-		}
-		ctx, cancel := context.WithTimeout(ctx, checkTime)
-		defer cancel()
-		select {
-		case turn <- struct{}{}:
-			defer func() { <-turn }()
-		case <-ctx.Done():
-			return allow(unfinished)
-		}
-		found, done := check.Candidate(ctx, e.Objects(), o, options)
-		response := answer(o, found)
-		if !done {
-			response.Warnings = append(response.Warnings, unfinished)
-		}
-		return response
+		return refuse(strings.Join(refusals, "\n"), warnings...)
 	})
+}
+
+// Advising is the webhook of all other namespaces, which may be istiod's.
+// It refuses nothing, and warns only of the objects that reach our proxies.
+func (v *Validator) Advising(reaches func(*resource.Object) bool) http.Handler {
+	return decide(func(ctx context.Context, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
+		refusals, warnings := v.judge(ctx, request, reaches)
+		for i, refusal := range refusals {
+			refusals[i] = fmt.Sprintf("%s %s/%s reaches telltale's proxies, which cannot take it: %s",
+				request.Kind.Kind, request.Namespace, request.Name, refusal)
+		}
+		return allow(append(refusals[:min(len(refusals), mostWarnings)], warnings...)...)
+	})
+}
+
+// judge returns the reasons to refuse the object of a request, and the warnings about it. It passes one that is not wanted.
+func (v *Validator) judge(
+	ctx context.Context, request *admissionv1.AdmissionRequest, wanted func(*resource.Object) bool,
+) (refusals, warnings []string) {
+	group, _ := resource.Served(request.Kind.Kind)
+	if request.Kind.Group != group || !resource.Validated.Of(request.Kind.Kind) || !editsSpec(request) {
+		return nil, nil
+	}
+	o, err := resource.FromJSON(request.Object.Raw, resource.Options{Namespace: request.Namespace})
+	switch {
+	case err != nil:
+		return []string{err.Error()}, nil
+	case !v.concerns(o.Labels) || !wanted(o):
+		return nil, nil
+	case o.Invalid, !resource.Held.Of(o.Kind): // WorkloadEntries come and go as pods do, and Envoy refuses none that is valid
+		return sortOut(o, o.Findings)
+	case o.Created.IsZero():
+		o.Created = time.Now()
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTime)
+	defer cancel()
+	select {
+	case v.turn <- struct{}{}:
+		defer func() { <-v.turn }()
+	case <-ctx.Done():
+		return nil, []string{unfinished}
+	}
+	found, done := check.Candidate(ctx, v.engine.Objects(), o, v.options)
+	if refusals, warnings = sortOut(o, found); !done {
+		warnings = append(warnings, unfinished)
+	}
+	return refusals, warnings
 }
 
 // editsSpec lets a finalizer or a label be changed on an object that is already broken.
@@ -68,11 +104,12 @@ func editsSpec(request *admissionv1.AdmissionRequest) bool {
 		return request.Operation == admissionv1.Create
 	}
 	var old, next struct{ Spec any }
-	return json.Unmarshal(request.OldObject.Raw, &old) != nil || json.Unmarshal(request.Object.Raw, &next) != nil || !reflect.DeepEqual(old, next)
+	unreadable := json.Unmarshal(request.OldObject.Raw, &old) != nil || json.Unmarshal(request.Object.Raw, &next) != nil
+	return unreadable || !reflect.DeepEqual(old, next)
 }
 
-func answer(o *resource.Object, found []finding.Finding) *admissionv1.AdmissionResponse {
-	var refusals, warnings []string
+// sortOut divides the findings about an object into reasons to refuse it and warnings.
+func sortOut(o *resource.Object, found []finding.Finding) (refusals, warnings []string) {
 	for _, f := range found {
 		switch {
 		case refuses(o, f):
@@ -84,10 +121,7 @@ func answer(o *resource.Object, found []finding.Finding) *admissionv1.AdmissionR
 			warnings = append(warnings, o.String()+" affects "+f.Object.String()+": "+f.Brief())
 		}
 	}
-	if refusals == nil {
-		return allow(warnings...)
-	}
-	return refuse(strings.Join(slices.Compact(refusals), "\n"), warnings...)
+	return slices.Compact(refusals), warnings
 }
 
 func refuses(o *resource.Object, f finding.Finding) bool {
@@ -95,5 +129,7 @@ func refuses(o *resource.Object, f finding.Finding) bool {
 		return false
 	}
 	entry, _ := finding.Lookup(f.Code)
-	return o.Invalid || entry.Class == finding.Rejected && f.Code != finding.EnvoyUnknownCluster && o.Annotations[engine.SendAnyway] != "true"
+	// A missing cluster may be in an object that is yet to be applied.
+	envoyRejects := entry.Class == finding.Rejected && f.Code != finding.EnvoyUnknownCluster
+	return o.Invalid || envoyRejects && o.Annotations[engine.SendAnyway] != "true"
 }

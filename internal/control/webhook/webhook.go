@@ -31,7 +31,8 @@ func (d decide) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		response.Warnings[i] = strings.Join(strings.FieldsFunc(warning, unicode.IsControl), " ")
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(admissionv1.AdmissionReview{TypeMeta: review.TypeMeta, Response: response}) // a caller that has gone needs no answer
+	review.Request, review.Response = nil, response
+	_ = json.NewEncoder(w).Encode(review) // a caller that has gone needs no answer
 }
 
 func allow(warnings ...string) *admissionv1.AdmissionResponse {

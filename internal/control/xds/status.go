@@ -22,6 +22,7 @@ type Info struct {
 	Delta     bool
 	Envoy     bool
 	HasAgent  bool // Fetch can work
+	Resumed   bool // the proxy has config from an earlier stream
 	Connected time.Time
 }
 

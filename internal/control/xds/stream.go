@@ -113,6 +113,7 @@ func (st *stream) receive(r *request) (rejection *Rejection, repeated bool, err 
 	defer st.mu.Unlock()
 	if r.first {
 		st.node, st.info = r.node, newInfo(st.ctx, r.node, st.delta)
+		st.info.Resumed = r.version != "" || len(r.held.Resources()) > 0
 		st.seq.envoy = st.info.Envoy
 	}
 	if r.typ == compiled.NumTypes {

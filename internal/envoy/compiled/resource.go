@@ -47,6 +47,9 @@ var types = [NumTypes]struct {
 	Route:     {"RDS", func() proto.Message { return new(routev3.RouteConfiguration) }, "virtual_hosts"},
 }
 
+// ListedTypes has every type, in the order in which they are shown to users.
+var ListedTypes = [NumTypes]Type{Cluster, Listener, Endpoint, Route, Extension, Secret}
+
 // String is the name of the discovery service, such as CDS.
 func (t Type) String() string { return types[t].short }
 

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"time"
 
 	"google.golang.org/grpc"
@@ -40,9 +41,15 @@ type Page string
 const (
 	ConfigDump Page = "config_dump"
 	Clusters   Page = "clusters"
+	// Listeners has the stats that say whether listeners are warming or draining, and how many connections each has.
+	Listeners Page = "listeners"
 )
 
-var paths = map[Page]string{ConfigDump: "/config_dump?include_eds", Clusters: "/clusters?format=json"}
+var paths = map[Page]string{
+	ConfigDump: "/config_dump?include_eds",
+	Clusters:   "/clusters?format=json",
+	Listeners:  "/stats?filter=" + url.QueryEscape(`^listener_manager\.total_|^listener\..*\.downstream_cx_active$`),
+}
 
 // Known reports whether an agent would serve the page.
 func (p Page) Known() bool { return paths[p] != "" }

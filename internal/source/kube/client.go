@@ -62,6 +62,11 @@ func NewClient(config *rest.Config) (*Client, error) {
 	return c, errors.Join(errs[:]...)
 }
 
+// Ping makes the cheapest request that any user may make.
+func (c *Client) Ping(ctx context.Context) error {
+	return c.Discovery().RESTClient().Get().AbsPath("/version").Do(ctx).Error()
+}
+
 // observed tells a request's observer how each attempt went. client-go turns a watch whose
 // connection is dropped, as by a load balancer with nothing behind it, into one that is merely empty.
 type observed struct{ next http.RoundTripper }

@@ -3,12 +3,15 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
@@ -34,7 +37,8 @@ type Source struct {
 
 	mu        sync.Mutex // guards the rest, and the state of the watches
 	emit      func(resource.Update)
-	unlisted  int // kinds yet to give their first list
+	silent    bool // the API server has not answered the last heartbeat
+	unlisted  int  // kinds yet to give their first list
 	followers map[*Changes]bool
 }
 
@@ -60,8 +64,33 @@ func (s *Source) Run(ctx context.Context, emit func(resource.Update)) error {
 	for _, w := range s.watches {
 		running.Go(func() { w.run(ctx) })
 	}
+	running.Go(func() { s.heartbeat(ctx) })
 	running.Wait()
 	return nil
+}
+
+const (
+	heartbeatPause   = 2 * time.Second
+	heartbeatTimeout = 5 * time.Second
+)
+
+// heartbeat finds out when the API server hangs or its packets are dropped. The watches would only fall quiet.
+func (s *Source) heartbeat(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		limited, cancel := context.WithTimeout(ctx, heartbeatTimeout)
+		defer cancel()
+		_ = s.client.Ping(limited) // any other failure shows in the watches
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		silent := errors.Is(limited.Err(), context.DeadlineExceeded)
+		switch {
+		case silent && !s.silent:
+			s.options.Log.Error("the API server does not answer; what was last read stays in force")
+		case s.silent && !silent && ctx.Err() == nil:
+			s.options.Log.Info("the API server answers again")
+		}
+		s.silent = silent
+	}, heartbeatPause)
 }
 
 // publish needs mu.
@@ -119,10 +148,13 @@ func (s *Source) Get(ref finding.Ref) Live {
 	return s.watches[ref.Kind].objects[ref]
 }
 
-// Unreachable lists the kinds whose last request failed, so that what is served of them may be out of date.
+// Unreachable lists the kinds that cannot be watched just now, so that what is served of them may be out of date.
 func (s *Source) Unreachable() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.silent {
+		return slices.Sorted(maps.Keys(s.watches))
+	}
 	return s.unreachable()
 }
 

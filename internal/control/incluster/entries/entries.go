@@ -29,7 +29,8 @@ import (
 )
 
 const (
-	revisionAnnotation = "telltale/revision"
+	// RevisionAnnotation names the installation that an entry was registered with.
+	RevisionAnnotation = "telltale/revision"
 	replicaAnnotation  = "telltale/replica"
 
 	pause = 250 * time.Millisecond
@@ -99,7 +100,7 @@ func (w *Writer) step(ctx context.Context) (failures error) {
 
 // owner is empty for an entry that this control plane did not make.
 func (w *Writer) owner(live kube.Live) string {
-	if live.Object == nil || live.Object.Annotations[revisionAnnotation] != w.Revision {
+	if live.Object == nil || live.Object.Annotations[RevisionAnnotation] != w.Revision {
 		return ""
 	}
 	return live.Object.Annotations[replicaAnnotation]
@@ -109,7 +110,7 @@ func (w *Writer) owner(live kube.Live) string {
 func (w *Writer) write(ctx context.Context, c *claim, live kube.Live) error {
 	owner, health := w.owner(live), healthOf(c.object)
 	annotations := maps.Clone(c.object.Annotations)
-	annotations[revisionAnnotation], annotations[replicaAnnotation] = w.Revision, w.Group.ID
+	annotations[RevisionAnnotation], annotations[replicaAnnotation] = w.Revision, w.Group.ID
 	switch have, _ := live.Condition(kube.Healthy); {
 	case live.Object == nil:
 	case owner == "":

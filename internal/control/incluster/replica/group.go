@@ -27,8 +27,10 @@ const (
 
 	reportPause = 500 * time.Millisecond
 	renewEvery  = 5 * time.Second
-	// A replica whose Lease is this much older than our own is gone.
+	// A replica whose Lease is this much older than our own is silent: it has stopped, hangs, or has lost the API server.
 	silence = 20 * time.Second
+	// By this time the proxies of a replica that cannot be reached have noticed, and have left it.
+	abandonment = time.Minute
 )
 
 // Replica is one running control plane.
@@ -36,7 +38,10 @@ type Replica struct {
 	ID      string
 	Address string // of its HTTP port; empty if that is off
 	Report  string // whatever it has to tell the leader
+	// Silent is set if it no longer renews its Lease. It may have proxies all the same.
+	Silent  bool
 	renewed time.Time
+	behind  time.Duration // how much older its Lease is than our own
 }
 
 // Group is this replica's view of all. It is safe for concurrent use.
@@ -98,39 +103,43 @@ func (g *Group) Announce(ctx context.Context, address string, report func() stri
 	_ = leases.Delete(leaving, g.leaseName(g.ID), metav1.DeleteOptions{}) // else the leader does, once it is stale
 }
 
-// Live returns the running replicas, this one among them, by ID. It is empty until this one has seen its own Lease.
-func (g *Group) Live() []Replica {
-	live, _ := g.sort()
-	return live
-}
-
-// sort goes by our own Lease's age and not by the clock, so that nobody is written off while the API server is away.
-func (g *Group) sort() (live, gone []Replica) {
-	var all []Replica
+// all returns every replica that has a Lease, by ID. It is empty until this one has seen its own Lease.
+// Age is measured against our own Lease and not the clock, so that nobody is written off while the API server is away.
+func (g *Group) all() (all []Replica) {
 	for _, item := range g.leases.List() {
 		if lease := item.(*coordinationv1.Lease); lease.Spec.HolderIdentity != nil && lease.Spec.RenewTime != nil {
-			all = append(all, Replica{*lease.Spec.HolderIdentity, lease.Annotations[addressAnnotation], lease.Annotations[reportAnnotation], lease.Spec.RenewTime.Time})
+			all = append(all, Replica{
+				ID: *lease.Spec.HolderIdentity, Address: lease.Annotations[addressAnnotation],
+				Report: lease.Annotations[reportAnnotation], renewed: lease.Spec.RenewTime.Time,
+			})
 		}
 	}
 	slices.SortFunc(all, func(a, b Replica) int { return strings.Compare(a.ID, b.ID) })
 	self := slices.IndexFunc(all, func(r Replica) bool { return r.ID == g.ID })
-	if self < 0 {
-		return nil, nil
+	if self < 0 || !g.informer.HasSynced() {
+		return nil
 	}
-	for _, r := range all {
-		if all[self].renewed.Sub(r.renewed) > silence {
-			gone = append(gone, r)
-		} else {
-			live = append(live, r)
-		}
+	for i, r := range all {
+		all[i].behind = all[self].renewed.Sub(r.renewed)
+		all[i].Silent = all[i].behind > silence
 	}
-	return live, gone
+	return all
 }
 
-// Distinct is Live without those that a restart at the same address has replaced.
-func (g *Group) Distinct() []Replica {
-	live := g.Live()
-	return slices.DeleteFunc(slices.Clone(live), func(r Replica) bool {
-		return slices.ContainsFunc(live, func(other Replica) bool { return other.Address == r.Address && other.renewed.After(r.renewed) })
+// Live returns the replicas that renew their Leases, this one among them, by ID. It is empty until this one has seen its own Lease.
+func (g *Group) Live() []Replica {
+	return slices.DeleteFunc(g.all(), func(r Replica) bool { return r.Silent })
+}
+
+// Others returns the other replicas, silent ones too, by ID. known is false until this one has seen its own Lease.
+func (g *Group) Others() (others []Replica, known bool) {
+	all := g.all()
+	return slices.DeleteFunc(slices.Clone(all), func(r Replica) bool { return r.ID == g.ID || r.replacedAmong(all) }), all != nil
+}
+
+// replacedAmong reports whether a later process has started at the replica's address.
+func (r Replica) replacedAmong(all []Replica) bool {
+	return r.Address != "" && slices.ContainsFunc(all, func(other Replica) bool {
+		return other.Address == r.Address && other.renewed.After(r.renewed)
 	})
 }

@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"time"
 
@@ -34,7 +35,7 @@ func (g *Group) Lead(ctx context.Context, jobs ...func(context.Context)) error {
 				for _, job := range jobs {
 					running.Go(func() { job(ctx) })
 				}
-				periodic.Run(ctx, g.log, "remove the Leases of dead replicas", silence, g.bury)
+				periodic.Run(ctx, g.log, "remove the Leases of dead replicas", silence, g.removeDead)
 				running.Wait()
 				g.log.Info("no longer the leader", "replica", g.ID)
 			},
@@ -50,12 +51,25 @@ func (g *Group) Lead(ctx context.Context, jobs ...func(context.Context)) error {
 	return nil
 }
 
-func (g *Group) bury(ctx context.Context) (failures error) {
-	_, gone := g.sort()
-	for _, r := range gone {
-		if err := g.client.CoordinationV1().Leases(g.namespace).Delete(ctx, g.leaseName(r.ID), metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+// removeDead keeps the Lease of a replica that hangs, since that is how the others know to ask after its proxies.
+func (g *Group) removeDead(ctx context.Context) (failures error) {
+	all := g.all()
+	for _, r := range all {
+		if r.behind < abandonment || !r.replacedAmong(all) && takesConnections(ctx, r.Address) {
+			continue
+		}
+		err := g.client.CoordinationV1().Leases(g.namespace).Delete(ctx, g.leaseName(r.ID), metav1.DeleteOptions{})
+		if !apierrors.IsNotFound(err) {
 			failures = errors.Join(failures, err)
 		}
 	}
 	return failures
+}
+
+func takesConnections(ctx context.Context, address string) bool {
+	conn, err := (&net.Dialer{Timeout: 3 * time.Second}).DialContext(ctx, "tcp", address)
+	if err == nil {
+		_ = conn.Close() // nothing was written
+	}
+	return err == nil
 }

@@ -4,22 +4,24 @@
 package status
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/compiler/compile/fields"
+	"telltale/internal/control/health"
 	"telltale/internal/control/rollout"
 	"telltale/internal/model/resource"
 )
 
-// The reasons of the condition.
+// The reasons of the condition. An object that is held until it is put right has the reason of its hold, such as Invalid.
 const (
 	Accepted = "Accepted"
 	Held     = "Held"     // waiting, for a bounded time, on another object
-	Invalid  = "Invalid"  // Istio's rules or an admission policy refuse it
 	Rejected = "Rejected" // Envoy would refuse it, or has
+	Degraded = "Degraded" // it is served, and cannot do its job
 )
 
 const (
@@ -44,18 +46,36 @@ var effects = map[rollout.Effect]string{
 	rollout.WithSubsets: "it is in effect, with the subsets that routes still use",
 }
 
-// OfHold is the verdict on an object that rollout holds.
-func OfHold(hold rollout.Hold) Verdict {
-	reason := map[rollout.Reason]string{rollout.Invalid: Invalid, rollout.Rejected: Rejected}[hold.Reason]
-	if reason == "" {
-		reason = Held
+// Verdicts turns what health says of objects into their conditions. Of two on one object the first counts.
+func Verdicts(holds []rollout.Hold, problems []health.Problem) (all []Verdict) {
+	for _, hold := range holds {
+		effect := cmp.Or(effects[hold.Effect], "in effect: "+string(hold.Effect))
+		all = append(all, Verdict{hold.Object, reasonOf(hold), message(effect, hold.Findings)})
 	}
-	return Verdict{hold.Object, reason, message(effects[hold.Effect], hold.Findings)}
+	for _, p := range problems {
+		v := Verdict{Object: p.Object, Reason: Degraded, Message: p.Message}
+		if p.Kind == health.KindRejected || p.Kind == health.KindWithheld {
+			v.Reason = Rejected
+		}
+		if len(p.Causes) > 0 {
+			v.Message = "most likely for " + cmp.Or(p.Causes[0].Field, "this object") + ", a proxy had its " + p.Message
+		}
+		v.Message = message(v.Message, p.Findings)
+		all = append(all, v)
+	}
+	return all
 }
 
-// OfRejection is the verdict on the likeliest cause of a proxy's NACK.
-func OfRejection(cause finding.Origin, reason string) Verdict {
-	return Verdict{cause.Object, Rejected, message("a proxy rejected its config, most likely for "+cause.Field+": "+reason, nil)}
+// reasonOf spells a hold's reason as Kubernetes does, so that guard-broken becomes GuardBroken.
+func reasonOf(hold rollout.Hold) string {
+	if !hold.Until.IsZero() {
+		return Held
+	}
+	var reason strings.Builder
+	for word := range strings.FieldsFuncSeq(string(hold.Reason), func(r rune) bool { return r == '-' }) {
+		reason.WriteString(strings.ToUpper(word[:1]) + word[1:])
+	}
+	return reason.String()
 }
 
 func accepted(o *resource.Object) Verdict {
@@ -81,8 +101,8 @@ type report struct {
 
 // Report is a replica's verdicts as text for the leader, who may have none of the proxies that they came from.
 func Report(verdicts []Verdict) string {
-	// Every replica finds an invalid object by itself.
-	verdicts = slices.DeleteFunc(slices.Clone(verdicts), func(v Verdict) bool { return v.Reason != Rejected })
+	// The leader finds the other faults by itself.
+	verdicts = slices.DeleteFunc(slices.Clone(verdicts), func(v Verdict) bool { return v.Reason != Rejected && v.Reason != Degraded })
 	text, _ := json.Marshal(report{reportVersion, verdicts[:min(len(verdicts), mostReported)]}) // strings always encode
 	return string(text)
 }

@@ -1,17 +1,20 @@
 package status
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"slices"
+	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/control/incluster/periodic"
+	"telltale/internal/control/incluster/scope"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/kube"
 )
@@ -19,7 +22,7 @@ import (
 const (
 	pause         = time.Second
 	writesPerStep = 10
-	// A first start has every object to mark. That is no news, so it trickles.
+	// A first start has every object to mark as accepted. That is not urgent, so it is done slowly.
 	backlogPerStep = 2
 	retryAfter     = 30 * time.Second
 )
@@ -30,14 +33,14 @@ type Writer struct {
 	Source *kube.Source
 	// Type is the condition's, and so tells this control plane's from any other's.
 	Type string
-	// Marks reports whether the objects of a namespace get the condition.
-	Marks func(namespace string) bool
-	// Troubles returns the verdicts on what is not simply in effect. Of two on one object the first counts.
-	Troubles func() []Verdict
+	// Scope says which objects get the condition.
+	Scope scope.Scope
+	// Verdicts returns those on what is not simply in effect. Of two on one object the first counts.
+	Verdicts func() []Verdict
 	Log      *slog.Logger
 
 	changes  *kube.Changes
-	troubles map[finding.Ref]Verdict
+	verdicts map[finding.Ref]Verdict
 	// unsettled are the objects that may not say what they should, by namespace.
 	unsettled map[string]map[finding.Ref]*entry
 }
@@ -51,7 +54,7 @@ type entry struct {
 
 type write struct {
 	condition kube.Condition
-	urgent    bool // the object says something untrue, or has bad news to tell
+	urgent    bool // the object says something untrue, or is not in effect
 }
 
 // Run writes until ctx ends.
@@ -77,17 +80,17 @@ func (w *Writer) unsettle(ref finding.Ref, live kube.Live, edited bool) {
 	case old != nil && old.live.Object == live.Object:
 		old.live, old.next = live, nil
 	default:
-		// It gets a step's time to be judged, by every replica.
+		// Every replica needs a moment to judge the new version.
 		entries[ref] = &entry{live: live, edited: edited, notBefore: time.Now().Add(pause / 2)}
 	}
 }
 
 func (w *Writer) step(ctx context.Context) (failures error) {
-	w.takeNews()
-	news, backlog := w.due()
-	slices.SortFunc(news, func(a, b *entry) int { return cmp.Compare(b.live.Version, a.live.Version) })
-	for _, e := range slices.Concat(news[:min(len(news), writesPerStep)], backlog) {
-		// The watch is about to bring the write, a conflict or a deletion, and with it another look.
+	w.takeChanges()
+	urgent, backlog := w.due()
+	slices.SortFunc(urgent, func(a, b *entry) int { return cmp.Compare(b.live.Version, a.live.Version) })
+	for _, e := range slices.Concat(urgent[:min(len(urgent), writesPerStep)], backlog) {
+		// After a write, a conflict or a deletion, the watch brings the new version, and the object is looked at again.
 		if err := w.Client.SetCondition(ctx, e.live, e.next.condition); err != nil && !apierrors.IsConflict(err) {
 			if errors.As(err, new(*apierrors.StatusError)) { // it may be this object's fault, so let the others by
 				e.notBefore = time.Now().Add(retryAfter)
@@ -100,16 +103,16 @@ func (w *Writer) step(ctx context.Context) (failures error) {
 	return failures
 }
 
-func (w *Writer) takeNews() {
-	before := w.troubles
-	w.troubles = map[finding.Ref]Verdict{}
-	for _, v := range slices.Backward(w.Troubles()) {
-		w.troubles[v.Object] = v
+func (w *Writer) takeChanges() {
+	before := w.verdicts
+	w.verdicts = map[finding.Ref]Verdict{}
+	for _, v := range slices.Backward(w.Verdicts()) {
+		w.verdicts[v.Object] = v
 	}
 	changed := w.changes.Take()
-	for _, troubles := range []map[finding.Ref]Verdict{before, w.troubles} {
-		for ref := range troubles {
-			if before[ref] != w.troubles[ref] {
+	for _, verdicts := range []map[finding.Ref]Verdict{before, w.verdicts} {
+		for ref := range verdicts {
+			if before[ref] != w.verdicts[ref] {
 				changed[ref] = true
 			}
 		}
@@ -121,34 +124,41 @@ func (w *Writer) takeNews() {
 	}
 }
 
-// due returns all that has news to tell and a little of the backlog, and forgets what is right already.
-func (w *Writer) due() (news, backlog []*entry) {
+// due returns every urgent write and a few of the others. It forgets the objects whose condition is right already.
+func (w *Writer) due() (urgent, backlog []*entry) {
 	now := time.Now()
 	for namespace, entries := range w.unsettled {
 		if len(entries) == 0 {
 			delete(w.unsettled, namespace)
 		}
-		if !w.Marks(namespace) {
-			continue
-		}
+		ours := w.Scope.Owns(namespace)
 		for ref, e := range entries {
-			if now.Before(e.notBefore) {
+			if now.Before(e.notBefore) || !ours && !w.mustTell(e.live) {
 				continue
 			}
 			if e.next == nil {
-				e.next = w.compare(e.live, w.troubles[ref])
+				e.next = w.compare(e.live, w.verdicts[ref])
 			}
 			switch {
 			case e.next == nil:
 				delete(entries, ref)
 			case e.next.urgent || e.edited:
-				news = append(news, e)
+				urgent = append(urgent, e)
 			case len(backlog) < backlogPerStep:
 				backlog = append(backlog, e)
 			}
 		}
 	}
-	return news, backlog
+	return urgent, backlog
+}
+
+// mustTell reports whether an object in a namespace that is not ours gets the condition all the same: it reaches
+// our proxies and is not simply in effect, or it has been told so before.
+func (w *Writer) mustTell(live kube.Live) bool {
+	if _, faulty := w.verdicts[live.Object.Ref]; faulty {
+		return w.Scope.Reaches(live.Object)
+	}
+	return bytes.Contains(live.Conditions, []byte(strconv.Quote(w.Type)))
 }
 
 // compare returns nil if the object says what it should.

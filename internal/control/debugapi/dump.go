@@ -1,4 +1,4 @@
-package server
+package debugapi
 
 import (
 	"encoding/json"
@@ -7,17 +7,36 @@ import (
 	"net/http"
 	"time"
 
-	"telltale/internal/control/debugapi"
+	"telltale/internal/control/health"
 	"telltale/internal/envoy/redact"
 	"telltale/internal/model/resource"
 )
 
-func (s *Server) serveDump(w http.ResponseWriter, _ *http.Request) {
-	dump := debugapi.Dump{APIVersion: "v1", Kind: "List", Items: []json.RawMessage{}, Telltale: debugapi.DumpState{
-		Version: debugapi.DumpVersion, Time: time.Now().UTC(), Status: s.status(s.xds.Status()),
+// DumpVersion is that of Dump's format.
+const DumpVersion = resource.DumpVersion
+
+// Dump is a Kubernetes List of the objects in effect, so every offline command can read it.
+type Dump struct {
+	APIVersion string            `json:"apiVersion"`
+	Kind       string            `json:"kind"`
+	Telltale   DumpState         `json:"telltale"`
+	Items      []json.RawMessage `json:"items"`
+}
+
+// DumpState is what a Dump holds beside objects.
+type DumpState struct {
+	Version int       `json:"version"`
+	Time    time.Time `json:"time"`
+	health.Status
+}
+
+func (s Routes) serveDump(w http.ResponseWriter, r *http.Request) {
+	dump := Dump{APIVersion: "v1", Kind: "List", Items: []json.RawMessage{}, Telltale: DumpState{
+		Version: DumpVersion, Time: time.Now().UTC(), Status: s.Health.Status(r.Context()),
 	}}
-	for _, o := range s.engine.Objects() {
-		if o.Spec == nil || o.Kind == resource.KeySet || o.Kind == resource.ConfigMap && o.Ref != resource.MeshConfigRef {
+	for _, o := range s.Objects() {
+		otherConfigMap := o.Kind == resource.ConfigMap && o.Ref != resource.MeshConfigRef
+		if o.Spec == nil || o.Kind == resource.KeySet || otherConfigMap {
 			continue
 		}
 		item, err := manifest(o)
@@ -27,7 +46,7 @@ func (s *Server) serveDump(w http.ResponseWriter, _ *http.Request) {
 		}
 		dump.Items = append(dump.Items, item)
 	}
-	writeJSON(w, dump)
+	WriteJSON(w, dump)
 }
 
 // manifest returns the object without what may be secret in it.

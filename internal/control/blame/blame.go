@@ -1,4 +1,7 @@
-package server
+// Package blame finds the user's lines behind config that a proxy rejected.
+//
+// Envoy names a resource at best, so the answer is a guess, with the likeliest cause first.
+package blame
 
 import (
 	"cmp"
@@ -6,38 +9,58 @@ import (
 	"strings"
 
 	"telltale/internal/base/finding"
-	"telltale/internal/control/debugapi"
 	"telltale/internal/control/xds"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/resource"
 )
 
 const (
-	maxCauses    = 5
-	maxResources = 10
+	maxCauses = 5
+	// MaxResources is how many resources a Fault names.
+	MaxResources = 10
 )
 
-func (s *Server) logRejection(proxy xds.Info, rejection xds.Rejection) {
-	fault := s.explain(rejection)
-	causes := make([]string, len(fault.Causes))
-	for i, cause := range fault.Causes {
-		causes[i] = cause.String()
-	}
-	s.log.Error("a proxy rejected its config", "proxy", proxy.ID, "type", rejection.Type.String(),
-		"resources", strings.Join(fault.Resources, ", "), "reason", fault.Reason, "from", strings.Join(causes, "; "))
+// Fault is config that a proxy rejected, or that was withheld since it would have.
+type Fault struct {
+	Withheld  bool     `json:"withheld"`
+	Resources []string `json:"resources"`
+	Reason    string   `json:"reason"`
+	Causes    []Cause  `json:"causes"` // the likeliest first
 }
 
-// explain finds the user's lines behind a NACK. Envoy names a resource at best,
-// so they are a guess: those behind what was new to it, recent edits and patches first.
-func (s *Server) explain(rejection xds.Rejection) debugapi.Fault {
+// Cause is a field that lies behind a fault.
+type Cause struct {
+	finding.Origin
+	finding.Position
+}
+
+func (c Cause) String() string {
+	text := strings.TrimSpace(c.Object.String() + " " + c.Field)
+	if c.File == "" {
+		return text
+	}
+	return c.Position.String() + ": " + text
+}
+
+// Finder explains rejections. It is safe for concurrent use.
+type Finder struct {
+	lookup func(finding.Ref) *resource.Object
+	edits  editLog
+}
+
+// New returns a Finder. lookup returns the version of an object that is in effect.
+func New(lookup func(finding.Ref) *resource.Object) *Finder { return &Finder{lookup: lookup} }
+
+// Explain blames the objects behind the resources that were new to the proxy: recent edits first, then patches.
+func (f *Finder) Explain(rejection xds.Rejection) Fault {
 	suspects := slices.DeleteFunc(slices.Clone(rejection.Resources),
 		func(r *compiled.Resource) bool { return !mentions(rejection.Reason, r.Name) })
 	if len(suspects) == 0 {
 		suspects = rejection.Resources
 	}
-	suspects = suspects[:min(len(suspects), maxResources)]
+	suspects = suspects[:min(len(suspects), MaxResources)]
 
-	fault := debugapi.Fault{Reason: strings.TrimSpace(rejection.Reason), Resources: []string{}}
+	fault := Fault{Reason: strings.TrimSpace(rejection.Reason), Resources: []string{}}
 	for _, r := range suspects {
 		fault.Resources = append(fault.Resources, r.Name)
 	}
@@ -45,8 +68,8 @@ func (s *Server) explain(rejection xds.Rejection) debugapi.Fault {
 	slices.SortStableFunc(origins, func(a, b finding.Origin) int {
 		return cmp.Compare(suspicion(a.Object.Kind), suspicion(b.Object.Kind))
 	})
-	slices.SortStableFunc(origins, s.edits.newestFirst(rejection.Time))
-	fault.Causes = s.locate(origins)
+	slices.SortStableFunc(origins, f.edits.newestFirst(rejection.Time))
+	fault.Causes = f.Locate(origins)
 	return fault
 }
 
@@ -82,13 +105,13 @@ func suspicion(kind string) int {
 	return 2
 }
 
-// locate gives the first field of each of the first few objects its position.
-func (s *Server) locate(origins []finding.Origin) []debugapi.Cause {
-	causes := []debugapi.Cause{}
+// Locate returns the first few objects among origins, each with the position of its first field.
+func (f *Finder) Locate(origins []finding.Origin) []Cause {
+	causes := []Cause{}
 	for _, origin := range origins {
-		seen := slices.ContainsFunc(causes, func(c debugapi.Cause) bool { return c.Object == origin.Object })
+		seen := slices.ContainsFunc(causes, func(c Cause) bool { return c.Object == origin.Object })
 		if !seen && len(causes) < maxCauses {
-			causes = append(causes, debugapi.Cause{Origin: origin, Position: s.engine.Object(origin.Object).Position(origin.Field)})
+			causes = append(causes, Cause{Origin: origin, Position: f.lookup(origin.Object).Position(origin.Field)})
 		}
 	}
 	return causes

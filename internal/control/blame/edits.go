@@ -1,4 +1,4 @@
-package server
+package blame
 
 import (
 	"slices"
@@ -26,7 +26,9 @@ type edit struct {
 	at     time.Time
 }
 
-func (l *editLog) record(objects []*resource.Object, at time.Time) {
+// Edited notes that objects have just been written.
+func (f *Finder) Edited(objects []*resource.Object) {
+	l, at := &f.edits, time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, o := range objects {
@@ -37,7 +39,7 @@ func (l *editLog) record(objects []*resource.Object, at time.Time) {
 	l.edits = slices.Delete(l.edits, 0, max(0, len(l.edits)-editsKept))
 }
 
-// newestFirst orders origins by the last edit of their objects in the while before a time.
+// newestFirst orders origins by when their objects were last edited. Only edits shortly before the given time count.
 func (l *editLog) newestFirst(before time.Time) func(a, b finding.Origin) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()

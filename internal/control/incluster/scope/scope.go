@@ -1,0 +1,93 @@
+// Package scope says which of a cluster's namespaces, objects and pods are the business of one installation.
+//
+// telltale may share a cluster with istiod or with another revision. It reads Istio's objects in every namespace,
+// so an object can reach its proxies from a namespace that never opted in.
+package scope
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/memo"
+	"telltale/internal/compiler/engine"
+	"telltale/internal/control/incluster/entries"
+	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
+	"telltale/internal/source/kube"
+)
+
+// Scope is that of one installation. It is safe for concurrent use.
+type Scope struct {
+	Engine          *engine.Engine
+	Revision        string
+	SystemNamespace string
+	// OnlyOptedIn is set if the namespaces that are not labelled for the revision may belong to another control plane.
+	OnlyOptedIn bool
+}
+
+// Namespaces returns those whose pods could join the mesh.
+func (s Scope) Namespaces() (names []string) {
+	s.Engine.Read(func(c *memo.Ctx) {
+		for _, ref := range mesh.RefsOfKind(c, resource.Namespace) {
+			if mesh.Discovered(c, ref.Name) || ref.Name == s.SystemNamespace {
+				names = append(names, ref.Name)
+			}
+		}
+	})
+	return names
+}
+
+// Owns reports whether all that is in a namespace is this installation's to report on.
+func (s Scope) Owns(namespace string) (owned bool) {
+	s.Engine.Read(func(c *memo.Ctx) { owned = s.owns(c, namespace) })
+	return owned
+}
+
+func (s Scope) owns(c *memo.Ctx, namespace string) bool {
+	o := mesh.Object(c, finding.Ref{Kind: resource.Namespace, Name: namespace})
+	if o == nil || !mesh.Discovered(c, namespace) {
+		return false
+	}
+	return !s.OnlyOptedIn || namespace == s.SystemNamespace || o.Labels[kube.RevisionLabel] == s.Revision
+}
+
+// Reaches reports whether an object can change the config of this installation's proxies.
+func (s Scope) Reaches(o *resource.Object) (reaches bool) {
+	s.Engine.Read(func(c *memo.Ctx) {
+		if mesh.Discovered(c, o.Namespace) {
+			isRoot := o.Namespace == mesh.Config(c).GetRootNamespace()
+			reaches = isRoot || leavesItsNamespace(o) || s.owns(c, o.Namespace) || s.hasProxies(c, o.Namespace)
+		}
+	})
+	return reaches
+}
+
+// leavesItsNamespace reports whether the proxies of other namespaces may be given the object.
+func leavesItsNamespace(o *resource.Object) bool {
+	if exportable, ok := o.Spec.(interface{ GetExportTo() []string }); ok {
+		private := func(to string) bool { return to == "." || to == "~" || to == o.Namespace }
+		exportTo := exportable.GetExportTo()
+		return len(exportTo) == 0 || slices.ContainsFunc(exportTo, func(to string) bool { return !private(to) })
+	}
+	return o.Kind == resource.Gateway || o.Kind == resource.WorkloadEntry
+}
+
+// hasProxies finds the pods that opted in one by one, and the machines that registered.
+func (s Scope) hasProxies(c *memo.Ctx, namespace string) bool {
+	return slices.ContainsFunc(mesh.Selected(c, namespace, nil), func(w *mesh.Workload) bool {
+		o := mesh.Object(c, w.Object)
+		return RunsOurProxy(o, s.Revision) || o.Annotations[entries.RevisionAnnotation] == s.Revision
+	})
+}
+
+// RunsOurProxy reports whether a pod has a telltale agent that was not injected by another revision.
+func RunsOurProxy(pod *resource.Object, revision string) bool {
+	if injectedBy := pod.Annotations[kube.RevisionLabel]; injectedBy != "" && injectedBy != revision {
+		return false
+	}
+	isAgent := func(c corev1.Container) bool { return c.Name == "istio-proxy" && slices.Contains(c.Args, "agent") }
+	spec := mesh.PodSpec(pod)
+	return spec != nil && (slices.ContainsFunc(spec.Containers, isAgent) || slices.ContainsFunc(spec.InitContainers, isAgent))
+}

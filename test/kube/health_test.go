@@ -1,0 +1,138 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"telltale/test/testbed"
+)
+
+// says returns a check that a command exits with the code and prints every part.
+func says(s *testbed.Serve, command string, code int, parts ...string) func() error {
+	return func() error {
+		output, got := s.Ask(strings.Fields(command)...)
+		if got != code {
+			return fmt.Errorf("%s exited with %d, not %d: %s", command, got, code, output)
+		}
+		return holds(output, parts...)
+	}
+}
+
+// meshedPod is a pod as the injector of a revision leaves it.
+func meshedPod(name, revision, ready string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: slow, annotations: {istio.io/rev: %s}},
+  spec: {containers: [{name: app, image: app}, {name: istio-proxy, image: proxy, args: [agent, sidecar]}]},
+  status: {conditions: [{type: Ready, status: %q}]}}`, name, revision, ready)
+}
+
+func testAbsentPods(c *cluster) {
+	c.newRevision("slow")
+	c.apply(`{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: slow}}`)
+	c.apply(meshedPod("cart", "slow", "False") + "\n---\n" + meshedPod("foreign", "other", "True"))
+	first, second := c.serve(c.replicaFlags("slow")...), c.serve(c.replicaFlags("slow")...)
+	testbed.Eventually(c.t, says(first, "wait --timeout 1s", 1, "cart.slow: is starting, and has not connected yet"))
+
+	c.apply(meshedPod("cart", "slow", "True"))
+	testbed.Eventually(c.t, says(first, "proxy-status", 1, "cart.slow: the pod is ready and its proxy is not connected"))
+
+	// Each replica counts the proxies of the other.
+	c.connect(second, "sidecar", "10.0.0.1", "cart", "slow")
+	c.must(says(first, "wait --timeout 1m", 0, "in effect on 1 proxy")())
+	testbed.Eventually(c.t, func() error {
+		if first.Metric("telltale_healthy") != 1 {
+			return errors.New("the replica with no proxy is not healthy")
+		}
+		return nil
+	})
+}
+
+func testHungReplica(c *cluster) {
+	c.newRevision("stuck")
+	well, hung := c.serve(c.replicaFlags("stuck")...), c.serve(c.replicaFlags("stuck")...)
+	c.connect(hung, "sidecar", "10.0.0.1", "app", "stuck")
+	well.Sync(1)
+	hung.Signal(syscall.SIGSTOP)
+
+	// The fault must outlast the 20 s after which its Lease counts as stale.
+	testbed.Eventually(c.t, func() error { return c.leasesApart("stuck", 22*time.Second) })
+	for _, command := range []string{"wait --timeout 1s", "proxy-status"} {
+		c.must(says(well, command, 1, "does not answer, so its proxies may have old config")())
+	}
+	if well.Metric(`telltale_problems{kind="replica",severity="error"}`) != 1 {
+		c.t.Error("the metrics do not show the hung replica")
+	}
+	hung.Kill()
+	c.must(says(well, "wait --timeout 1m", 0)())
+}
+
+// leasesApart returns nil once some replica's Lease is this much older than another's, or has been removed.
+func (c *cluster) leasesApart(revision string, gap time.Duration) error {
+	list, err := c.client.CoordinationV1().Leases(revision).List(c.t.Context(), metav1.ListOptions{LabelSelector: "telltale/replica-of"})
+	if err == nil && len(list.Items) == 2 && list.Items[0].Spec.RenewTime.Sub(list.Items[1].Spec.RenewTime.Time).Abs() < gap {
+		return errors.New("both Leases are fresh")
+	}
+	return err
+}
+
+func testKeysInStatus(c *cluster) {
+	c.newRevision("keyless")
+	policy := `{apiVersion: security.istio.io/v1, kind: RequestAuthentication, metadata: {name: login, namespace: keyless},
+  spec: {jwtRules: [{issuer: me, jwksUri: "http://` + testbed.FreeAddr(c.t) + `/keys"}]}}`
+	c.apply(policy)
+	c.serve(c.replicaFlags("keyless")...)
+	c.waitForCondition(policy, "keyless/Accepted", "False Degraded", "have never been fetched")
+}
+
+func testHungAPIServer(c *cluster) {
+	c.newRevision("deaf")
+	s := c.serve(c.replicaFlags("deaf", "--read-only")...)
+	c.APIServer.Signal(syscall.SIGSTOP)
+	resume := sync.OnceFunc(func() { c.APIServer.Signal(syscall.SIGCONT) })
+	defer resume()
+	s.WaitForLog("the API server does not answer")
+	c.must(says(s, "proxy-status", 1, "the API server cannot be watched")())
+	resume()
+	testbed.Eventually(c.t, says(s, "proxy-status", 0))
+}
+
+const rootNamespace = `{apiVersion: v1, kind: Namespace, metadata: {name: istio-system, labels: {chart: "yes"}}}`
+
+func (c *cluster) lateFilter(namespace string) string {
+	return strings.Replace(c.fixture("late-filter.yaml"), "namespace: shop", "namespace: "+namespace, 1)
+}
+
+func (in *installation) testAdvice(c *cluster) {
+	c.apply(rootNamespace)
+	in.sync(c)
+	for _, manifest := range []string{c.lateFilter("istio-system"), brokenRoute("legacy")} {
+		output, err := c.tryInTime(manifest)
+		c.must(errors.Join(holds(output, "created"), holds(fmt.Sprint(err), "Warning:", "reaches telltale's proxies")))
+	}
+	// These reach none of our proxies, so they are istiod's alone to judge.
+	for _, manifest := range []string{c.lateFilter("legacy"), brokenRoute("legacy") + "\n  exportTo: [.]", brokenRoute("canary")} {
+		_, err := c.tryInTime(manifest)
+		c.must(err)
+	}
+
+	filter := c.lateFilter("istio-system")
+	c.apply(filter)
+	c.waitForCondition(filter, "telltale/Accepted", "False Rejected", "must be last")
+	c.apply(strings.Replace(filter, "INSERT_AFTER", "INSERT_BEFORE", 1))
+	c.waitForCondition(filter, "telltale/Accepted", "True Accepted")
+	c.delete(filter)
+	in.sync(c)
+}
+
+func (in *installation) testAllDown(c *cluster) {
+	for _, replica := range in.replicas {
+		replica.main.Kill()
+	}
+	_, err := c.Kubectl(c.lateFilter("istio-system"), "apply", "--dry-run=server", "-f", "-")
+	c.must(err)
+}
