@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"telltale/internal/compiler/compile/security"
+	"telltale/internal/envoy/keyset"
 	"telltale/internal/model/mesh"
 )
 
@@ -242,18 +243,18 @@ var algorithms = []jose.SignatureAlgorithm{
 }
 
 func signedBy(jwks, text string) bool {
-	var set struct{ Keys []json.RawMessage } // one by one, since Envoy skips a key that it cannot read
+	keys, _ := keyset.Parse(jwks) // none if Envoy would refuse them
 	signed, err := jose.ParseSignedCompact(text, algorithms)
-	if err != nil || json.Unmarshal([]byte(jwks), &set) != nil {
+	if err != nil {
 		return false
 	}
-	id := signed.Signatures[0].Header.KeyID
-	return slices.ContainsFunc(set.Keys, func(written json.RawMessage) bool {
-		var key jose.JSONWebKey
-		if key.UnmarshalJSON(written) != nil || id != "" && key.KeyID != "" && key.KeyID != id {
+	header := signed.Signatures[0].Header
+	return slices.ContainsFunc(keys, func(key keyset.Key) bool {
+		otherID := header.KeyID != "" && key.ID != "" && key.ID != header.KeyID
+		if otherID || key.Algorithm != "" && key.Algorithm != header.Algorithm {
 			return false
 		}
-		_, err := signed.Verify(key)
+		_, err := signed.Verify(key.Public)
 		return err == nil
 	})
 }

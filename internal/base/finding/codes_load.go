@@ -7,6 +7,7 @@ const (
 	DuplicateKey       Code = "duplicate-key"
 	DuplicateObject    Code = "duplicate-object"
 	InvalidResource    Code = "invalid-resource"
+	RefusedByIstio     Code = "refused-by-istio"
 	UnknownField       Code = "unknown-field"
 	UnreadableInput    Code = "unreadable-input"
 	UnrenderedTemplate Code = "unrendered-template"
@@ -33,6 +34,11 @@ var loadCodes = []Entry{
 		Code: InvalidResource, IstioCode: "IST0106", Severity: Error, Class: Rejected,
 		Summary: "Istio's schema or webhook, or the API server, would refuse the object",
 		Detail:  "Applying the object fails, so whatever version the cluster already has stays in force.",
+	},
+	{
+		Code: RefusedByIstio, Severity: Warning, Class: Rejected,
+		Summary: "telltale serves the object, but Istio's webhook would refuse it",
+		Detail:  "An inline jwks is in a form that Envoy reads and Istio does not, such as a certificate for each key id.",
 	},
 	{
 		Code: UnknownField, Severity: Error, Class: Inert,

@@ -1,7 +1,6 @@
 package verdict
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	jwtv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/jwt_authn/v3"
 
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/envoy/keyset"
 )
 
 func jwtProvider(w *walk, p *jwtv3.JwtProvider) {
@@ -20,32 +20,11 @@ func jwtProvider(w *walk, p *jwtv3.JwtProvider) {
 		w.reject("remote_jwks.http_uri.uri", "%q is not an absolute URL", uri).fix("start it with https://")
 	}
 	if text, ok := inline(p.GetLocalJwks()); ok && text != "" {
-		if why := badJWKS(text); why != "" {
-			w.reject("local_jwks", "the JWKS is not valid: %s", why).fix(`give a JSON object such as {"keys": [{"kty": "RSA", "n": "...", "e": "AQAB"}]}`)
+		if err := keyset.Check(text); err != nil {
+			w.reject("local_jwks", "the JWKS is not valid: %v", err).
+				fix(`give a JSON object such as {"keys": [{"kty": "RSA", "n": "...", "e": "AQAB"}]}`)
 		}
 	}
-}
-
-// keyParts are what a key of each type must have.
-var keyParts = map[string][]string{"RSA": {"n", "e"}, "EC": {"x", "y"}, "oct": {"k"}, "OKP": {"crv", "x"}}
-
-// badJWKS looks for one key that could be used, since Envoy skips those that cannot.
-func badJWKS(text string) string {
-	var set struct{ Keys []any }
-	if err := json.Unmarshal([]byte(text), &set); err != nil {
-		if strings.HasPrefix(strings.TrimSpace(text), "{") && strings.Contains(text, "kty") && strings.HasSuffix(strings.TrimSpace(text), "}") {
-			return "" // Envoy's parser takes single quotes and trailing commas
-		}
-		return "it is not a JSON object with a list of keys"
-	}
-	for _, entry := range set.Keys {
-		key, _ := entry.(map[string]any)
-		kind, _ := key["kty"].(string)
-		if parts, ok := keyParts[kind]; ok && !slices.ContainsFunc(parts, func(part string) bool { return key[part] == nil || key[part] == "" }) {
-			return ""
-		}
-	}
-	return "it has no usable key"
 }
 
 func jwtNames(w *walk, a *jwtv3.JwtAuthentication) {

@@ -154,7 +154,9 @@ func (r *reader) refuseAll(problems []validate.Problem) {
 			overlaps := f.Field == p.Field || i < earlier && (inside(f.Field, p.Field) || inside(p.Field, f.Field))
 			echo = echo || overlaps && f.Code == finding.InvalidResource
 		}
-		if !echo {
+		if p.Tolerated {
+			r.report(finding.RefusedByIstio, p.Field, false, p.Message, p.Fix)
+		} else if !echo {
 			r.refuse(p.Field, p.Message, p.Fix)
 		}
 	}

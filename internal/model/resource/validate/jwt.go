@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	security "istio.io/api/security/v1beta1"
+
+	"telltale/internal/envoy/keyset"
 )
 
 func requestAuthentication(f field, policy *security.RequestAuthentication) {
@@ -18,8 +20,13 @@ func requestAuthentication(f field, policy *security.RequestAuthentication) {
 		if rule.Jwks == "" {
 			return
 		}
-		if err := keySet(rule.Jwks); err != nil {
-			f.at("jwks").refuse("jwks is not a JSON Web Key Set: "+err.Error(), `write it as {"keys": [...]}, as the issuer publishes it`)
+		const fix = `write it as strict JSON, {"keys": [...]}, with only keys of the types RSA, EC, OKP and oct`
+		switch err := keySet(rule.Jwks); {
+		case err == nil: // whether Envoy takes it is for package verdict to say
+		case keyset.Check(rule.Jwks) == nil:
+			f.at("jwks").warn("telltale and Envoy take this jwks, but Istio would refuse it: "+err.Error(), fix)
+		default:
+			f.at("jwks").refuse("jwks is not a JSON Web Key Set: "+err.Error(), fix)
 		}
 	})
 }
@@ -35,8 +42,8 @@ func keySet(text string) error {
 	}
 	if set.Keys == nil { // a lone key will do
 		set.Keys = make([]map[string]json.RawMessage, 1)
-		if err := json.Unmarshal([]byte(text), &set.Keys[0]); err != nil {
-			return err
+		if json.Unmarshal([]byte(text), &set.Keys[0]) != nil || set.Keys[0]["kty"] == nil {
+			return errors.New(`it has no "keys"`)
 		}
 	}
 	for i, key := range set.Keys {

@@ -18,7 +18,11 @@ import (
 )
 
 // Problem is one reason to refuse an object.
-type Problem struct{ Field, Message, Fix string }
+type Problem struct {
+	Field, Message, Fix string
+	// Tolerated is set if only Istio refuses the object, and telltale serves it as meant.
+	Tolerated bool
+}
 
 // Istio validates the spec of one of Istio's kinds.
 func Istio(spec proto.Message, namespace string, annotations map[string]string) []Problem {
@@ -71,7 +75,11 @@ func (f field) item(i int) field     { return field{tree.Index(f.path, i), f.pro
 func (f field) name() string         { return tree.LastField(f.path) }
 
 func (f field) refuse(message, fix string) {
-	*f.problems = append(*f.problems, Problem{f.path, message, fix})
+	*f.problems = append(*f.problems, Problem{Field: f.path, Message: message, Fix: fix})
+}
+
+func (f field) warn(message, fix string) {
+	*f.problems = append(*f.problems, Problem{Field: f.path, Message: message, Fix: fix, Tolerated: true})
 }
 
 // cannotBe refuses the field's value.
