@@ -25,6 +25,8 @@ meshConfig:
 existingMeshConfigMap: ""
 # NAMESPACE/NAME of a Secret with a CA to sign with, such as istiod's istio-system/istio-ca-secret. It is only read.
 existingCASecret: ""
+# PEM certificates to trust, beside the public ones, when fetching a JWT issuer's keys. Try --set-file jwksCA=ca.pem.
+jwksCA: ""
 
 injection:
   nativeSidecars: true

@@ -20,6 +20,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"telltale/internal/base/retry"
+	"telltale/internal/control/ca"
+	"telltale/internal/protocol/roothint"
 )
 
 const (
@@ -114,6 +116,15 @@ func (p *controlPlane) withToken(ctx context.Context, needed bool) (context.Cont
 	return nil, err
 }
 
+// trust adds the roots in PEM text, names them to the server, and reports whether there are any.
+func trust(config *tls.Config, text []byte) (found bool) {
+	roots, _ := ca.ParseCertificates(text) // without a hint, the server shows its usual certificate
+	for _, root := range roots {
+		config.NextProtos = append(config.NextProtos, roothint.Of(root))
+	}
+	return config.RootCAs.AppendCertsFromPEM(text)
+}
+
 func (p *controlPlane) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: p.config.ServerName, RootCAs: x509.NewCertPool()}
 	trusts := false
@@ -122,14 +133,14 @@ func (p *controlPlane) tlsConfig() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading the root certificate: %w", err)
 		}
-		if trusts = config.RootCAs.AppendCertsFromPEM(text); !trusts {
+		if trusts = trust(config, text); !trusts {
 			return nil, fmt.Errorf("%s holds no PEM certificate", p.config.RootFile)
 		}
 	} else if claims, err := p.config.joinClaims(); err == nil && claims.Root != nil {
-		trusts = config.RootCAs.AppendCertsFromPEM(claims.RootPEM())
+		trusts = trust(config, claims.RootPEM())
 	}
 	if id := p.identity.Load(); id != nil {
-		trusts = config.RootCAs.AppendCertsFromPEM(id.Roots) || trusts
+		trusts = trust(config, id.Roots) || trusts
 		if id.valid() {
 			config.Certificates = []tls.Certificate{id.pair}
 		}

@@ -19,6 +19,7 @@ import (
 	"telltale/internal/control/xds"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
+	"telltale/internal/source/jwks"
 )
 
 type serveFlags struct {
@@ -76,6 +77,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.debugTokenFile, "debug-token-file", "", "a file with the token that opens /debug to callers off loopback")
 
 	flags.StringVar(&f.caDir, "ca-dir", "", "a folder with your own CA, in Istio's cacerts layout")
+	flags.StringVar(&f.JWKSCAFile, "jwks-ca-file", "", "a PEM file of further roots to trust when fetching JWT keys")
 	flags.DurationVar(&f.CA.Lifetime, "cert-lifetime", ca.DefaultLifetime, "how long a workload's certificate is valid")
 	flags.StringSliceVar(&f.CA.Hosts, "tls-host", nil, "further names or addresses for the TLS port's certificate")
 	flags.DurationVar(&f.WorkloadGrace, "workload-grace", registration.DefaultGrace, "how long a workload stays in its WorkloadGroup after its agent has gone")
@@ -107,6 +109,9 @@ func (f *serveFlags) resolve(ctx context.Context) (err error) {
 	}
 	if f.caDir != "" {
 		f.CA.Store = ca.CACerts(f.caDir)
+	}
+	if _, err := jwks.Roots(f.JWKSCAFile); err != nil {
+		return fmt.Errorf("--jwks-ca-file: %w", err)
 	}
 	if f.DebugToken, err = readDebugToken(f.debugTokenFile); err != nil {
 		return err

@@ -44,6 +44,8 @@ func testChart(c *cluster) {
 		{"what reaches the proxies from other namespaces draws a warning and a status", (*installation).testAdvice},
 		{"a gateway gets only the Secrets that it may read", (*installation).testCredentials},
 		{"one replica answers for all", (*installation).testAllReplicas},
+		{"replicas share the keys of a private issuer", (*installation).testPrivateIssuer},
+		{"no request fails when the trust domain changes", (*installation).testTrustDomain},
 		{"no request fails when a replica is killed", (*installation).testKill},
 		{"config is served while the API server is cut off", (*installation).testCut},
 		{"a pod that is deleted drains first", (*installation).testPreStop},

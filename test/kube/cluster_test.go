@@ -39,6 +39,7 @@ func TestCluster(t *testing.T) {
 		"a registration becomes a WorkloadEntry":              testRegistration,
 		"nothing is served until all is read":                 testFirstStart,
 		"it takes over istiod's CA and objects":               testTakeOver,
+		"a CA Secret that is renewed is read again":           testRenewedSecret,
 		"a token needs the audience":                          testTokens,
 		"a credential that is not there costs no review":      testAbsentCredentials,
 		"wait counts on pods that have not connected":         testAbsentPods,

@@ -41,6 +41,9 @@ spec:
         {{- with .Values.existingCASecret }}
         - --ca-secret={{ . }}
         {{- end }}
+        {{- if .Values.jwksCA }}
+        - --jwks-ca-file=/etc/telltale/jwks-ca/ca.pem
+        {{- end }}
         - --proxy-image={{ required "set proxyImage to the image with the agent and Envoy" .Values.proxyImage }}
         - --native-sidecars={{ .Values.injection.nativeSidecars }}
         - --opted-in-status={{ not (or .Values.injection.default .Values.validation.allNamespaces) }}
@@ -79,6 +82,20 @@ spec:
         resources: {{ toJson .Values.resources }}
         securityContext:
           {{- include "telltale.lockedDown" . | nindent 10 }}
+      {{- if .Values.jwksCA }}
+        volumeMounts:
+        - {name: jwks-ca, mountPath: /etc/telltale/jwks-ca, readOnly: true}
+      volumes:
+      - {name: jwks-ca, configMap: {name: {{ .Values.revision }}-jwks-ca}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Values.revision }}-jwks-ca
+  namespace: {{ .Release.Namespace | quote }}
+data:
+  ca.pem: {{ quote .Values.jwksCA }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -68,6 +68,10 @@ rules:
   verbs: [get]
 - apiGroups: [""]
   resources: [secrets]
+  resourceNames: [{{ .Values.revision }}-identity, {{ .Values.revision }}-jwks]
+  verbs: [get, update]
+- apiGroups: [""]
+  resources: [secrets]
   resourceNames:
   {{- range until 16 }}
   - {{ printf "%s-last-good-%x" $.Values.revision . }}

@@ -64,7 +64,8 @@ func bearerToken(ctx context.Context) string {
 // VerifyCertificate checks a client's chain, leaf first, as of now: a connection may outlive its certificate.
 func (a *Authority) VerifyCertificate(chain []*x509.Certificate) (Identity, error) {
 	_, err := chain[0].Verify(x509.VerifyOptions{
-		Roots: a.pool, Intermediates: poolOf(chain[1:]), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		Roots: poolOf(a.keys.Load().roots()), Intermediates: poolOf(chain[1:]),
+		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 	if err != nil {
 		return Identity{}, err
@@ -82,7 +83,7 @@ func (a *Authority) VerifyCertificate(chain []*x509.Certificate) (Identity, erro
 
 // VerifyToken checks a join token, or any other token that an Authenticator knows.
 func (a *Authority) VerifyToken(ctx context.Context, token string) (Identity, error) {
-	id, err := a.verifyToken(token)
+	id, err := a.verifyJoinToken(ctx, token)
 	if !errors.Is(err, ErrNotJoinToken) {
 		return id, err
 	}
@@ -92,4 +93,17 @@ func (a *Authority) VerifyToken(ctx context.Context, token string) (Identity, er
 		}
 	}
 	return Identity{}, err
+}
+
+// verifyJoinToken accepts the tokens of a CA that has been replaced, and of one so new that it has yet to be taken up.
+func (a *Authority) verifyJoinToken(ctx context.Context, token string) (Identity, error) {
+	for _, root := range a.keys.Load().all() {
+		if id, err := root.verifyToken(token); !errors.Is(err, errForeignToken) {
+			return id, err
+		}
+	}
+	if newest, err := Load(ctx, a.options.Store); err == nil {
+		return newest.verifyToken(token)
+	}
+	return Identity{}, errForeignToken
 }

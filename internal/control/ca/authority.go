@@ -14,8 +14,13 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"telltale/internal/base/records"
+	"telltale/internal/protocol/roothint"
 )
 
 const (
@@ -33,7 +38,9 @@ const (
 // Options configure an Authority. Only Store is required.
 type Options struct {
 	Store Store
-	// TrustDomains returns the mesh's trust domain and then its aliases.
+	// State keeps a change of root that is under way. It is in memory if nil.
+	State records.Store
+	// TrustDomains returns the trust domain to sign with, and then the others whose certificates are accepted.
 	TrustDomains func() []string
 	// Ready reports whether TrustDomains can be believed yet. Until then nothing is signed.
 	Ready func() bool
@@ -47,11 +54,17 @@ type Options struct {
 
 // Authority is a running CA. It is safe for concurrent use.
 type Authority struct {
-	*Root
 	options Options
+	keys    atomic.Pointer[keyring]
+	resumed []byte // the handover record that was found at start
 
-	mu      sync.Mutex // guards the two below
-	serving *tls.Certificate
+	mu    sync.Mutex // guards the one below, and the serving certificate of each Root
+	fault error
+}
+
+// servingCertificate is what the TLS port shows.
+type servingCertificate struct {
+	*tls.Certificate
 	renewAt time.Time
 }
 
@@ -59,6 +72,7 @@ type Authority struct {
 func Open(ctx context.Context, options Options) (*Authority, error) {
 	options.Lifetime = cmp.Or(options.Lifetime, DefaultLifetime)
 	options.Log = cmp.Or(options.Log, slog.Default())
+	options.State = cmp.Or(options.State, records.Memory())
 	if options.Lifetime < MinLifetime {
 		return nil, fmt.Errorf("a certificate lifetime of %s is too short to rotate in; the least is %s", options.Lifetime, MinLifetime)
 	}
@@ -71,8 +85,26 @@ func Open(ctx context.Context, options Options) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Authority{Root: root, options: options}, nil
+	a := &Authority{options: options}
+	if a.resumed, err = records.Read(ctx, options.State, handoverRecord); err != nil {
+		return nil, err
+	}
+	keys, err := resumeHandover(a.resumed, root)
+	if err != nil {
+		return nil, fmt.Errorf("%s in %s: %w; remove it to trust the new root alone", handoverRecord, options.State, err)
+	}
+	a.keys.Store(keys.advance(root, options.Lifetime, time.Now()))
+	return a, nil
 }
+
+// Latest returns the last usable CA that the store has held. It signs, or soon will.
+func (a *Authority) Latest() *Root { return a.keys.Load().latest }
+
+// RootsPEM returns the certificates that workloads are to trust just now.
+func (a *Authority) RootsPEM() []byte { return a.keys.Load().rootsPEM() }
+
+// Lifetime is the longest that a workload's certificate lasts.
+func (a *Authority) Lifetime() time.Duration { return a.options.Lifetime }
 
 func create(ctx context.Context, store Store) (*Root, error) {
 	material, err := NewMaterial()
@@ -99,14 +131,20 @@ func (a *Authority) trustDomains() []string {
 // ServerTLS is the config of the TLS port. Its certificate renews itself. It asks for a client
 // certificate but leaves the check to Authenticate, since a caller may prove itself by a token.
 func (a *Authority) ServerTLS() *tls.Config {
-	return &tls.Config{MinVersion: tls.VersionTLS12, ClientAuth: tls.RequestClientCert, GetCertificate: a.servingCertificate}
+	return &tls.Config{MinVersion: tls.VersionTLS12, ClientAuth: tls.RequestClientCert, GetCertificate: a.certificateFor}
 }
 
-func (a *Authority) servingCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+// certificateFor signs under a root that the caller says it trusts, or else with the current signer.
+func (a *Authority) certificateFor(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	signers, now := a.keys.Load().all(), time.Now()
+	suits := func(r *Root) bool {
+		return slices.Contains(hello.SupportedProtos, roothint.Of(r.anchor())) && now.Before(r.FirstToExpire().NotAfter)
+	}
+	signer := signers[max(0, slices.IndexFunc(signers, suits))]
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if time.Now().Before(a.renewAt) {
-		return a.serving, nil
+	if now.Before(signer.serving.renewAt) {
+		return signer.serving.Certificate, nil
 	}
 	template := &x509.Certificate{ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
 	for _, host := range append([]string{ServerName, "localhost", "127.0.0.1", "::1"}, a.options.Hosts...) {
@@ -120,11 +158,10 @@ func (a *Authority) servingCertificate(*tls.ClientHelloInfo) (*tls.Certificate, 
 	if err != nil {
 		return nil, err
 	}
-	chain, err := a.sign(template, key.Public(), servingLifetime)
+	chain, err := signer.sign(template, key.Public(), servingLifetime)
 	if err != nil {
 		return nil, err
 	}
-	a.serving = &tls.Certificate{Certificate: chain, PrivateKey: key}
-	a.renewAt = time.Now().Add(time.Until(template.NotAfter) / 2)
-	return a.serving, nil
+	signer.serving = servingCertificate{&tls.Certificate{Certificate: chain, PrivateKey: key}, now.Add(template.NotAfter.Sub(now) / 2)}
+	return signer.serving.Certificate, nil
 }

@@ -129,7 +129,7 @@ func TestAnOperatorsIntermediateSigns(t *testing.T) {
 	write(t, dir, RootFile, top.RootsPEM())
 
 	a := must(open(CACerts(dir)))
-	answer := must(serve(t, a)(nil, must(a.NewToken(cart, ends)), request(&x509.CertificateRequest{}, newKey())))
+	answer := must(serve(t, a)(nil, must(a.Latest().NewToken(cart, ends)), request(&x509.CertificateRequest{}, newKey())))
 	chain := must(ParseCertificates([]byte(strings.Join(answer, ""))))
 	if len(chain) != 3 || !chain[2].Equal(top.path[0]) || !chain[0].NotAfter.Equal(ends) {
 		t.Errorf("the chain has %d certificates, and the leaf ends at %s, not with its signer at %s", len(chain), chain[0].NotAfter, ends)
@@ -148,7 +148,7 @@ func serve(t *testing.T, a *Authority) call {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	return func(client *tls.Certificate, token string, request *securityapi.IstioCertificateRequest) ([]string, error) {
-		config, ctx := &tls.Config{RootCAs: a.pool, ServerName: ServerName}, t.Context()
+		config, ctx := &tls.Config{RootCAs: poolOf(a.Latest().roots), ServerName: ServerName}, t.Context()
 		if client != nil {
 			config.Certificates = []tls.Certificate{*client}
 		}
@@ -185,15 +185,15 @@ func (k knownToken) Authenticate(_ context.Context, token string) (Identity, err
 func TestOnlyAProvedIdentityIsSigned(t *testing.T) {
 	a, stranger := must(open(Memory(), knownToken("projected"))), must(must(NewMaterial()).Parse())
 	sign, later, admin := serve(t, a), time.Now().Add(time.Hour), Identity{"shop", "admin"}
-	token := must(a.NewToken(cart, later))
+	token := must(a.Latest().NewToken(cart, later))
 	asking := func(id Identity) *securityapi.IstioCertificateRequest {
 		return request(&x509.CertificateRequest{URIs: []*url.URL{id.URI("elsewhere")}, Subject: pkix.Name{CommonName: ServerName}}, newKey())
 	}
-	adminToken := must(a.NewToken(admin, later))
+	adminToken := must(a.Latest().NewToken(admin, later))
 	spliced := adminToken[:strings.LastIndex(adminToken, ".")] + token[strings.LastIndex(token, "."):]
 	impersonating := asking(cart)
 	impersonating.Metadata = must(structpb.NewStruct(map[string]any{"ImpersonatedIdentity": admin.URI(DefaultTrustDomain).String()}))
-	serving := must(a.servingCertificate(nil))
+	serving := must(a.certificateFor(&tls.ClientHelloInfo{}))
 
 	for name, c := range map[string]struct {
 		client  *tls.Certificate
@@ -203,17 +203,17 @@ func TestOnlyAProvedIdentityIsSigned(t *testing.T) {
 	}{
 		"a join token":                   {nil, token, asking(cart), codes.OK},
 		"an authenticator's token":       {nil, "projected", asking(cart), codes.OK},
-		"a certificate":                  {certificate(a.Root, DefaultTrustDomain, time.Hour), "", asking(cart), codes.OK},
-		"a token beside an old cert":     {certificate(a.Root, DefaultTrustDomain, -time.Second), token, asking(cart), codes.OK},
+		"a certificate":                  {certificate(a.Latest(), DefaultTrustDomain, time.Hour), "", asking(cart), codes.OK},
+		"a token beside an old cert":     {certificate(a.Latest(), DefaultTrustDomain, -time.Second), token, asking(cart), codes.OK},
 		"nothing":                        {nil, "", asking(cart), codes.Unauthenticated},
-		"an expired token":               {nil, must(a.NewToken(cart, time.Now())), asking(cart), codes.Unauthenticated},
+		"an expired token":               {nil, must(a.Latest().NewToken(cart, time.Now())), asking(cart), codes.Unauthenticated},
 		"another CA's token":             {nil, must(stranger.NewToken(cart, later)), asking(cart), codes.Unauthenticated},
 		"edited claims":                  {nil, spliced, asking(admin), codes.Unauthenticated},
 		"a token cut short":              {nil, token[:40], asking(cart), codes.Unauthenticated},
 		"an unknown token":               {nil, "guess", asking(cart), codes.Unauthenticated},
-		"an expired certificate":         {certificate(a.Root, DefaultTrustDomain, -time.Second), "", asking(cart), codes.Unauthenticated},
+		"an expired certificate":         {certificate(a.Latest(), DefaultTrustDomain, -time.Second), "", asking(cart), codes.Unauthenticated},
 		"another CA's certificate":       {certificate(stranger, DefaultTrustDomain, time.Hour), "", asking(cart), codes.Unauthenticated},
-		"another trust domain":           {certificate(a.Root, "other.mesh", time.Hour), "", asking(cart), codes.Unauthenticated},
+		"another trust domain":           {certificate(a.Latest(), "other.mesh", time.Hour), "", asking(cart), codes.Unauthenticated},
 		"the serving certificate":        {serving, "", asking(cart), codes.Unauthenticated},
 		"a request for another identity": {nil, token, asking(admin), codes.PermissionDenied},
 		"a request for the CA's name":    {nil, token, request(&x509.CertificateRequest{DNSNames: []string{ServerName}}, newKey()), codes.PermissionDenied},
@@ -235,7 +235,7 @@ func TestOnlyAProvedIdentityIsSigned(t *testing.T) {
 
 func TestACallerMayAskForLessTimeButNotForMore(t *testing.T) {
 	a := must(open(Memory()))
-	sign, token := serve(t, a), must(a.NewToken(cart, time.Now().Add(time.Hour)))
+	sign, token := serve(t, a), must(a.Latest().NewToken(cart, time.Now().Add(time.Hour)))
 	for seconds, want := range map[int64]time.Duration{3600: time.Hour, 1 << 62: DefaultLifetime, -1: DefaultLifetime} {
 		asked := request(&x509.CertificateRequest{}, newKey())
 		asked.ValidityDuration = seconds

@@ -1,6 +1,7 @@
 package ca
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -69,11 +70,11 @@ func NewKey() (crypto.Signer, []byte, error) {
 
 // Root is Material that has been checked and can sign.
 type Root struct {
+	material Material
 	key      crypto.Signer
 	path     []*x509.Certificate // the signing certificate first, its root last
 	roots    []*x509.Certificate
-	rootsPEM []byte
-	pool     *x509.CertPool
+	serving  servingCertificate // guarded by the Authority that signs with it
 }
 
 // Parse checks that the key fits the certificate, that it may sign, and that it leads to one of the roots.
@@ -90,26 +91,30 @@ func (m Material) Parse() (*Root, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", RootFile, err)
 	}
+	// A PEM reader skips a block that is cut short, and workloads would then lose that root.
+	if begun := bytes.Count(m.Roots, []byte("-----BEGIN CERTIFICATE-----")); begun > len(roots) {
+		return nil, fmt.Errorf("%s: one of its %d certificates is cut short or garbled", RootFile, begun)
+	}
 	chain, err := ParseCertificates(slices.Concat(m.Cert, []byte("\n"), m.Chain))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", ChainFile, err)
 	}
-	root := &Root{key: key, roots: roots, pool: poolOf(roots)}
+	root := &Root{material: m, key: key, roots: roots}
 	paths, err := pair.Leaf.Verify(x509.VerifyOptions{
-		Roots: root.pool, Intermediates: poolOf(chain), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+		Roots: poolOf(roots), Intermediates: poolOf(chain), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s does not lead through %s to %s: %w", CertFile, ChainFile, RootFile, err)
 	}
 	root.path = paths[0]
-	for _, certificate := range roots {
-		root.rootsPEM = append(root.rootsPEM, encodeCertificate(certificate.Raw)...)
-	}
 	return root, nil
 }
 
 // RootsPEM returns the certificates that workloads trust.
-func (r *Root) RootsPEM() []byte { return r.rootsPEM }
+func (r *Root) RootsPEM() []byte { return encodeCertificates(r.roots) }
+
+// anchor returns the root that the signing certificate leads to.
+func (r *Root) anchor() *x509.Certificate { return r.path[len(r.path)-1] }
 
 // FirstToExpire returns the certificate, from the signing one up to its root, whose end is the end of signing.
 func (r *Root) FirstToExpire() *x509.Certificate {
@@ -177,6 +182,13 @@ func ParseCertificates(text []byte) ([]*x509.Certificate, error) {
 
 func encodeCertificate(der []byte) []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}
+
+func encodeCertificates(certificates []*x509.Certificate) (text []byte) {
+	for _, certificate := range certificates {
+		text = append(text, encodeCertificate(certificate.Raw)...)
+	}
+	return text
 }
 
 func poolOf(certificates []*x509.Certificate) *x509.CertPool {

@@ -35,7 +35,7 @@ func (s service) CreateCertificate(ctx context.Context, request *securityapi.Ist
 		s.authority.options.Log.Warn("refused a certificate", "peer", caller.Addr.String(), "reason", status.Convert(err).Message())
 		return nil, err
 	}
-	return &securityapi.IstioCertificateResponse{CertChain: append(chain, string(s.authority.rootsPEM))}, nil
+	return &securityapi.IstioCertificateResponse{CertChain: chain}, nil
 }
 
 func (a *Authority) answer(ctx context.Context, request *securityapi.IstioCertificateRequest) ([]string, error) {
@@ -57,11 +57,12 @@ func (a *Authority) answer(ctx context.Context, request *securityapi.IstioCertif
 	if seconds := request.GetValidityDuration(); seconds > 0 && seconds < int64(lifetime/time.Second) {
 		lifetime = max(time.Duration(seconds)*time.Second, MinLifetime)
 	}
-	chain, err := a.Issue(id, a.trustDomains()[0], csr.PublicKey, lifetime)
+	trustDomain, keys := a.trustDomains()[0], a.keys.Load()
+	chain, err := keys.signer.Issue(id, trustDomain, csr.PublicKey, lifetime)
 	if err != nil {
 		return nil, status.Error(codes.Internal, err.Error())
 	}
-	return chain, nil
+	return append(chain, string(keys.rootsPEM())), nil
 }
 
 func parseCSR(text string) (*x509.CertificateRequest, error) {

@@ -25,6 +25,8 @@ var (
 // ErrNotJoinToken is returned for text of another form, such as a Kubernetes token.
 var ErrNotJoinToken = errors.New("the token is not a join token")
 
+var errForeignToken = errors.New("the join token was not signed by this CA")
+
 // Claims are what a join token says.
 type Claims struct {
 	Identity
@@ -41,7 +43,7 @@ func (r *Root) NewToken(id Identity, expires time.Time) (string, error) {
 	if err := id.Validate(); err != nil {
 		return "", err
 	}
-	claims, err := json.Marshal(Claims{id, expires.UTC(), r.path[len(r.path)-1].Raw})
+	claims, err := json.Marshal(Claims{id, expires.UTC(), r.anchor().Raw})
 	if err != nil {
 		return "", err
 	}
@@ -94,7 +96,7 @@ func (r *Root) verifyToken(token string) (Identity, error) {
 		return Identity{}, err
 	}
 	if !hmac.Equal([]byte(token[dot+1:]), []byte(want)) {
-		return Identity{}, errors.New("the join token was not signed by this CA")
+		return Identity{}, errForeignToken
 	}
 	if !time.Now().Before(claims.Expires) {
 		return Identity{}, fmt.Errorf("the join token expired at %s; make another with telltale token create", claims.Expires.Format(time.RFC3339))

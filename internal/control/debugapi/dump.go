@@ -36,7 +36,8 @@ func (s Routes) serveDump(w http.ResponseWriter, r *http.Request) {
 	}}
 	for _, o := range s.Objects() {
 		otherConfigMap := o.Kind == resource.ConfigMap && o.Ref != resource.MeshConfigRef
-		if o.Spec == nil || o.Kind == resource.KeySet || otherConfigMap {
+		madeByServer := o.Kind == resource.KeySet || o.Kind == resource.TrustDomainHistory
+		if o.Spec == nil || madeByServer || otherConfigMap {
 			continue
 		}
 		item, err := manifest(o)

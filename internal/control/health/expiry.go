@@ -13,9 +13,9 @@ type Expiry struct {
 }
 
 func (e *Expiry) String() string {
-	what := "the CA certificate %q expires at %s, and every workload's with it; replace it and restart serve"
+	what := "the CA certificate %q expires at %s, and every workload's with it; renew it in place"
 	if e.Expired {
-		what = "the CA certificate %q expired at %s, so mutual TLS fails and no agent can connect; replace it and restart serve"
+		what = "the CA certificate %q expired at %s, so mutual TLS fails and no agent can connect; renew it in place"
 	}
 	return fmt.Sprintf(what, e.Subject, e.Time.UTC().Format(time.RFC3339))
 }

@@ -50,7 +50,7 @@ func run(t *testing.T, options Options) (*Server, func() string) {
 
 func (s *Server) askForCertificate(t *testing.T) (*x509.Certificate, error) {
 	t.Helper()
-	token, err := s.authority.NewToken(ca.Identity{Namespace: "shop", ServiceAccount: "cart"}, time.Now().Add(time.Hour))
+	token, err := s.authority.Latest().NewToken(ca.Identity{Namespace: "shop", ServiceAccount: "cart"}, time.Now().Add(time.Hour))
 	testbed.Must(t, err)
 	key, _, err := ca.NewKey()
 	testbed.Must(t, err)

@@ -175,7 +175,7 @@ func (s *Server) leaderJobs(c *cluster) []func(context.Context) {
 	if s.authority == nil {
 		return jobs
 	}
-	publisher := identity.Publisher{Client: c.Client, Roots: s.authority.RootsPEM(), Log: s.log}
+	publisher := identity.Publisher{Client: c.Client, Roots: s.authority.RootsPEM, Log: s.log}
 	jobs = append(jobs, func(ctx context.Context) {
 		publisher.ToNamespaces(ctx, inject.RootConfigMap(revision), s.scope(c).Namespaces)
 	})

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"crypto/x509"
+	"log/slog"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,27 +19,31 @@ func (s *Server) attachExpiry() {
 	if s.authority == nil {
 		return
 	}
-	certificate := s.authority.FirstToExpire()
-	promauto.With(s.registry).NewGauge(prometheus.GaugeOpts{
+	promauto.With(s.registry).NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "telltale_ca_expiry_timestamp_seconds", Help: "When the first of the CA's certificates expires, and with it every workload's.",
-	}).Set(float64(certificate.NotAfter.Unix()))
-	s.tasks = append(s.tasks, func(ctx context.Context) error {
-		for {
-			pause := time.Until(warnFrom(certificate))
-			if expiry := s.caExpiry(); expiry != nil && expiry.Expired {
-				s.log.Error(expiry.String())
-				pause = time.Hour
-			} else if expiry != nil {
-				s.log.Warn(expiry.String())
-				pause = time.Until(expiry.Time)
+	}, func() float64 { return float64(s.authority.Latest().FirstToExpire().NotAfter.Unix()) })
+	s.tasks = append(s.tasks, func(ctx context.Context) error { s.logExpiry(ctx); return nil })
+}
+
+// logExpiry warns daily as the end nears, and logs an error hourly once it has passed.
+func (s *Server) logExpiry(ctx context.Context) {
+	var logged health.Expiry
+	var repeatAt time.Time
+	for ticks := time.Tick(time.Second); ; {
+		if expiry := s.caExpiry(); expiry != nil && (*expiry != logged || !time.Now().Before(repeatAt)) {
+			level, pause := slog.LevelWarn, day
+			if expiry.Expired {
+				level, pause = slog.LevelError, time.Hour
 			}
-			select {
-			case <-time.After(min(pause, day)):
-			case <-ctx.Done():
-				return nil
-			}
+			s.log.Log(ctx, level, expiry.String())
+			logged, repeatAt = *expiry, time.Now().Add(pause)
 		}
-	})
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // warnFrom is 30 days before the end, or later for an intermediate that is meant to be short-lived.
@@ -51,7 +56,7 @@ func (s *Server) caExpiry() *health.Expiry {
 	if s.authority == nil {
 		return nil
 	}
-	certificate, now := s.authority.FirstToExpire(), time.Now()
+	certificate, now := s.authority.Latest().FirstToExpire(), time.Now()
 	if now.Before(warnFrom(certificate)) {
 		return nil
 	}

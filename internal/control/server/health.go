@@ -19,7 +19,7 @@ func (s *Server) attachHealth() {
 	parts := health.Parts{
 		Engine: s.engine, Rollout: s.rollout, XDS: s.xds, Blame: s.blame, Roster: s.roster,
 		Ready: s.isReady, CatchUp: s.catchUp, CAExpiry: s.caExpiry,
-		KeyFailure: func(string) error { return nil },
+		KeyFailure: func(uri string) error { return s.keys.Failure(uri) },
 	}
 	var replicas debugapi.Replicas
 	if c := s.options.cluster; c != nil {
@@ -27,6 +27,7 @@ func (s *Server) attachHealth() {
 		parts.Cluster = &health.Cluster{Revision: c.Inject.Revision, Unreachable: c.source.Unreachable, Peers: replicas.Peers}
 	}
 	s.health = health.New(parts)
+	s.health.Include(s.identityProblems)
 	s.tasks = append(s.tasks, s.onceReady(func(ctx context.Context) error { s.roster.Run(ctx); return nil }))
 
 	s.registry.MustRegister(s.health, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -36,11 +37,13 @@ func (s *Server) attachHealth() {
 }
 
 func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
-	switch {
+	switch expiry := s.caExpiry(); {
 	case r.Context().Err() != nil:
 		http.Error(w, "draining", http.StatusServiceUnavailable)
 	case s.watchdog.stuck() != nil:
 		http.Error(w, "stuck; see /live", http.StatusServiceUnavailable)
+	case expiry != nil && expiry.Expired:
+		http.Error(w, "the CA has expired", http.StatusServiceUnavailable)
 	case s.isReady():
 		_, _ = fmt.Fprintln(w, "ready") // a caller that has gone needs no answer
 	default:

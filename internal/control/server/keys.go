@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"path/filepath"
 	"slices"
 
 	"telltale/internal/base/finding"
@@ -13,11 +12,7 @@ import (
 )
 
 func (s *Server) attachKeys() {
-	options := jwks.Options{Log: s.log}
-	if s.options.StateDir != "" {
-		options.CacheDir = filepath.Join(s.options.StateDir, "jwks")
-	}
-	s.keys = jwks.New(options, s.feed.add)
+	s.keys = jwks.New(jwks.Options{CAFile: s.options.JWKSCAFile, Cache: s.records("jwks"), Log: s.log}, s.feed.add)
 	s.tasks = append(s.tasks, func(ctx context.Context) error {
 		<-ctx.Done()
 		s.keys.Close()
@@ -45,5 +40,6 @@ func touchesKeys(batch resource.Batch) bool {
 	matters := func(ref finding.Ref) bool {
 		return ref.Kind == resource.RequestAuthentication || ref.Kind == resource.Namespace || ref == resource.MeshConfigRef
 	}
-	return slices.ContainsFunc(batch.Deletes, matters) || slices.ContainsFunc(batch.Upserts, func(o *resource.Object) bool { return matters(o.Ref) })
+	return slices.ContainsFunc(batch.Deletes, matters) ||
+		slices.ContainsFunc(batch.Upserts, func(o *resource.Object) bool { return matters(o.Ref) })
 }

@@ -27,6 +27,7 @@ import (
 	"telltale/internal/control/health"
 	"telltale/internal/control/rollout"
 	"telltale/internal/control/roster"
+	"telltale/internal/control/trustdomain"
 	"telltale/internal/control/xds"
 	"telltale/internal/model/mesh"
 	"telltale/internal/source/jwks"
@@ -51,8 +52,10 @@ type Options struct {
 	Rollout rollout.Options
 	XDS     xds.Options
 	// CA needs no Store, which is then the state folder.
-	CA     ca.Options
-	Logger *slog.Logger
+	CA ca.Options
+	// JWKSCAFile holds roots to trust for JWT issuers, beside the system's.
+	JWKSCAFile string
+	Logger     *slog.Logger
 
 	cluster *cluster // set by UseCluster
 }
@@ -67,20 +70,23 @@ type Addresses struct {
 
 // Server is a control plane.
 type Server struct {
-	options   Options
-	log       *slog.Logger
-	registry  *prometheus.Registry
-	engine    *engine.Engine
-	rollout   *rollout.Rollout
-	feed      *feed
-	blame     *blame.Finder
-	roster    *roster.Roster
-	health    *health.Monitor
-	checker   checker
-	watchdog  watchdog
-	keys      *jwks.Fetcher
-	xds       *xds.Server
-	authority *ca.Authority // nil without the TLS port
+	options  Options
+	log      *slog.Logger
+	registry *prometheus.Registry
+	engine   *engine.Engine
+	rollout  *rollout.Rollout
+	feed     *feed
+	blame    *blame.Finder
+	roster   *roster.Roster
+	health   *health.Monitor
+	checker  checker
+	watchdog watchdog
+	keys     *jwks.Fetcher
+	xds      *xds.Server
+
+	// These two are nil without the TLS port.
+	authority    *ca.Authority
+	trustDomains *trustdomain.Keeper
 
 	plain, secure *grpc.Server
 	routes        *http.ServeMux // served through handler

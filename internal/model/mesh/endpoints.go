@@ -266,6 +266,7 @@ var identities = memo.Define("mesh.identities", func(c *memo.Ctx, id ServiceID) 
 	for _, account := range splitList(o.Annotations["alpha.istio.io/kubernetes-serviceaccounts"]) {
 		names = append(names, spiffe(id.Namespace, account))
 	}
+	names = TrustDomainChangeOf(c).SPIFFEIDs(names)
 	for _, name := range names {
 		rest, isSPIFFE := strings.CutPrefix(name, "spiffe://")
 		if _, path, ok := strings.Cut(rest, "/ns/"); ok && isSPIFFE {

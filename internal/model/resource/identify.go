@@ -22,7 +22,7 @@ func identify(n *tree.Node, opts Options) (*reader, *tree.Error) {
 	r := &reader{root: n, strict: opts.Strict, Object: &Object{APIVersion: apiVersion, Ref: finding.Ref{Kind: kind}}}
 	if info, known := kinds[kind]; known && info.isMeant(groupOf(apiVersion), n.Get("spec")) {
 		r.info = info
-	} else if known || kind == KeySet {
+	} else if known || kind == KeySet || kind == TrustDomainHistory {
 		r.Kind += "." + groupOf(apiVersion)
 	}
 	name := cmp.Or(n.Get("metadata", "name"), n.Get("metadata", "generateName"))

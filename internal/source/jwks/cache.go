@@ -1,75 +1,62 @@
 package jwks
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
+	"time"
 
-	"telltale/internal/base/atomicfile"
+	"telltale/internal/base/records"
+	"telltale/internal/envoy/keyset"
 )
 
-const cacheVersion = 1
+const (
+	cacheVersion = 1
+	// New keys wait no longer than this for a cache that does not answer.
+	cacheTimeout = 3 * time.Second
+)
 
-// cache is a folder with the last good keys of each URI. The empty cache keeps nothing.
-type cache string
+// cache has a record with the last good keys of each URI.
+type cache struct{ records.Store }
 
 type cacheEntry struct {
 	Version int    `json:"version"`
 	Keys    string `json:"keys"`
 }
 
-func (c cache) path(uri string) string {
-	return filepath.Join(string(c), fmt.Sprintf("%x.json", sha256.Sum256([]byte(uri))))
-}
+func recordName(uri string) string { return fmt.Sprintf("%x.json", sha256.Sum256([]byte(uri))) }
 
 // read returns "" if there are no keys.
-func (c cache) read(uri string) (string, error) {
-	if c == "" {
-		return "", nil
+func (c cache) read(ctx context.Context, uri string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, cacheTimeout)
+	defer cancel()
+	record, err := records.Read(ctx, c, recordName(uri))
+	if record == nil {
+		return "", err
 	}
-	data, err := os.ReadFile(c.path(uri))
+	entry, err := records.Decode[cacheEntry](record, cacheVersion)
+	if err == nil {
+		err = keyset.Check(entry.Keys)
+	}
 	if err != nil {
-		return "", unlessMissing(err)
-	}
-	var entry cacheEntry
-	err = json.Unmarshal(data, &entry)
-	if entry.Version > cacheVersion {
-		return "", fmt.Errorf("%s has format version %d, and this telltale reads version %d", c.path(uri), entry.Version, cacheVersion)
-	}
-	if err != nil || entry.Version != cacheVersion || checkKeys([]byte(entry.Keys)) != nil {
-		return "", fmt.Errorf("%s is damaged", c.path(uri))
+		return "", fmt.Errorf("%s in %s: %w", recordName(uri), c, err)
 	}
 	return entry.Keys, nil
 }
 
-func (c cache) write(uri, keys string) error {
-	if c == "" {
-		return nil
-	}
-	data, err := json.Marshal(cacheEntry{cacheVersion, keys})
+func (c cache) write(ctx context.Context, uri, keys string) error {
+	record, err := json.Marshal(cacheEntry{cacheVersion, keys})
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(string(c), 0o700); err != nil {
-		return err
-	}
-	return atomicfile.Write(c.path(uri), data, 0o600)
+	return c.replace(ctx, uri, record)
 }
 
-func (c cache) remove(uri string) error {
-	if c == "" {
-		return nil
-	}
-	return unlessMissing(os.Remove(c.path(uri)))
-}
+func (c cache) remove(ctx context.Context, uri string) error { return c.replace(ctx, uri, nil) }
 
-func unlessMissing(err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+func (c cache) replace(ctx context.Context, uri string, record []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, cacheTimeout)
+	defer cancel()
+	return records.Write(ctx, c, recordName(uri), record)
 }

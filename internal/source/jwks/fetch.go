@@ -2,24 +2,51 @@ package jwks
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
-	"slices"
+	"os"
 	"strings"
 	"time"
-	"unicode/utf8"
 
-	"github.com/go-jose/go-jose/v4"
-
-	"telltale/internal/compiler/compile/security"
+	"telltale/internal/envoy/keyset"
+	"telltale/internal/model/mesh"
 )
 
 // Keys are copied into every guarded filter chain, so a large set would swell every push.
 const maxSize = 256 << 10
+
+// Roots returns the system's roots and those in a PEM file. With no file it returns nil, which stands for the system's.
+func Roots(file string) (*x509.CertPool, error) {
+	if file == "" {
+		return nil, nil
+	}
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		return nil, err
+	}
+	if !roots.AppendCertsFromPEM(text) {
+		return nil, fmt.Errorf("%s holds no PEM certificate", file)
+	}
+	return roots, nil
+}
+
+// newClient keeps no connection, since fetches are minutes apart and the roots may change between them.
+func newClient(caFile string) (*http.Client, error) {
+	roots, err := Roots(caFile)
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig, transport.DisableKeepAlives = &tls.Config{RootCAs: roots}, true
+	return &http.Client{Transport: transport, CheckRedirect: checkRedirect}, err
+}
 
 func fetchKeys(ctx context.Context, client *http.Client, uri string, timeout time.Duration) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -28,13 +55,13 @@ func fetchKeys(ctx context.Context, client *http.Client, uri string, timeout tim
 	if err != nil {
 		return "", err
 	}
-	if strings.HasSuffix(uri, security.DiscoveryPath) {
+	if strings.HasSuffix(uri, mesh.DiscoveryPath) {
 		if body, err = discover(ctx, client, uri, body); err != nil {
 			return "", err
 		}
 	}
-	if err := checkKeys(body); err != nil {
-		return "", err
+	if err := keyset.Check(string(body)); err != nil {
+		return "", fmt.Errorf("the answer is not a key set that Envoy takes: %w", err)
 	}
 	return string(body), nil
 }
@@ -60,7 +87,9 @@ func get(ctx context.Context, client *http.Client, uri string) ([]byte, error) {
 	}
 	request.Header.Set("Accept", "application/jwk-set+json, application/json")
 	response, err := client.Do(request)
-	if err != nil {
+	if errors.As(err, new(x509.UnknownAuthorityError)) {
+		return nil, fmt.Errorf("%w; to trust the issuer's CA, give serve --jwks-ca-file, or the chart jwksCA", err)
+	} else if err != nil {
 		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
@@ -87,46 +116,6 @@ func checkRedirect(next *http.Request, earlier []*http.Request) error {
 func downgrades(from, to string) bool {
 	secure := func(uri string) bool { return strings.HasPrefix(strings.ToLower(uri), "https:") }
 	return secure(from) && !secure(to)
-}
-
-// checkKeys asks for one key that Envoy can use. It skips the others, but with none it refuses the whole listener.
-func checkKeys(body []byte) error {
-	var set map[string]json.RawMessage // a struct would also take "KEYS"
-	var keys []json.RawMessage
-	if !utf8.Valid(body) || json.Unmarshal(body, &set) != nil || json.Unmarshal(set["keys"], &keys) != nil {
-		return errors.New("the answer is not a JSON Web Key Set")
-	}
-	if !slices.ContainsFunc(keys, verifies) {
-		return errors.New("the key set has no key that can verify a signature")
-	}
-	return nil
-}
-
-func verifies(raw json.RawMessage) bool {
-	// Certificates are left out: Envoy ignores them, and some issuers' do not parse.
-	var bare struct {
-		Kty string `json:"kty"`
-		Alg string `json:"alg,omitempty"`
-		Crv string `json:"crv,omitempty"`
-		N   string `json:"n,omitempty"`
-		E   string `json:"e,omitempty"`
-		X   string `json:"x,omitempty"`
-		Y   string `json:"y,omitempty"`
-		K   string `json:"k,omitempty"`
-	}
-	if json.Unmarshal(raw, &bare) != nil {
-		return false
-	}
-	for _, number := range []*string{&bare.N, &bare.E, &bare.X, &bare.Y, &bare.K} {
-		*number = strings.TrimRight(*number, "=")
-	}
-	text, err := json.Marshal(bare)
-	var key jose.JSONWebKey
-	if err != nil || key.UnmarshalJSON(text) != nil {
-		return false
-	}
-	families := map[string][]string{"RSA": {"", "RS", "PS"}, "EC": {"", "ES"}, "OKP": {"", "Ed"}, "oct": {"HS"}}
-	return slices.Contains(families[bare.Kty], bare.Alg[:min(2, len(bare.Alg))]) && !strings.HasPrefix(bare.Alg, "RSA")
 }
 
 // redacted keeps a password in a URI out of the log.

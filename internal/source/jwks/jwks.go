@@ -9,14 +9,15 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
-	"net/http"
 	"sync"
 	"time"
 
 	api "istio.io/api/security/v1beta1"
 
 	"telltale/internal/base/finding"
-	"telltale/internal/compiler/compile/security"
+	"telltale/internal/base/records"
+	"telltale/internal/base/retry"
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
@@ -32,7 +33,7 @@ type Need struct {
 func Needs(o *resource.Object) []Need {
 	var needs []Need
 	for _, rule := range resource.Spec[*api.RequestAuthentication](o).GetJwtRules() {
-		if uri := security.KeySetName(rule); uri != "" && !o.Invalid {
+		if uri := mesh.KeySetName(rule); uri != "" && !o.Invalid {
 			needs = append(needs, Need{uri, rule.GetTimeout().AsDuration()})
 		}
 	}
@@ -41,11 +42,11 @@ func Needs(o *resource.Object) []Need {
 
 // Options configure a Fetcher. The zero value is ready to use.
 type Options struct {
-	Client   *http.Client
-	Refresh  time.Duration // between good fetches; 20 minutes if zero
-	Retry    time.Duration // after a first failure, doubling up to a minute; 1 s if zero
-	CacheDir string        // where the last good keys outlive a restart; nowhere if empty
-	Log      *slog.Logger
+	CAFile  string        // roots to trust beside the system's, as PEM; read at every fetch
+	Refresh time.Duration // between good fetches; 20 minutes if zero
+	Retry   time.Duration // after a first failure, doubling up to a minute; 1 s if zero
+	Cache   records.Store // where the last good keys outlive a restart; nowhere if nil
+	Log     *slog.Logger
 }
 
 // Fetcher keeps a set of URIs fetched.
@@ -62,20 +63,32 @@ type Fetcher struct {
 
 // watch is the goroutine that looks after one URI.
 type watch struct {
-	timeout time.Duration // guarded by Fetcher.mu, like wanted
+	stop context.CancelFunc
+	done chan struct{}
+
+	// These are guarded by Fetcher.mu.
+	timeout time.Duration
 	wanted  bool
-	stop    context.CancelFunc
-	done    chan struct{}
+	failure error // of the last fetch
+}
+
+// Failure returns why the last fetch of a URI failed. It is nil after a good one, and until the first has ended.
+func (f *Fetcher) Failure(uri string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if w := f.watches[uri]; w != nil {
+		return w.failure
+	}
+	return nil
 }
 
 // New returns a Fetcher that wants nothing yet. It calls emit from goroutines of its own, never
 // from Want, and in order for each URI. Emit may call Want, and must return for Close to.
 func New(options Options, emit func(resource.Batch)) *Fetcher {
-	options.Client = cmp.Or(options.Client, &http.Client{CheckRedirect: checkRedirect})
 	options.Refresh = cmp.Or(options.Refresh, 20*time.Minute)
 	options.Retry = cmp.Or(options.Retry, time.Second)
 	options.Log = cmp.Or(options.Log, slog.Default())
-	return &Fetcher{options: options, cache: cache(options.CacheDir), emit: emit, watches: map[string]*watch{}}
+	return &Fetcher{options: options, cache: cache{cmp.Or(options.Cache, records.Memory())}, emit: emit, watches: map[string]*watch{}}
 }
 
 // Want replaces the set of URIs to keep fetched, and returns at once. Keys that are no longer wanted are deleted.
@@ -128,7 +141,7 @@ func (f *Fetcher) start(uri string, previous *watch) *watch {
 		dropped := !w.wanted
 		f.mu.Unlock()
 		if dropped && emitted {
-			f.warn("cannot remove cached JWT keys", uri, f.cache.remove(uri))
+			f.warn("cannot remove cached JWT keys", uri, f.cache.remove(context.WithoutCancel(ctx), uri))
 			f.emit(resource.Batch{Deletes: []finding.Ref{keySetRef(uri)}})
 		}
 		f.mu.Lock()
@@ -142,36 +155,57 @@ func (f *Fetcher) start(uri string, previous *watch) *watch {
 
 // keepFresh runs until ctx ends, and reports whether it emitted any keys.
 func (f *Fetcher) keepFresh(ctx context.Context, uri string, w *watch) bool {
-	current, err := f.cache.read(uri)
-	f.warn("cannot read cached JWT keys", uri, err)
-	if current != "" {
-		f.emit(upsert(uri, current))
-	}
-	for retry := f.options.Retry; ; {
-		f.mu.Lock()
-		timeout := w.timeout
-		f.mu.Unlock()
-		keys, err := fetchKeys(ctx, f.options.Client, uri, timeout)
-		pause := f.options.Refresh
-		switch {
-		case ctx.Err() != nil:
-		case err != nil:
-			f.warn(failure(current), uri, err)
-			pause, retry = min(retry, pause), min(2*retry, time.Minute)
-		case keys != current:
+	var current, cached string
+	use := func(keys string) {
+		if keys != "" && keys != current {
 			current = keys
-			f.warn("cannot cache JWT keys", uri, f.cache.write(uri, keys))
 			f.emit(upsert(uri, keys))
-			fallthrough
-		default:
-			retry = f.options.Retry
-		}
-		select {
-		case <-ctx.Done():
-			return current != ""
-		case <-time.After(pause - rand.N(pause/10+1)): // replicas should not all ask at once
 		}
 	}
+	for pauses := retry.NewBackoff(f.options.Retry, time.Minute); ; {
+		var err error
+		if current == "" { // again after each failure, since another replica may have had more luck
+			cached, err = f.cache.read(ctx, uri)
+			f.warn("cannot read cached JWT keys", uri, err)
+			use(cached)
+		}
+		keys, fetchErr := f.fetch(ctx, uri, w)
+		if ctx.Err() != nil {
+			return current != ""
+		}
+		f.warn(failure(current), uri, fetchErr)
+		if latest := cmp.Or(keys, current); latest != cached {
+			if err = f.cache.write(ctx, uri, latest); err == nil {
+				cached = latest
+			}
+			f.warn("cannot cache JWT keys", uri, err)
+		}
+		use(keys)
+		f.mu.Lock()
+		w.failure = fetchErr
+		f.mu.Unlock()
+
+		pause := f.options.Refresh - rand.N(f.options.Refresh/10+1) // replicas should not all ask at once
+		if fetchErr != nil || cached != current {
+			pause = min(pause, pauses.Next())
+		} else {
+			pauses.Reset()
+		}
+		if !retry.Sleep(ctx, pause) {
+			return current != ""
+		}
+	}
+}
+
+func (f *Fetcher) fetch(ctx context.Context, uri string, w *watch) (string, error) {
+	f.mu.Lock()
+	timeout := w.timeout
+	f.mu.Unlock()
+	client, err := newClient(f.options.CAFile)
+	if err != nil {
+		return "", err
+	}
+	return fetchKeys(ctx, client, uri, timeout)
 }
 
 func failure(current string) string {

@@ -10,13 +10,15 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"telltale/internal/compiler/compile/security"
+	"telltale/internal/base/records"
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 	"telltale/test/testbed"
 )
@@ -60,7 +62,7 @@ func (i *issuer) waitForRequests(t *testing.T, more int64) {
 // start returns a fetcher and a check of what it emits next: keys, or "deleted".
 func start(t *testing.T, cacheDir string) (*Fetcher, func(want string)) {
 	events := make(chan string, 100)
-	options := Options{Refresh: 5 * time.Millisecond, Retry: time.Millisecond, CacheDir: cacheDir, Log: slog.New(slog.DiscardHandler)}
+	options := Options{Refresh: 5 * time.Millisecond, Retry: time.Millisecond, Cache: records.Folder(cacheDir), Log: slog.New(slog.DiscardHandler)}
 	f := New(options, func(b resource.Batch) {
 		if len(b.Deletes) > 0 {
 			events <- "deleted"
@@ -84,7 +86,7 @@ func start(t *testing.T, cacheDir string) (*Fetcher, func(want string)) {
 
 func TestOnlyNewGoodKeysAreEmitted(t *testing.T) {
 	server := newIssuer(t, "<html>starting</html>")
-	f, next := start(t, "")
+	f, next := start(t, t.TempDir())
 	f.Want([]Need{{URI: server.URL}})
 	server.waitForRequests(t, 3)
 	server.body.Store(keySet("one"))
@@ -98,7 +100,7 @@ func TestOnlyNewGoodKeysAreEmitted(t *testing.T) {
 
 func TestKeysWantedAgainFollowTheirDeletion(t *testing.T) {
 	server := newIssuer(t, keySet("one"))
-	f, next := start(t, "")
+	f, next := start(t, t.TempDir())
 	f.Want([]Need{{URI: server.URL}})
 	next(keySet("one"))
 	for range 20 {
@@ -122,7 +124,7 @@ func TestLastGoodKeysOutliveARestart(t *testing.T) {
 	next(keySet("one"))
 	f.Close()
 
-	testbed.Must(t, os.WriteFile(cache(dir).path(server.URL), []byte(`{"version":1,"keys":"{"}`), 0o600))
+	testbed.Must(t, os.WriteFile(filepath.Join(dir, recordName(server.URL)), []byte(`{"version":1,"keys":"{"}`), 0o600))
 	server.body.Store(keySet("two"))
 	f, next = start(t, dir)
 	f.Want([]Need{{URI: server.URL}})
@@ -140,12 +142,12 @@ func TestFetch(t *testing.T) {
 	defer plain.Close()
 	defer secure.Close()
 	for path, body := range map[string]string{
-		"/keys":                           keySet("k"),
-		"/huge":                           keySet("k") + strings.Repeat(" ", maxSize),
-		"/cipher":                         `{"keys":[{"kty":"RSA","alg":"RSA-OAEP","n":"AQAB","e":"AQAB"}]}`,
-		"/broken":                         `{"keys":[{"kty":"EC","crv":"P-256","x":"AA","y":"AA"}]}`,
-		security.DiscoveryPath:            `{"jwks_uri":"` + plain.URL + `/keys"}`,
-		"/empty" + security.DiscoveryPath: `{}`,
+		"/keys":                       keySet("k"),
+		"/huge":                       keySet("k") + strings.Repeat(" ", maxSize),
+		"/cipher":                     `{"keys":[{"kty":"RSA","alg":"RSA-OAEP","n":"AQAB","e":"AQAB"}]}`,
+		"/broken":                     `{"keys":[{"kty":"EC","crv":"P-256","x":"AA","y":"AA"}]}`,
+		mesh.DiscoveryPath:            `{"jwks_uri":"` + plain.URL + `/keys"}`,
+		"/empty" + mesh.DiscoveryPath: `{}`,
 	} {
 		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) })
 	}
@@ -156,17 +158,17 @@ func TestFetch(t *testing.T) {
 	client.CheckRedirect = checkRedirect
 
 	for uri, wantErr := range map[string]string{
-		secure.URL + "/keys":                          "",
-		plain.URL + "/moved":                          "",
-		plain.URL + security.DiscoveryPath:            "",
-		secure.URL + security.DiscoveryPath:           "leads from HTTPS",
-		secure.URL + "/moved":                         "leads from HTTPS",
-		plain.URL + "/empty" + security.DiscoveryPath: "no jwks_uri",
-		plain.URL + "/loop":                           "too many redirects",
-		plain.URL + "/huge":                           "larger than 256 KiB",
-		plain.URL + "/cipher":                         "no key that can verify",
-		plain.URL + "/broken":                         "no key that can verify",
-		plain.URL + "/absent":                         "answered 404",
+		secure.URL + "/keys":                      "",
+		plain.URL + "/moved":                      "",
+		plain.URL + mesh.DiscoveryPath:            "",
+		secure.URL + mesh.DiscoveryPath:           "leads from HTTPS",
+		secure.URL + "/moved":                     "leads from HTTPS",
+		plain.URL + "/empty" + mesh.DiscoveryPath: "no jwks_uri",
+		plain.URL + "/loop":                       "too many redirects",
+		plain.URL + "/huge":                       "larger than 256 KiB",
+		plain.URL + "/cipher":                     "not a key set that Envoy takes",
+		plain.URL + "/broken":                     "not a key set that Envoy takes",
+		plain.URL + "/absent":                     "answered 404",
 	} {
 		keys, err := fetchKeys(t.Context(), client, uri, testbed.Patience)
 		if wantErr == "" && keys != keySet("k") || wantErr != "" && !strings.Contains(fmt.Sprint(err), wantErr) {

@@ -79,7 +79,7 @@ var allProxied = memo.Define("cluster.allProxied", func(c *memo.Ctx, key service
 func ServerNames(c *memo.Ctx, pool mesh.Pool) []string {
 	tls := pool.Policy.TLS.Value
 	if names := tls.GetSubjectAltNames(); len(names) > 0 || originates(tls) && pool.Service.Kubernetes() {
-		return names
+		return mesh.TrustDomainChangeOf(c).SPIFFEIDs(names)
 	}
 	return mesh.Identities(c, pool.Service.ServiceID)
 }

@@ -33,21 +33,6 @@ type jwtRule struct {
 	origin finding.Origin
 }
 
-// DiscoveryPath is where, under its own URL, an issuer says where its keys are.
-const DiscoveryPath = "/.well-known/openid-configuration"
-
-// KeySetName returns the name of the KeySet object that a rule needs: its jwksUri, or else
-// its issuer's OpenID discovery document. It is empty if the keys are inline.
-func KeySetName(rule *api.JWTRule) string {
-	switch {
-	case rule.GetJwks() != "":
-		return ""
-	case rule.GetJwksUri() != "":
-		return rule.GetJwksUri()
-	}
-	return strings.TrimSuffix(rule.GetIssuer(), "/") + DiscoveryPath
-}
-
 func jwtFilters(c *memo.Ctx, policies []*resource.Object, gateway bool) []HTTPFilter {
 	var rules []jwtRule
 	for _, policy := range policies {
@@ -83,7 +68,7 @@ func jwtFilters(c *memo.Ctx, policies []*resource.Object, gateway bool) []HTTPFi
 func providerName(i int) string { return "origins-" + strconv.Itoa(i) }
 
 func keysOf(c *memo.Ctx, rule *api.JWTRule) string {
-	name := KeySetName(rule)
+	name := mesh.KeySetName(rule)
 	if name == "" {
 		return rule.GetJwks()
 	}

@@ -37,11 +37,11 @@ func (s ruleScope) callerAttribute(key string) (attribute[*rbacv3.Principal], bo
 		return of{match: principals.anyOf(s.peerAccount)}, true
 	case "source.principal":
 		return of{match: func(values []string) *rbacv3.Principal {
-			return principals.anyOf(peerPrincipal)(aliasPrincipals(values, s.trustDomains))
+			return principals.anyOf(peerPrincipal)(s.trustDomains.principals(values))
 		}}, true
 	case "source.trustDomain":
 		return of{match: func(values []string) *rbacv3.Principal {
-			return principals.anyOf(peerDomain)(aliasDomains(values, s.trustDomains))
+			return principals.anyOf(peerDomain)(s.trustDomains.domains(values))
 		}}, true
 	case "request.auth.principal":
 		return of{http: true, match: tokenPrincipals}, true

@@ -35,7 +35,7 @@ type test[E comparable] struct {
 // ruleScope is what a rule means beyond its own text.
 type ruleScope struct {
 	namespace    string
-	trustDomains []string
+	trustDomains ownDomains
 	tcp          bool
 	allow        bool
 }

@@ -21,6 +21,7 @@ import (
 // handshake builds the TLS context of a server that terminates TLS.
 type handshake struct {
 	in     *networking.ServerTLSSettings
+	change mesh.TrustDomainChange
 	origin finding.Origin
 	out    *tlsv3.CommonTlsContext
 	marks  compiled.Marks
@@ -32,7 +33,7 @@ func (h *handshake) mark(path, field string) {
 
 // Terminate returns the socket of a Gateway server or a Sidecar ingress listener that ends TLS. origin is its tls field.
 func Terminate(c *memo.Ctx, settings *networking.ServerTLSSettings, origin finding.Origin, protocol mesh.Protocol) compiled.Marked[*corev3.TransportSocket] {
-	h := handshake{in: settings, origin: origin, out: &tlsv3.CommonTlsContext{}}
+	h := handshake{in: settings, change: mesh.TrustDomainChangeOf(c), origin: origin, out: &tlsv3.CommonTlsContext{}}
 	h.marks.Add("", h.origin)
 	h.offerProtocols(protocol)
 	defaults := mesh.Config(c).GetTlsDefaults()
@@ -112,7 +113,7 @@ func (h *handshake) verifyClients(ca *tlsv3.SdsSecretConfig, field string) {
 	if name := h.in.GetCaCertCredentialName(); name != "" && h.in.GetMode() != networking.ServerTLSSettings_ISTIO_MUTUAL {
 		ca, field = CredentialCert(name), "caCertCredentialName"
 	}
-	validation := Validation(ca, ExactSANs(h.in.GetSubjectAltNames()))
+	validation := Validation(ca, ExactSANs(h.change.SPIFFEIDs(h.in.GetSubjectAltNames())))
 	h.out.ValidationContextType = validation
 	h.mark(path+"validation_context_sds_secret_config", field)
 	checks := validation.CombinedValidationContext.DefaultValidationContext

@@ -103,9 +103,10 @@ func Socket(tlsContext proto.Message) *corev3.TransportSocket {
 	}
 }
 
-// MeshSANs matches any identity of a trust domain that the mesh trusts.
-func MeshSANs(config *meshconfig.MeshConfig) []*matcherv3.StringMatcher {
-	domains := TrustDomains(config)
+// meshSANs matches any identity of a trust domain that the mesh trusts.
+func meshSANs(c *memo.Ctx) []*matcherv3.StringMatcher {
+	config := mesh.Config(c)
+	domains := append(TrustDomains(config), mesh.TrustDomainChangeOf(c).Accepted...)
 	for _, ca := range config.GetCaCertificates() {
 		domains = append(domains, ca.GetTrustDomains()...)
 	}
@@ -127,7 +128,7 @@ var meshServerTLS = memo.Define("security.meshServerTLS", func(c *memo.Ctx, http
 			AlpnProtocols:                  alpn,
 			TlsParams:                      MeshServerParams(config),
 			TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{WorkloadCert()},
-			ValidationContextType:          Validation(RootCA(), MeshSANs(config)),
+			ValidationContextType:          Validation(RootCA(), meshSANs(c)),
 		},
 	})
 }, func(a, b *corev3.TransportSocket) bool { return proto.Equal(a, b) })

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	meshconfig "istio.io/api/mesh/v1alpha1"
+
+	"telltale/internal/model/mesh"
 )
 
 // TrustDomains returns the mesh's trust domain and then its aliases.
@@ -12,19 +14,35 @@ func TrustDomains(config *meshconfig.MeshConfig) []string {
 	return distinct(slices.Concat([]string{config.GetTrustDomain()}, config.GetTrustDomainAliases()))
 }
 
-// WithAliases returns the SPIFFE ids, and each again under every alias of the trust domain, sorted.
-func WithAliases(config *meshconfig.MeshConfig, ids []string) []string {
-	all := slices.Clone(ids)
-	for _, id := range ids {
-		principal, isSPIFFE := strings.CutPrefix(id, spiffe)
-		if _, account, ok := cutDomain(principal); ok && isSPIFFE {
-			for _, alias := range config.GetTrustDomainAliases() {
-				all = append(all, spiffe+alias+"/"+account)
-			}
+// ownDomains are the names that the mesh's own trust domain goes by.
+type ownDomains struct {
+	configured []string // the trust domain and its aliases
+	change     mesh.TrustDomainChange
+}
+
+// principals returns all that a policy's principals stand for.
+func (d ownDomains) principals(written []string) []string {
+	return d.expand(written, aliasPrincipals, d.change.Principals)
+}
+
+// domains returns all that a policy's trustDomains stand for.
+func (d ownDomains) domains(written []string) []string {
+	return d.expand(written, aliasDomains, d.change.Domains)
+}
+
+// expand gives what istiod would, followed by whatever a change of trust domain adds to that.
+func (d ownDomains) expand(written []string, alias func(values, domains []string) []string, carryOver func([]string) []string) []string {
+	aliased := alias(written, d.configured)
+	if len(d.change.Accepted) == 0 {
+		return aliased
+	}
+	// A former domain stands for the present one, and so for its aliases too.
+	for _, value := range carryOver(alias(carryOver(written), d.configured)) {
+		if !slices.Contains(aliased, value) {
+			aliased = append(aliased, value)
 		}
 	}
-	slices.Sort(all)
-	return slices.Compact(all)
+	return aliased
 }
 
 // cutDomain splits a principal of the full form DOMAIN/ns/NAMESPACE/sa/ACCOUNT.
@@ -60,27 +78,17 @@ func aliasDomains(patterns, domains []string) []string {
 // aliasesOf returns what a trust domain in a policy stands for. There, cluster.local always means the mesh's own.
 func aliasesOf(pattern string, domains []string) []string {
 	own := pattern == "cluster.local" || slices.ContainsFunc(domains, func(domain string) bool {
-		return wildcardCovers(pattern, domain) || wildcardCovers(domain, pattern)
+		return mesh.DomainMatches(pattern, domain) || mesh.DomainMatches(domain, pattern)
 	})
 	if !own || pattern == "*" {
 		return []string{pattern}
 	}
 	return distinct(each(domains, func(domain string) string {
-		if strings.HasPrefix(pattern, "*") && wildcardCovers(pattern, domain) {
+		if strings.HasPrefix(pattern, "*") && mesh.DomainMatches(pattern, domain) {
 			return pattern
 		}
 		return domain
 	}))
-}
-
-func wildcardCovers(pattern, name string) bool {
-	if tail, ok := strings.CutPrefix(pattern, "*"); ok {
-		return strings.HasSuffix(name, tail)
-	}
-	if head, ok := strings.CutSuffix(pattern, "*"); ok {
-		return strings.HasPrefix(name, head)
-	}
-	return pattern == name
 }
 
 // distinct drops repeats and keeps the order.

@@ -22,6 +22,7 @@ import (
 
 const (
 	publishPause  = 500 * time.Millisecond
+	refusalPause  = 10 * time.Second
 	writesPerStep = 25
 	webhookPause  = 5 * time.Second
 )
@@ -29,7 +30,7 @@ const (
 // Publisher gives the root certificate to those who must trust it. Only the leader runs it.
 type Publisher struct {
 	Client kubernetes.Interface
-	Roots  []byte
+	Roots  func() []byte // as PEM
 	Log    *slog.Logger
 }
 
@@ -48,17 +49,18 @@ func (p Publisher) ToNamespaces(ctx context.Context, name string, namespaces fun
 	// A namespace that refuses the write waits its turn, and so cannot keep the others from theirs.
 	refusedAt := map[string]time.Time{}
 	periodic.Run(ctx, p.Log, "publish the root certificate", publishPause, func(ctx context.Context) (failures error) {
-		budget := writesPerStep
+		budget, roots := writesPerStep, string(p.Roots())
 		for _, namespace := range namespaces() {
 			item, _, _ := published.GetByKey(namespace + "/" + name) // a store's lookup cannot fail
-			if have, ok := item.(*corev1.ConfigMap); ok && have.Data[ca.RootFile] == string(p.Roots) || time.Since(refusedAt[namespace]) < 10*time.Second {
+			have, exists := item.(*corev1.ConfigMap)
+			if upToDate := exists && have.Data[ca.RootFile] == roots; upToDate || time.Since(refusedAt[namespace]) < refusalPause {
 				continue
 			}
 			if budget--; budget < 0 {
 				break
 			}
 			delete(refusedAt, namespace)
-			want := applycorev1.ConfigMap(name, namespace).WithLabels(kube.OwnLabels()).WithData(map[string]string{ca.RootFile: string(p.Roots)})
+			want := applycorev1.ConfigMap(name, namespace).WithLabels(kube.OwnLabels()).WithData(map[string]string{ca.RootFile: roots})
 			_, err := p.Client.CoreV1().ConfigMaps(namespace).Apply(ctx, want, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true})
 			if err != nil && !apierrors.IsNotFound(err) {
 				if refusedAt[namespace] = time.Now(); !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
@@ -75,8 +77,8 @@ func (p Publisher) ToWebhooks(ctx context.Context, name string) {
 	api := p.Client.AdmissionregistrationV1()
 	periodic.Run(ctx, p.Log, "set the webhooks' caBundle", webhookPause, func(ctx context.Context) error {
 		return errors.Join(
-			trust(ctx, api.MutatingWebhookConfigurations(), name, p.Roots, mutatingBundles),
-			trust(ctx, api.ValidatingWebhookConfigurations(), name, p.Roots, validatingBundles),
+			trust(ctx, api.MutatingWebhookConfigurations(), name, p.Roots(), mutatingBundles),
+			trust(ctx, api.ValidatingWebhookConfigurations(), name, p.Roots(), validatingBundles),
 		)
 	})
 }
