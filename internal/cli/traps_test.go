@@ -67,6 +67,7 @@ func TestTraps(t *testing.T) {
 
 // shownElsewhere are the codes that check does not draw from manifests alone.
 var shownElsewhere = []finding.Code{
+	finding.RefusedByIstio,                                           // in testdata/load
 	finding.AwaitingTarget, finding.SubsetInUse, finding.TargetInUse, // by serve, in test/e2e
 	finding.GuardBroken, finding.MeshConfigLost, finding.RemovalHeld, finding.Unenforceable, // likewise
 	finding.BuildFailed, finding.UnknownInput, // in testdata/repo
