@@ -18,7 +18,6 @@ import (
 	"telltale/internal/control/server"
 	"telltale/internal/control/xds"
 	"telltale/internal/model/resource"
-	"telltale/internal/source/files"
 	"telltale/internal/source/jwks"
 )
 
@@ -67,7 +66,7 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	f.cluster.add(cmd)
 	flags.StringVar(&f.configDir, "config-dir", "", "the folder of manifests to watch")
 	flags.StringVarP(&f.namespace, "namespace", "n", "default", "the namespace of objects that name none")
-	flags.StringVar(&f.meshConfig, "mesh-config", "", "a file of mesh config, read at start, in place of ConfigMap istio-system/istio")
+	flags.StringVar(&f.meshConfig, "mesh-config", "", "a file of mesh config, in place of ConfigMap istio-system/istio")
 	flags.StringVar(&f.Mesh.Domain, "domain", "cluster.local", "the cluster's DNS suffix")
 	flags.StringVar(&f.StateDir, "state-dir", "", "the folder that keeps the CA's root and the last good versions across restarts")
 
@@ -113,7 +112,7 @@ func (f *serveFlags) resolve(ctx context.Context) (err error) {
 	if _, err := jwks.Roots(f.JWKSCAFile); err != nil {
 		return fmt.Errorf("--jwks-ca-file: %w", err)
 	}
-	if f.DebugToken, err = readDebugToken(f.debugTokenFile); err != nil {
+	if f.DebugToken, err = followDebugToken(f.debugTokenFile); err != nil {
 		return err
 	}
 	switch {
@@ -124,17 +123,10 @@ func (f *serveFlags) resolve(ctx context.Context) (err error) {
 	default:
 		err = f.cluster.use(ctx, &f.Options)
 	}
-	if err != nil {
-		return err
+	if err == nil && f.meshConfig != "" {
+		f.Source, err = server.WithMeshConfig(f.Source, f.meshConfig)
 	}
-	if f.meshConfig != "" {
-		config, err := files.LoadMeshConfig(f.meshConfig)
-		if err != nil {
-			return err
-		}
-		f.Source = server.WithObject(f.Source, config)
-	}
-	return nil
+	return err
 }
 
 func (f *serveFlags) folder() (server.Source, error) {
@@ -145,6 +137,21 @@ func (f *serveFlags) folder() (server.Source, error) {
 		return nil, fmt.Errorf("--config-dir: %w", err)
 	}
 	return server.Folder(f.configDir, resource.Options{Namespace: f.namespace}), f.cluster.misplaced()
+}
+
+// followDebugToken reads the file at each use, so that a token can be replaced. While the file is unusable, nobody is admitted.
+func followDebugToken(file string) (func() string, error) {
+	first, err := readDebugToken(file)
+	if first == "" {
+		return nil, err
+	}
+	return func() string {
+		if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
+			return first // a pipe can be read only once
+		}
+		token, _ := readDebugToken(file)
+		return token
+	}, nil
 }
 
 func readDebugToken(file string) (string, error) {

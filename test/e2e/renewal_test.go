@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,9 +37,10 @@ func TestACARenewedInPlaceLosesNoRequest(t *testing.T) {
 
 	second := testbed.NewCA(t, root, "second", time.Hour)
 	testbed.WriteFile(t, filepath.Join(dir, "ca-cert.pem"), second.Cert)
-	m.Serve.WaitForLog("private key does not match")
+	awaitStatus(t, m, "cannot be used, so the one read before still signs: .*private key does not match")
 	second.Write(t, dir)
 	m.Serve.WaitForLog(`subject="CN=second"`)
+	m.Serve.WaitForLog("the CA is in order again")
 	m.Wait()
 
 	// The new root has the old one's name, as when the same commands are run again.
@@ -58,4 +61,37 @@ func TestACARenewedInPlaceLosesNoRequest(t *testing.T) {
 		return err
 	})
 	testbed.Must(t, errors.Join(till.Expect(http.StatusOK, ledgerURL)(), late.Expect(http.StatusOK, ledgerURL)()))
+}
+
+func TestServeFollowsItsOtherFiles(t *testing.T) {
+	t.Parallel()
+	const first, second = "the-first-debug-token", "the-second-debug-token"
+	config, token := filepath.Join(t.TempDir(), "mesh.yaml"), filepath.Join(t.TempDir(), "token")
+	testbed.WriteFile(t, config, "connectTimeout: 11s")
+	testbed.WriteFile(t, token, first)
+	s := testbed.NewServe(t, "--mesh-config", config, "--debug-token-file", token)
+	s.Start()
+	dumpHas := func(token, text string) error {
+		// With a Host that is not loopback, the token is needed.
+		reply, err := testbed.Send(testbed.NewClient(), http.MethodGet, "http://"+s.HTTPAddr+"/debug/dump",
+			"Host: mesh.example", "Authorization: Bearer "+token)
+		if err == nil && !strings.Contains(reply.Body, text) {
+			err = fmt.Errorf("there is no %q in: %.500s", text, reply.Body)
+		}
+		return err
+	}
+	testbed.Must(t, dumpHas(first, "connectTimeout: 11s"))
+	testbed.WriteFile(t, token, second)
+	testbed.Must(t, dumpHas(first, "needs the token"))
+	testbed.WriteFile(t, config, "connectTimeout: 12s")
+	testbed.Eventually(t, func() error { return dumpHas(second, "connectTimeout: 12s") })
+
+	testbed.WriteFile(t, config, "")
+	if output, code := s.Ask("wait"); code != 1 || !strings.Contains(output, "the mesh config is gone") {
+		t.Errorf("with the file emptied, wait exited with %d: %s", code, output)
+	}
+	testbed.Must(t, dumpHas(second, "connectTimeout: 12s"))
+	testbed.WriteFile(t, config, "connectTimeout: 13s")
+	s.Sync(0)
+	testbed.Must(t, dumpHas(second, "connectTimeout: 13s"))
 }

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"telltale/test/testbed"
 )
 
@@ -58,6 +60,7 @@ func (in *installation) testTrustDomain(c *cluster) {
 	in.waitReady(renamed)
 	c.must(errors.Join(holds(renamed.main.Log(), "spiffe://corp.example/"), asAsked(renamed)()))
 	renamed.main.Kill()
+	c.must(c.client.CoreV1().Pods("shop").Delete(c.t.Context(), renamed.Name, metav1.DeleteOptions{}))
 }
 
 func testRenewedSecret(c *cluster) {

@@ -13,7 +13,7 @@ import (
 var openPaths = []string{"/ready", "/live", "/metrics"}
 
 // Guard serves every other route only on loopback or to a caller with the token, which may be empty.
-func Guard(token string, routes http.Handler) http.Handler {
+func Guard(token func() string, routes http.Handler) http.Handler {
 	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		presented, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 		if _, password, ok := r.BasicAuth(); ok {
@@ -23,10 +23,10 @@ func Guard(token string, routes http.Handler) http.Handler {
 		case slices.Contains(openPaths, r.URL.Path):
 		// The Host header keeps out a web page whose own name has been made to resolve to loopback.
 		case IsLoopback(r.RemoteAddr) && IsLoopback(r.Host):
-		case token == "":
+		case token() == "":
 			http.Error(w, "this route is served on loopback only, unless serve has --debug-token-file", http.StatusForbidden)
 			return
-		case subtle.ConstantTimeCompare([]byte(presented), []byte(token)) != 1:
+		case presented == "" || subtle.ConstantTimeCompare([]byte(presented), []byte(token())) != 1:
 			w.Header().Set("WWW-Authenticate", `Basic realm="telltale"`)
 			http.Error(w, "this route needs the token in serve's --debug-token-file", http.StatusUnauthorized)
 			return

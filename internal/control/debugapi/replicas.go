@@ -27,7 +27,7 @@ var betweenReplicas = &http.Transport{DialContext: (&net.Dialer{Timeout: peerTim
 // Replicas lets one replica ask the others, and lets a command that has reached one, as through kubectl port-forward, ask them all.
 type Replicas struct {
 	Group *replica.Group // nil for a server that is not one of a group
-	Token string
+	Token func() string
 }
 
 // rosterAnswer is the JSON of rosterPath.
@@ -81,7 +81,7 @@ func (g Replicas) proxiesOf(ctx context.Context, other replica.Replica) ([]strin
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Authorization", "Bearer "+g.Token)
+	request.Header.Set("Authorization", "Bearer "+g.Token())
 	response, err := betweenReplicas.RoundTrip(request)
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
@@ -146,7 +146,7 @@ func (g Replicas) relay(own http.Handler) http.HandlerFunc {
 			Transport: betweenReplicas,
 			Rewrite: func(p *httputil.ProxyRequest) {
 				p.Out.URL.Scheme, p.Out.URL.Host, p.Out.Host = "http", others[i].Address, ""
-				p.Out.Header.Set("Authorization", "Bearer "+g.Token)
+				p.Out.Header.Set("Authorization", "Bearer "+g.Token())
 			},
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 				http.Error(w, fmt.Sprintf("replica %s cannot be reached: %v", id, err), http.StatusBadGateway)

@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -109,7 +111,8 @@ func TestTheEndOfTheCAIsAnnouncedAndThenFailsAWait(t *testing.T) {
 		key, keyPEM, err := ca.NewKey()
 		testbed.Must(t, err)
 		template := &x509.Certificate{
-			Subject: pkix.Name{CommonName: "brief"}, NotBefore: time.Now(), NotAfter: time.Now().Add(10 * time.Hour), IsCA: true, BasicConstraintsValid: true,
+			Subject: pkix.Name{CommonName: "brief"}, NotBefore: time.Now(), NotAfter: time.Now().Add(10 * time.Hour),
+			IsCA: true, BasicConstraintsValid: true,
 		}
 		der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 		testbed.Must(t, err)
@@ -128,14 +131,22 @@ func TestTheEndOfTheCAIsAnnouncedAndThenFailsAWait(t *testing.T) {
 		for _, step := range []struct {
 			after time.Duration
 			want  string
-		}{{7 * time.Hour, "ok true, told false, WARN 0, ERROR 0"}, {2 * time.Hour, "ok true, told true, WARN 1, ERROR 0"}, {time.Hour, "ok false, told true, WARN 1, ERROR 1"}} {
+		}{
+			{7 * time.Hour, "ok true, told false, WARN 0, ERROR 0, /ready 200"},
+			{2 * time.Hour, "ok true, told true, WARN 1, ERROR 0, /ready 200"},
+			{time.Hour, "ok false, told true, WARN 1, ERROR 1, /ready 503"},
+		} {
 			time.Sleep(step.after)
 			outcome := s.health.Wait(t.Context(), health.WaitOptions{})
 			synctest.Wait()
 			logged, err := os.ReadFile(log.Name())
 			testbed.Must(t, err)
 			count := func(level string) int { return strings.Count(string(logged), level+` msg="the CA certificate`) }
-			if got := fmt.Sprintf("ok %v, told %v, WARN %d, ERROR %d", outcome.OK, outcome.CAExpiry != nil, count("WARN"), count("ERROR")); got != step.want {
+			ready := httptest.NewRecorder()
+			s.serveReady(ready, httptest.NewRequest(http.MethodGet, "/ready", nil))
+			got := fmt.Sprintf("ok %v, told %v, WARN %d, ERROR %d, /ready %d",
+				outcome.OK, outcome.CAExpiry != nil, count("WARN"), count("ERROR"), ready.Code)
+			if got != step.want {
 				t.Errorf("got %s, want %s", got, step.want)
 			}
 		}

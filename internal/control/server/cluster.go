@@ -103,7 +103,10 @@ func (c *cluster) openState(ctx context.Context, o *Options, log *slog.Logger) e
 		return err
 	}
 	c.watching.Installed, c.group = install.Time, replica.NewGroup(c.Client, c.Namespace, revision, log)
-	o.Rollout.Store, o.DebugToken = c.lastGood, cmp.Or(o.DebugToken, install.Token)
+	o.Rollout.Store = c.lastGood
+	if o.DebugToken == nil {
+		o.DebugToken = func() string { return install.Token }
+	}
 	if o.CA.Store == nil {
 		o.CA.Store = identity.RootSecret{Client: c.Client, Namespace: c.Namespace, Name: revision + "-ca"}
 	}

@@ -31,7 +31,7 @@ func TestDebugRoutesNeedLoopbackOrTheToken(t *testing.T) {
 		{"the token", token, remote, "http://mesh/debug/status", token, 200},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			s, err := New(t.Context(), Options{Source: Folder(t.TempDir(), resource.Options{}), DebugToken: c.configured})
+			s, err := New(t.Context(), Options{Source: Folder(t.TempDir(), resource.Options{}), DebugToken: func() string { return c.configured }})
 			if err != nil {
 				t.Fatal(err)
 			}

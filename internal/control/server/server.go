@@ -43,8 +43,8 @@ type Options struct {
 	XDSAddr, TLSAddr, HTTPAddr string
 	// StateDir keeps the CA's root and the last good versions. If it is empty, they last as long as the process.
 	StateDir string
-	// DebugToken admits callers from off loopback to the /debug routes. If it is empty, none is admitted.
-	DebugToken string
+	// DebugToken returns what admits callers from off loopback to the /debug routes. If it is nil or empty, none is admitted.
+	DebugToken func() string
 	// WorkloadGrace is how long a registered workload outlives its agent.
 	WorkloadGrace time.Duration
 
@@ -100,6 +100,9 @@ type Server struct {
 
 // New binds the addresses and opens the state folder. Nothing is answered until Run.
 func New(ctx context.Context, options Options) (*Server, error) {
+	if options.DebugToken == nil {
+		options.DebugToken = func() string { return "" }
+	}
 	s := &Server{
 		options: options, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		registry: prometheus.NewRegistry(), engine: engine.New(options.Mesh),

@@ -39,38 +39,8 @@ func call(ctx context.Context, loop chan<- func()) error {
 	}
 }
 
-// WithObject is source with one object fixed, whatever source says of it.
-func WithObject(source Source, object *resource.Object) Source { return fixed{source, object} }
-
-type fixed struct {
-	Source
-	object *resource.Object
-}
-
-func (f fixed) Run(ctx context.Context, emit func(resource.Update)) error {
-	first := true
-	return f.Source.Run(ctx, func(update resource.Update) {
-		batch := resource.Batch{}
-		if first {
-			batch.Upserts, first = append(batch.Upserts, f.object), false
-		}
-		for _, o := range update.Upserts {
-			if o.Ref != f.object.Ref {
-				batch.Upserts = append(batch.Upserts, o)
-			}
-		}
-		for _, ref := range update.Deletes {
-			if ref != f.object.Ref {
-				batch.Deletes = append(batch.Deletes, ref)
-			}
-		}
-		update.Batch = batch
-		emit(update)
-	})
-}
-
 func folderOf(source Source) (*files.Folder, bool) {
-	if wrapped, ok := source.(fixed); ok {
+	if wrapped, ok := source.(*meshConfigFile); ok {
 		return folderOf(wrapped.Source)
 	}
 	folder, ok := source.(*files.Folder)

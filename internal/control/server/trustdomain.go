@@ -22,8 +22,12 @@ func (s *Server) openTrustDomains(ctx context.Context) (err error) {
 	if c := s.options.cluster; c != nil && !c.ReadOnly {
 		options.Self = c.group.ID
 		options.Replicas = func() (ids []string) {
-			for _, replica := range c.group.Distinct() {
+			others, known := c.group.Others()
+			for _, replica := range others {
 				ids = append(ids, replica.ID)
+			}
+			if known {
+				ids = append(ids, c.group.ID)
 			}
 			return ids
 		}

@@ -11,7 +11,7 @@ import (
 
 func TestThePageNeedsLoopbackOrTheTokenAndIsReadOnly(t *testing.T) {
 	const token = "0123456789abcdef"
-	s, err := New(t.Context(), Options{Source: Folder(t.TempDir(), resource.Options{}), DebugToken: token})
+	s, err := New(t.Context(), Options{Source: Folder(t.TempDir(), resource.Options{}), DebugToken: func() string { return token }})
 	if err != nil {
 		t.Fatal(err)
 	}
