@@ -34,7 +34,7 @@ injection:
   default: false
 
 validation:
-  # Judge Istio's objects, and write their status, in every namespace, and not only in those that have opted in.
+  # Refuse broken Istio objects, and write status, in every namespace. Otherwise those that have not opted in get only warnings.
   allNamespaces: false
   # With Fail, no Istio object can be changed there while every replica is down.
   failurePolicy: Fail
