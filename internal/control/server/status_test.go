@@ -3,10 +3,12 @@ package server
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"telltale/internal/base/memo"
 	"telltale/internal/control/health"
 )
 
@@ -33,5 +35,27 @@ func TestWaitTriesASourceAgainAndSaysWhyItGaveUp(t *testing.T) {
 			}
 			cancel()
 		}
+	})
+}
+
+func TestADeadlockedServerSaysSo(t *testing.T) {
+	t.Parallel()
+	s, _ := run(t, Options{Source: quiet{}})
+	<-s.Ready()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+	defer cancel()
+	s.engine.Read(func(*memo.Ctx) {
+		var asking sync.WaitGroup
+		for name, ask := range map[string]func() health.Status{
+			"status": func() health.Status { return s.health.Status(t.Context()) },
+			"wait":   func() health.Status { return s.health.Wait(ctx, health.WaitOptions{}).Status },
+		} {
+			asking.Go(func() {
+				if got := ask(); !got.Failing() || got.Problems[0].Kind != health.KindStalled {
+					t.Errorf("%s says %+v", name, got.Problems)
+				}
+			})
+		}
+		asking.Wait()
 	})
 }
