@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -175,4 +176,28 @@ func TestKeysThatWereNeverFetchedAreAFaultEverywhere(t *testing.T) {
 	if m.Metric("telltale_healthy") != 1 {
 		t.Error("the metrics still show a fault")
 	}
+}
+
+func TestAPolicyBehindARejectedListenerIsNamed(t *testing.T) {
+	t.Parallel()
+	m, _, _ := keptMesh(t, "45s")
+	m.Apply("earlier.yaml", authorization("earlier", `action: DENY, rules: [{to: [{operation: {ports: ["8002"]}}]}]`))
+	m.Write("filter.yaml", `apiVersion: networking.istio.io/v1alpha3
+kind: EnvoyFilter
+metadata: {name: late, annotations: {telltale/send-anyway: "true"}}
+spec:
+  configPatches:
+  - applyTo: HTTP_FILTER
+    match: {context: SIDECAR_INBOUND}
+    patch:
+      operation: ADD
+      value: {name: second-router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}
+`)
+	wantAnswer(t, m, false, patientWait, "LDS virtualInbound rejected")
+	m.Write("policy.yaml", denyAll)
+	wantAnswer(t, m, false, patientWait, "server.default: AuthorizationPolicy default/deny is not in effect")
+	if output, _ := m.Ask("proxy-status"); strings.Contains(output, "default/earlier is not in effect") {
+		t.Errorf("a policy that the proxy has is named too:\n%s", output)
+	}
+	m.Apply("filter.yaml", "# None.\n")
 }

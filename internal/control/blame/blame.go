@@ -51,13 +51,19 @@ type Finder struct {
 // New returns a Finder. lookup returns the version of an object that is in effect.
 func New(lookup func(finding.Ref) *resource.Object) *Finder { return &Finder{lookup: lookup} }
 
-// Explain blames the objects behind the resources that were new to the proxy: recent edits first, then patches.
-func (f *Finder) Explain(rejection xds.Rejection) Fault {
+// Suspects returns the resources that a NACK names, or else all that were new to the proxy.
+func Suspects(rejection xds.Rejection) []*compiled.Resource {
 	suspects := slices.DeleteFunc(slices.Clone(rejection.Resources),
 		func(r *compiled.Resource) bool { return !mentions(rejection.Reason, r.Name) })
 	if len(suspects) == 0 {
-		suspects = rejection.Resources
+		return rejection.Resources
 	}
+	return suspects
+}
+
+// Explain blames the objects behind the suspects: recent edits first, then patches.
+func (f *Finder) Explain(rejection xds.Rejection) Fault {
+	suspects := Suspects(rejection)
 	suspects = suspects[:min(len(suspects), MaxResources)]
 
 	fault := Fault{Reason: strings.TrimSpace(rejection.Reason), Resources: []string{}}

@@ -39,15 +39,25 @@ func (f *Finder) Edited(objects []*resource.Object) {
 	l.edits = slices.Delete(l.edits, 0, max(0, len(l.edits)-editsKept))
 }
 
-// newestFirst orders origins by when their objects were last edited. Only edits shortly before the given time count.
-func (l *editLog) newestFirst(before time.Time) func(a, b finding.Origin) int {
+// EditedSince returns when each object was last written, of those that were written after a time.
+func (f *Finder) EditedSince(start time.Time) map[finding.Ref]time.Time {
+	return f.edits.between(start, time.Now())
+}
+
+func (l *editLog) between(start, end time.Time) map[finding.Ref]time.Time {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	last := map[finding.Ref]time.Time{}
 	for _, e := range l.edits {
-		if age := before.Sub(e.at); age >= 0 && age < editSuspectFor {
+		if e.at.After(start) && !e.at.After(end) {
 			last[e.object] = e.at
 		}
 	}
+	return last
+}
+
+// newestFirst orders origins by when their objects were last edited. Only edits shortly before the given time count.
+func (l *editLog) newestFirst(before time.Time) func(a, b finding.Origin) int {
+	last := l.between(before.Add(-editSuspectFor), before)
 	return func(a, b finding.Origin) int { return last[b.Object].Compare(last[a.Object]) }
 }

@@ -68,15 +68,14 @@ type Monitor struct {
 	drains   drain.Watcher
 	readers  chan struct{}
 
-	mu       sync.Mutex
-	refusals map[*Connection][]engine.Refusal // of the proxies that have any
+	mu sync.Mutex
 	// aloneSince is when it was first seen that no proxy is connected although workloads have them.
 	aloneSince time.Time
 }
 
 // New returns a Monitor.
 func New(parts Parts) *Monitor {
-	m := &Monitor{Parts: parts, readers: make(chan struct{}, mostReaders), refusals: map[*Connection][]engine.Refusal{}}
+	m := &Monitor{Parts: parts, readers: make(chan struct{}, mostReaders)}
 	m.Include(m.keyProblems)
 	return m
 }
@@ -133,6 +132,7 @@ func (m *Monitor) status(ctx context.Context, streams []xds.Status) Status {
 	for i, stream := range streams {
 		status.Proxies[i] = m.describe(stream)
 		problems = append(problems, proxyProblems(status.Proxies[i])...)
+		problems = append(problems, m.blockedPolicies(stream)...)
 		problems = append(problems, drainProblems(stream)...)
 	}
 	sortProxies(status.Proxies)
@@ -219,7 +219,7 @@ func (m *Monitor) includedProblems() (problems []Problem) {
 // ObjectProblems returns the holds, and the other errors that are put down to an object.
 // Unlike Status, it costs nothing for a proxy that is well, so it may be called often.
 func (m *Monitor) ObjectProblems() ([]rollout.Hold, []Problem) {
-	problems := slices.Concat(m.includedProblems(), m.rejectionProblems(), m.refusalProblems())
+	problems := slices.Concat(m.includedProblems(), m.faultedProblems())
 	problems = slices.DeleteFunc(problems, func(p Problem) bool { return p.Severity != Error || p.Object == finding.Ref{} })
 	return m.Rollout.Holds(), grouped(problems)
 }

@@ -46,6 +46,7 @@ const (
 	KindLapsed      Kind = "lapsed" // a grace period ran out during a wait
 	KindRejected    Kind = "rejected"
 	KindWithheld    Kind = "withheld"
+	KindBlocked     Kind = "blocked" // a security policy is in a listener that is rejected or withheld
 	KindUncompiled  Kind = "uncompiled"
 	KindStale       Kind = "stale"    // a proxy has yet to accept its config
 	KindDraining    Kind = "draining" // connections that were opened under an older policy are still open

@@ -7,19 +7,21 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"telltale/internal/base/finding"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/control/blame"
 	"telltale/internal/control/drain"
 	"telltale/internal/control/xds"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
 )
 
 // Connection is what a Monitor keeps for one xDS stream.
 type Connection struct {
 	monitor  *Monitor
-	stream   context.Context
 	proxy    *mesh.Proxy
 	identity string
 	drains   *drain.Tracker
@@ -37,33 +39,20 @@ func (c *Connection) name() string { return ProxyName(c.proxy.Name, c.proxy.Name
 
 // Connected notes a proxy until the context of its stream ends. The identity is empty if it proved none.
 func (m *Monitor) Connected(stream context.Context, proxy *mesh.Proxy, identity string) *Connection {
-	c := &Connection{monitor: m, stream: stream, proxy: proxy, identity: identity}
+	c := &Connection{monitor: m, proxy: proxy, identity: identity}
 	c.drains = m.drains.Track(proxy.Type == mesh.Router, proxy.Config.GetDrainDuration().AsDuration())
 	m.Roster.Connected(c.name())
-	context.AfterFunc(stream, func() {
-		m.Roster.Disconnected(c.name())
-		c.setRefusals(nil)
-	})
+	context.AfterFunc(stream, func() { m.Roster.Disconnected(c.name()) })
 	return c
 }
 
 // Serving notes each config that the proxy is about to be sent.
 func (c *Connection) Serving(config *engine.Config) {
 	c.monitor.Roster.RunsAs(c.name(), config.Proxy.Workload)
-	c.setRefusals(config.Refused)
+	// The drain of a withheld listener begins only when a later version is sent.
 	listenerWithheld := slices.ContainsFunc(config.Refused, func(r engine.Refusal) bool { return r.Resource.Type == compiled.Listener })
 	if !listenerWithheld {
 		c.drains.Observe(config.Snapshot[compiled.Listener])
-	}
-}
-
-func (c *Connection) setRefusals(refused []engine.Refusal) {
-	c.monitor.mu.Lock()
-	defer c.monitor.mu.Unlock()
-	if len(refused) == 0 || c.stream.Err() != nil {
-		delete(c.monitor.refusals, c)
-	} else {
-		c.monitor.refusals[c] = refused
 	}
 }
 
@@ -143,33 +132,45 @@ func faultProblem(t compiled.Type, fault blame.Fault) Problem {
 	return p
 }
 
-// rejectionProblems has one problem for each reason that proxies have given in a NACK.
-func (m *Monitor) rejectionProblems() (problems []Problem) {
-	explained := map[string]bool{}
-	for _, rejection := range m.XDS.Rejections() {
-		if !explained[rejection.Reason] {
-			explained[rejection.Reason] = true
-			problems = append(problems, faultProblem(rejection.Type, m.Blame.Explain(rejection)))
-		}
+// blockedPolicies reports the security policies that were edited while the proxy could not take the listeners that they are in.
+func (m *Monitor) blockedPolicies(stream xds.Status) (problems []Problem) {
+	listeners := stream.Types[compiled.Listener]
+	blocked := listeners.Outdated
+	if listeners.Rejection != nil {
+		blocked = slices.Concat(blocked, blame.Suspects(*listeners.Rejection))
+	}
+	if len(blocked) == 0 {
+		return nil
+	}
+	edited := m.Blame.EditedSince(cmp.Or(listeners.UpToDateAt, stream.Connected))
+	maps.DeleteFunc(edited, func(ref finding.Ref, _ time.Time) bool { return !resource.SecurityPolicy.Of(ref.Kind) })
+	for _, listener := range blocked {
+		listener.EachOrigin(func(origin finding.Origin) {
+			if _, isBlocked := edited[origin.Object]; isBlocked {
+				delete(edited, origin.Object)
+				problems = append(problems, Problem{
+					Kind: KindBlocked, Severity: Error, Object: origin.Object, Proxies: []string{NameOf(stream)},
+					Message: fmt.Sprintf("%s is not in effect, since it is in a listener that the proxy cannot take", origin.Object),
+				})
+			}
+		})
 	}
 	return problems
 }
 
-// refusalProblems has one problem for each reason for which a resource is withheld from some proxy.
-func (m *Monitor) refusalProblems() (problems []Problem) {
-	m.mu.Lock()
-	all := maps.Clone(m.refusals)
-	m.mu.Unlock()
-	// The order is fixed, so that an object's status does not change from one look to the next.
-	byNode := func(a, b *Connection) int { return cmp.Compare(a.proxy.ID, b.proxy.ID) }
-	explained := map[string]bool{}
-	for _, c := range slices.SortedFunc(maps.Keys(all), byNode) {
-		for _, r := range all[c] {
-			if !explained[r.Message] {
-				explained[r.Message] = true
-				fault := blame.Fault{Withheld: true, Resources: []string{r.Resource.Name}, Reason: r.Message, Causes: m.Blame.Locate(r.Blame)}
-				problems = append(problems, faultProblem(r.Resource.Type, fault))
-			}
+// faultedProblems returns the problems of the proxies that have rejected config or have some withheld.
+// Of the replicas of a workload that have the same faults, it looks at only one.
+func (m *Monitor) faultedProblems() (problems []Problem) {
+	seen := map[string]bool{}
+	for _, stream := range m.XDS.Faulted() {
+		proxy := connectionOf(stream).proxy
+		key := proxy.Namespace + "/" + cmp.Or(proxy.Metadata["WORKLOAD_NAME"], proxy.Name)
+		for _, of := range stream.Types {
+			key += "/" + string(of.State)
+		}
+		if !seen[key] {
+			seen[key] = true
+			problems = append(append(problems, proxyProblems(m.describe(stream))...), m.blockedPolicies(stream)...)
 		}
 	}
 	return problems

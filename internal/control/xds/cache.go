@@ -65,7 +65,7 @@ type interned[K comparable, V any] struct {
 	values map[K]weak.Pointer[V]
 }
 
-// swap returns the value of key. If there is none, fresh becomes it, and may be nil.
+// swap returns the value of key. If there is none, it stores and returns fresh, which may be nil for a mere look-up.
 func (t *interned[K, V]) swap(key K, fresh *V) *V {
 	t.mu.Lock()
 	defer t.mu.Unlock()

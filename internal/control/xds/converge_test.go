@@ -39,7 +39,7 @@ func (m *model) apply() {
 	r := m.inbox[0]
 	m.inbox, m.nonces[r.typ] = m.inbox[1:], r.nonce
 	before := maps.Clone(m.held[r.typ])
-	if !m.delta && wholesale(r.typ) {
+	if !m.delta && r.typ.Is(compiled.Wildcard) {
 		clear(m.held[r.typ])
 	}
 	for _, name := range r.removed {

@@ -23,7 +23,7 @@ func (sh *shared) diff(from, to compiled.Layers) change {
 	return change{sh.updated(from, to), sh.removed(from, to)}
 }
 
-// updated leaves out a resource that has merely moved to another layer, and so does removed.
+// updated returns the resources of to that are new or different. One that has only moved to another layer is neither updated nor removed.
 func (sh *shared) updated(from, to compiled.Layers) (all []*compiled.Resource) {
 	for i, set := range to {
 		all = append(all, sh.diffLayer(layer(from, i), set).updated...)
@@ -139,7 +139,7 @@ func (sh *shared) without(layers compiled.Layers, names *nameSet) compiled.Layer
 	return layers
 }
 
-// with adds a layer of resources that only this proxy keeps. It takes over kept.
+// with adds a layer of resources that only this proxy keeps. The caller must not use the slice kept afterwards.
 func with(layers compiled.Layers, kept []*compiled.Resource) compiled.Layers {
 	if len(kept) == 0 {
 		return layers

@@ -8,7 +8,8 @@ import (
 	"telltale/internal/envoy/compiled"
 )
 
-// Past this many, old clusters go even if listeners or routes that the proxy cannot replace may use them.
+// maxRetained bounds the old clusters that a proxy keeps while it is left with old listeners or routes.
+// Past it they are removed, although those routes may still use them.
 const maxRetained = 4096
 
 // stage is how far a round has come.
@@ -16,8 +17,8 @@ type stage uint8
 
 const (
 	settled stage = iota
-	warming       // clusters are out; their ACK means that they are warm
-	routing       // listeners and routes are out
+	warming       // clusters have been sent, and their ACK will mean that they are warm
+	routing       // listeners and routes have been sent
 )
 
 // sequencer decides what one proxy is sent, and when. It does no I/O and reads no clock.
@@ -30,27 +31,27 @@ type sequencer struct {
 	timing Timing
 	subs   [compiled.NumTypes]subscription
 
-	latest *Config
-	target *Config // of this round
-	stage  stage
-	since  time.Time // the start of the stage
-	redo   bool      // a subscription calls for a new round at once
+	latest       *Config
+	target       *Config // of this round
+	stage        stage
+	since        time.Time // the start of the stage
+	restartRound bool      // a new subscription needs a round of its own, at once
 
 	resumption
 
-	spared   bool                 // some virtual hosts or TCP routes are older than the target's
-	retained []*compiled.Resource // clusters that the target lacks and the proxy still has
-	doomed   *nameSet             // those of them that nothing refers to any more
-	doomedAt time.Time
+	heldBack    bool                 // some virtual hosts or TCP routes are older than the target's
+	retained    []*compiled.Resource // clusters that the target lacks and the proxy still has
+	unused      *nameSet             // the retained clusters that no route uses any more; they are removed after Timing.Linger
+	unusedSince time.Time
 
 	out      []*response
-	timeouts []compiled.Type // of the answers that were waited for in vain
+	timeouts []compiled.Type // the types whose ACK did not come in time, for the log
 }
 
 func newSequencer(sh *shared, timing Timing, delta bool) *sequencer {
 	q := &sequencer{shared: sh, timing: timing}
 	for t := range compiled.NumTypes {
-		// A proxy may quote a nonce of its last stream, which must not match one of this.
+		// Nonces start at random, since a proxy may quote one from its last stream, which must not match one of ours.
 		base := rand.Uint64N(1 << 40)
 		q.subs[t] = subscription{shared: sh, typ: t, delta: delta, nonce: base, answered: base}
 	}
@@ -65,14 +66,17 @@ func (q *sequencer) receive(r *request, now time.Time) (*Rejection, error) {
 	if first {
 		q.resume(r)
 	}
-	q.redo = q.redo || r.typ == compiled.Cluster && first || r.typ == compiled.Listener && s.asked != asked
+	firstClusters, otherListeners := r.typ == compiled.Cluster && first, r.typ == compiled.Listener && s.asked != asked
+	q.restartRound = q.restartRound || firstClusters || otherListeners
 	return rejection, err
 }
 
 // mayAdvance reports whether a request of that type may have given step something to do.
 func (q *sequencer) mayAdvance(t compiled.Type) bool {
-	return q.redo || q.subs[t].hasWork() ||
-		(t != compiled.Endpoint || q.standIns) && (q.stage != settled || q.retained != nil)
+	roundUnderWay := q.stage != settled || q.retained != nil
+	// A round waits for an answer about endpoints only while placeholders keep Envoy from ACKing its clusters.
+	roundWaitsForType := t != compiled.Endpoint || q.placeholders
+	return q.restartRound || q.subs[t].hasWork() || roundUnderWay && roundWaitsForType
 }
 
 // step returns the responses that are due, and when to call it again at the latest (zero for never).
@@ -84,19 +88,19 @@ func (q *sequencer) step(now time.Time) (responses []*response, next time.Time) 
 	if q.stage == settled && q.target != q.latest {
 		next = q.advance(now)
 	}
-	if drop := q.doomedAt.Add(q.timing.Linger); q.doomed != nil && (next.IsZero() || drop.Before(next)) {
+	if drop := q.unusedSince.Add(q.timing.Linger); q.unused != nil && (next.IsZero() || drop.Before(next)) {
 		next = drop
 	}
 	responses, q.out = q.out, nil
 	return responses, next
 }
 
-// advance takes a round as far as it can go, and returns the end of the wait that stops it.
+// advance takes a round as far as it can go. If it must then wait for the proxy, it returns when that wait runs out.
 func (q *sequencer) advance(now time.Time) time.Time {
-	if q.redo || q.stage == settled && q.target != q.latest {
-		q.target, q.stage, q.since, q.redo = q.latest, warming, now, false
+	if q.restartRound || q.stage == settled && q.target != q.latest {
+		q.target, q.stage, q.since, q.restartRound = q.latest, warming, now, false
 	}
-	if q.spareStrays(now) {
+	if q.keepLeftovers(now) {
 		return q.resumeEnd()
 	}
 	// Envoy holds back the clusters' ACK until it has their endpoints and secrets.
@@ -109,33 +113,35 @@ func (q *sequencer) advance(now time.Time) time.Time {
 		}
 		q.stage, q.since = routing, now
 	}
-	sparedTCP := q.updateListeners(now)
+	heldBackTCP := q.updateListeners(now)
 	q.updateType(compiled.Extension, q.target, now)
-	q.spared = q.updateRoutes(now) || sparedTCP
+	q.heldBack = q.updateRoutes(now) || heldBackTCP
 	if q.stage == routing {
-		if until, waiting := q.waitFor(now, routingTypes[:]...); waiting {
+		if until, waiting := q.waitFor(now, routingTypes...); waiting {
 			return until
 		}
 		q.stage = settled
 	}
-	// A stand-in goes in any case, since it keeps Envoy from answering for its clusters.
-	if q.doomed == nil && q.retained != nil && (!q.stuck() || q.standIns || len(q.retained) > maxRetained) {
-		q.doomed, q.doomedAt = q.names.of(namesOf(q.retained)), now
+	// A placeholder is removed even if old routes remain, since Envoy sends no ACK for clusters while it has one.
+	mustGo := q.placeholders || len(q.retained) > maxRetained
+	if q.unused == nil && q.retained != nil && (mustGo || !q.keepsOldRouting()) {
+		q.unused, q.unusedSince = q.names.of(namesOf(q.retained)), now
 	}
 	return time.Time{}
 }
 
-var routingTypes = [...]compiled.Type{compiled.Listener, compiled.Extension, compiled.Route}
+var routingTypes = compiled.Routing.Types()
 
+// waitUntilWarm reports whether the round must still wait for the clusters, and for how long at most.
 func (q *sequencer) waitUntilWarm(now time.Time) (until time.Time, waiting bool) {
 	until = q.since.Add(q.timing.Patience)
 	q.midWarming = q.midWarming && !q.subs[compiled.Cluster].active && now.Before(until)
 	switch {
-	case q.midWarming && q.strays != nil:
+	case q.midWarming && q.leftovers != nil:
 		return q.resumeEnd(), true
 	case q.midWarming:
 		return until, true
-	case q.standIns && now.Before(until):
+	case q.placeholders && now.Before(until):
 		return until, !q.hasAllEndpoints()
 	}
 	return q.waitFor(now, compiled.Cluster)
@@ -165,9 +171,9 @@ func (q *sequencer) waitFor(now time.Time, types ...compiled.Type) (until time.T
 	return time.Time{}, false
 }
 
-// stuck reports whether the proxy is left with older listeners or routes, which may use older clusters.
-func (q *sequencer) stuck() bool {
-	return q.spared || slices.ContainsFunc(routingTypes[:], func(t compiled.Type) bool {
+// keepsOldRouting reports whether the proxy is left with older listeners or routes, which may use older clusters.
+func (q *sequencer) keepsOldRouting() bool {
+	return q.heldBack || slices.ContainsFunc(routingTypes, func(t compiled.Type) bool {
 		return q.subs[t].rejection != nil || q.target.refused(t) != nil
 	})
 }
@@ -197,7 +203,7 @@ func (q *sequencer) updateClusters(now time.Time) {
 	known := s.known
 	changed := q.send(s, want, refused, now)
 
-	// A changed cluster warms again, and waits for endpoints that it does not ask for.
+	// Envoy warms a changed cluster again. It then waits for its endpoints without asking for them, so they must be sent again.
 	if !known && !q.subs[compiled.Endpoint].active {
 		return
 	}
@@ -206,34 +212,34 @@ func (q *sequencer) updateClusters(now time.Time) {
 		names = append(names, cluster.Needs.Endpoints)
 	}
 	if endpoints := &q.subs[compiled.Endpoint]; endpoints.active {
-		endpoints.owe(names)
+		endpoints.resend(names)
 	} else if rewarmed := q.names.union(q.rewarmed, q.names.of(names)); len(rewarmed.list()) <= MaxNames {
 		q.rewarmed = rewarmed
 	}
 }
 
-// retain returns the clusters that want lacks and that must not go yet.
+// retain returns the clusters that the proxy has and want lacks, and that must not be removed yet.
 func (q *sequencer) retain(want compiled.Layers, now time.Time) []*compiled.Resource {
 	s := &q.subs[compiled.Cluster]
 	q.retained = q.removed(s.sent, want)
-	if q.doomed != nil {
+	if q.unused != nil {
 		// A cluster that has come back may be routed to again.
-		q.doomed = q.names.of(slices.DeleteFunc(namesOf(q.retained), func(name string) bool { return !q.doomed.has(name) }))
+		q.unused = q.names.of(slices.DeleteFunc(namesOf(q.retained), func(name string) bool { return !q.unused.has(name) }))
 	}
-	if q.doomed != nil && !now.Before(q.doomedAt.Add(q.timing.Linger)) {
-		q.retained = slices.DeleteFunc(q.retained, func(r *compiled.Resource) bool { return q.doomed.has(r.Name) })
-		q.doomed = nil
+	if q.unused != nil && !now.Before(q.unusedSince.Add(q.timing.Linger)) {
+		q.retained = slices.DeleteFunc(q.retained, func(r *compiled.Resource) bool { return q.unused.has(r.Name) })
+		q.unused = nil
 	}
 	if len(q.retained) == 0 {
 		q.retained = nil
 	}
-	if q.standIns && !slices.ContainsFunc(q.retained, func(r *compiled.Resource) bool { return r.Needs.Endpoints == neverSent }) {
-		q.standIns, q.strays = false, nil
+	if q.placeholders && !slices.ContainsFunc(q.retained, func(r *compiled.Resource) bool { return r.Needs.Endpoints == placeholderEndpoints }) {
+		q.placeholders, q.leftovers = false, nil
 	}
 	return q.retained
 }
 
-// updateEndpoints leaves a cluster that is on its way out the endpoints that it has.
+// updateEndpoints sends the latest endpoints. A cluster that is about to be removed keeps the ones that it has.
 func (q *sequencer) updateEndpoints(now time.Time) {
 	s := &q.subs[compiled.Endpoint]
 	if !s.active {
@@ -246,5 +252,5 @@ func (q *sequencer) updateEndpoints(now time.Time) {
 			return clusters.sent.Get(r.Name) == nil || q.latest.Snapshot[compiled.Cluster].Get(r.Name) != nil
 		}))
 	}
-	q.send(s, want, q.names.union(refused, q.unspoken()), now)
+	q.send(s, want, q.names.union(refused, q.untouchedEndpoints()), now)
 }

@@ -115,7 +115,7 @@ func TestAReconnectedProxyHasStandInsForItsOldClustersUntilItsRoutesMove(t *test
 	s.want(s.request(&discovery.DiscoveryRequest{TypeUrl: cds.URL(), VersionInfo: "earlier"}), "")
 	s.want(s.ask(eds, "a"), "CDS a b")
 	s.want(s.ask(lds)+s.ask(rds, "r"), "")
-	s.want(s.ask(eds, "a", "b", neverSent), "EDS b")
+	s.want(s.ask(eds, "a", "b", placeholderEndpoints), "EDS b")
 	s.want(s.ack(eds), "LDS l; RDS r")
 	s.ack(lds)
 	s.ack(rds)

@@ -47,7 +47,8 @@ func (sh *shared) encode(r *response, delta bool) mem.BufferSlice {
 			buffers = sh.appendPieces(buffers, run[0], r.typeURL, delta)
 			continue
 		}
-		buffers = append(buffers, sh.bundle(bundleKey{sh.hashOf(run), r.typ, delta}, func() []byte { return entries(run, r.typeURL, delta) }))
+		key := bundleKey{sh.hashOf(run), r.typ, delta}
+		buffers = append(buffers, sh.bundle(key, func() []byte { return entries(run, r.typeURL, delta) }))
 	}
 	return buffers
 }
@@ -67,7 +68,7 @@ func (sh *shared) hashOf(run []*compiled.Resource) uint64 {
 	return hash.Sum64()
 }
 
-// runLength cuts off a resource that has pieces, or else about 64 that have none. The cuts
+// runLength returns how many of the first resources share a buffer: one that has pieces, or about 64 that have none. The cuts
 // depend on content and not on position, so lists that differ in one place share all other runs.
 func runLength(resources []*compiled.Resource) int {
 	for i, r := range resources {
@@ -123,7 +124,7 @@ func (sh *shared) appendPieces(buffers mem.BufferSlice, r *compiled.Resource, ty
 	return append(append(buffers, mem.SliceBuffer(head)), *body...)
 }
 
-// bundlePieces cuts after about every 8, by content, so that the route tables of different namespaces share most runs.
+// bundlePieces puts about 8 pieces in each buffer. The cuts depend on content, so the route tables of different namespaces share most.
 func (sh *shared) bundlePieces(pieces []*compiled.Piece) *mem.BufferSlice {
 	var body mem.BufferSlice
 	var hash maphash.Hash
@@ -133,7 +134,8 @@ func (sh *shared) bundlePieces(pieces []*compiled.Piece) *mem.BufferSlice {
 		_, _ = hash.Write(piece.Hash[:]) // it never fails
 		if piece.Hash[0]%8 == 0 || i == len(pieces)-1 {
 			run := pieces[start : i+1]
-			body = append(body, sh.bundle(bundleKey{hash.Sum64(), compiled.NumTypes, false}, func() []byte { return compiled.AppendPieces(nil, run) }))
+			key := bundleKey{hash.Sum64(), compiled.NumTypes, false}
+			body = append(body, sh.bundle(key, func() []byte { return compiled.AppendPieces(nil, run) }))
 			start = i + 1
 			hash.Reset()
 		}
@@ -188,7 +190,7 @@ func versionOf(layers compiled.Layers) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// noEndpoints stands for a missing assignment, since Envoy keeps the endpoints of one that is removed.
+// noEndpoints is sent for a missing assignment, since Envoy keeps the endpoints of one that is removed.
 func noEndpoints(name string) *compiled.Resource {
 	return compiled.Seal(&endpointv3.ClusterLoadAssignment{ClusterName: name}, nil)
 }

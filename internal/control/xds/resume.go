@@ -14,20 +14,20 @@ import (
 // A reconnecting Envoy sends its first requests together. This is how long one that may never come is waited for.
 const resumePatience = time.Second
 
-// neverSent names the endpoints that every stand-in waits for.
-const neverSent = "telltale-stand-in"
+// placeholderEndpoints names the endpoints that every placeholder waits for. They are never sent.
+const placeholderEndpoints = "telltale-stand-in"
 
 // resumption is what a sequencer learns of an Envoy that comes with config from an earlier stream.
 type resumption struct {
-	envoy      bool
-	midWarming bool     // the stream began while a cluster warmed, so the request for clusters is yet to come
-	rewarmed   *nameSet // the endpoints of clusters that changed before the first request for endpoints
-	claimed    string   // the version of its clusters in state of the world, until it has been looked at
+	envoy          bool
+	midWarming     bool     // the stream began while a cluster was warming, so the request for clusters is yet to come
+	rewarmed       *nameSet // the endpoints of clusters that changed before the first request for endpoints
+	claimedVersion string   // the version of clusters that a state-of-the-world proxy says it has, until that has been compared
 
-	// strays are clusters that it asks endpoints for and that the config lacks. Its routes may
-	// still use them, so nothing is said of their endpoints.
-	strays   *nameSet
-	standIns bool // the strays are retained as stand-ins
+	// leftovers are clusters that the proxy has from its last stream and the config lacks. They are known only because it asks
+	// for their endpoints. Its routes may still use them, so those endpoints are left as they are.
+	leftovers    *nameSet
+	placeholders bool // each of them is being sent as a placeholder
 }
 
 // resume notes the first request of a type.
@@ -35,74 +35,76 @@ func (q *sequencer) resume(r *request) {
 	s := &q.subs[r.typ]
 	switch {
 	case r.typ == compiled.Cluster && q.envoy:
-		q.claimed, q.strays = r.version, nil
+		q.claimedVersion, q.leftovers = r.version, nil
 	case r.typ == compiled.Endpoint:
-		// Finish its warming, whatever endpoints it says it holds.
-		s.owe(slices.Clone(q.rewarmed.list()))
+		// A changed cluster warms until it is sent its endpoints, even those that the proxy says it has.
+		s.resend(slices.Clone(q.rewarmed.list()))
 		q.rewarmed = nil
 		// Envoy asks for clusters first, unless one was still warming when its last stream broke.
 		if q.envoy && !q.subs[compiled.Cluster].active {
-			s.owed, q.midWarming, q.redo = s.asked, true, true
+			s.due, q.midWarming, q.restartRound = s.asked, true, true
 		}
 	}
 }
 
-// spareStrays keeps a reconnected Envoy's old clusters working. It reports whether nothing may be sent yet.
-func (q *sequencer) spareStrays(now time.Time) (waiting bool) {
+// keepLeftovers keeps a reconnected Envoy's old clusters working. It reports whether nothing may be sent yet.
+func (q *sequencer) keepLeftovers(now time.Time) (waiting bool) {
 	clusters, endpoints := &q.subs[compiled.Cluster], &q.subs[compiled.Endpoint]
 	early := now.Before(q.resumeEnd())
 	switch {
 	case q.timing.Unordered:
 	case q.midWarming && !clusters.active && early:
-		q.strays = q.findStrays()
+		q.leftovers = q.findLeftovers()
 	case q.midWarming && !clusters.active:
-		// It must be a stray that is warming.
-		endpoints.owe(slices.Clone(q.strays.list()))
-		q.strays = nil
-	case q.claimed == "" || q.claimed == versionOf(q.target.Snapshot[compiled.Cluster]) || q.target.refused(compiled.Cluster) != nil:
+		// The request for clusters has not come, so the cluster that is warming must be a leftover. Let it finish.
+		endpoints.resend(slices.Clone(q.leftovers.list()))
+		q.leftovers = nil
+	case q.claimedVersion == "" || q.claimedVersion == versionOf(q.target.Snapshot[compiled.Cluster]): // it has no clusters, or the right ones
+	case q.target.refused(compiled.Cluster) != nil: // no clusters are sent, so it loses none
 	case !endpoints.active && !q.subs[compiled.Listener].active && early:
 		return true
 	default:
-		q.strays = q.findStrays()
-		var standIns []*compiled.Resource
-		for _, name := range q.strays.list() {
-			standIns = append(standIns, standIn(name))
+		q.leftovers = q.findLeftovers()
+		var placeholders []*compiled.Resource
+		for _, name := range q.leftovers.list() {
+			placeholders = append(placeholders, placeholder(name))
 		}
-		clusters.sent, q.standIns = with(nil, standIns), len(standIns) > 0
+		clusters.sent, q.placeholders = with(nil, placeholders), len(placeholders) > 0
 	}
-	q.claimed = ""
+	q.claimedVersion = ""
 	return false
 }
 
 func (q *sequencer) resumeEnd() time.Time { return q.since.Add(min(resumePatience, q.timing.Patience)) }
 
-func (q *sequencer) findStrays() *nameSet {
+func (q *sequencer) findLeftovers() *nameSet {
 	config := q.target.Snapshot
 	return q.names.of(slices.DeleteFunc(slices.Clone(q.subs[compiled.Endpoint].asked.list()), func(name string) bool {
-		return name == neverSent || config[compiled.Cluster].Get(name) != nil || config[compiled.Endpoint].Get(name) != nil
+		return name == placeholderEndpoints || config[compiled.Cluster].Get(name) != nil || config[compiled.Endpoint].Get(name) != nil
 	}))
 }
 
-// standIn takes the place of a cluster that state of the world would delete by omission, and whose bytes
-// are lost. It never gets warm, and Envoy goes on using the version that it has until a new one is.
-func standIn(name string) *compiled.Resource {
+// placeholder is sent for a leftover cluster, whose bytes the server does not have, since state of the world would
+// delete it by omission. A placeholder never gets warm, so Envoy goes on using the version that it has.
+func placeholder(name string) *compiled.Resource {
 	return compiled.Seal(&clusterv3.Cluster{
 		Name: name, ClusterDiscoveryType: &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS},
-		EdsClusterConfig: &clusterv3.Cluster_EdsClusterConfig{ServiceName: neverSent, EdsConfig: &corev3.ConfigSource{
+		EdsClusterConfig: &clusterv3.Cluster_EdsClusterConfig{ServiceName: placeholderEndpoints, EdsConfig: &corev3.ConfigSource{
 			ConfigSourceSpecifier: &corev3.ConfigSource_Ads{Ads: &corev3.AggregatedConfigSource{}}, InitialFetchTimeout: durationpb.New(0),
 		}},
 	}, nil)
 }
 
-// unspoken returns the endpoints of which the proxy is to be told nothing.
-func (q *sequencer) unspoken() *nameSet {
-	if q.standIns {
-		return q.names.union(q.strays, q.names.of([]string{neverSent}))
+// untouchedEndpoints returns the endpoints that are neither sent nor reported as missing.
+func (q *sequencer) untouchedEndpoints() *nameSet {
+	if q.placeholders {
+		return q.names.union(q.leftovers, q.names.of([]string{placeholderEndpoints}))
 	}
-	return q.strays
+	return q.leftovers
 }
 
-// hasAllEndpoints does for the clusters' ACK, which Envoy holds back for as long as it has a stand-in.
+// hasAllEndpoints reports whether the proxy has asked for and accepted the endpoints of every cluster.
+// It takes the place of the clusters' ACK, which Envoy does not send while it has a placeholder.
 func (q *sequencer) hasAllEndpoints() bool {
 	endpoints := &q.subs[compiled.Endpoint]
 	for cluster := range q.target.Snapshot[compiled.Cluster].All() {

@@ -50,7 +50,7 @@ func started(t *testing.T, delta bool, c *Config) *script {
 	s := newScript(t, delta, c)
 	for _, typ := range []compiled.Type{cds, eds, lds, rds} {
 		var names []string
-		if !wholesale(typ) {
+		if !typ.Is(compiled.Wildcard) {
 			names = namesOf(c.Snapshot[typ][0].Resources())
 		}
 		if s.ask(typ, names...) != "" {
@@ -123,7 +123,7 @@ func (s *script) resume(t compiled.Type, held ...*compiled.Resource) string {
 	for _, resource := range held {
 		r.InitialResourceVersions[resource.Name] = hex.EncodeToString(resource.Hash[:])
 	}
-	if !wholesale(t) {
+	if !t.Is(compiled.Wildcard) {
 		r.ResourceNamesSubscribe, s.names[t] = namesOf(held), namesOf(held)
 	}
 	return s.request(r)

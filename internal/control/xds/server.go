@@ -156,7 +156,7 @@ func (s *Server) serve(call grpc.ServerStream, delta bool) error {
 	// Only this function's return can interrupt a blocked read or write.
 	go st.run(st.read)
 	<-st.ctx.Done()
-	st.rouse()
+	st.wake()
 	err := context.Cause(st.ctx)
 	if errors.Is(err, io.EOF) || errors.Is(err, context.Canceled) {
 		return nil

@@ -69,6 +69,10 @@ type TypeStatus struct {
 	Sent, Acked string // versions
 	Rejection   *Rejection
 	Refused     []Refusal
+	// Outdated are the latest versions of the refused resources of which the proxy keeps an older one.
+	Outdated []*compiled.Resource
+	// UpToDateAt is when the last response was sent that left the proxy with nothing rejected or outdated. It may be zero.
+	UpToDateAt time.Time
 }
 
 // Status is the state of one stream.
@@ -94,16 +98,9 @@ func (s *Server) StatusAt(address string) []Status {
 	return s.statusOf(func(st *stream) bool { return st.info.Address == address })
 }
 
-// Rejections returns the NACKs that stand, in the order of Status. It is cheap while there are none.
-func (s *Server) Rejections() (all []Rejection) {
-	for _, status := range s.statusOf(func(st *stream) bool { return st.hasNacked.Load() }) {
-		for _, of := range status.Types {
-			if of.Rejection != nil {
-				all = append(all, *of.Rejection)
-			}
-		}
-	}
-	return all
+// Faulted is Status for only the streams that have ever sent a NACK or had a resource withheld. It is cheap while there are none.
+func (s *Server) Faulted() []Status {
+	return s.statusOf(func(st *stream) bool { return st.faulted.Load() })
 }
 
 // Progress reports whether some proxy has yet to answer for a filter config, and whether one has rejected it.
@@ -113,7 +110,7 @@ func (s *Server) Progress(extension string) (pending, rejected bool) {
 		pending = pending || status.Pending || ecds.State == Stale || status.Types[compiled.Listener].State == Stale
 		if ecds.Rejection != nil {
 			status.stream.mu.Lock()
-			rejected = rejected || status.stream.seq.subs[compiled.Extension].doubted.has(extension)
+			rejected = rejected || status.stream.seq.subs[compiled.Extension].unconfirmed.has(extension)
 			status.stream.mu.Unlock()
 		}
 	}
@@ -148,7 +145,8 @@ func (st *stream) status(session Session) Status {
 	q := st.seq
 	status := Status{Info: st.info, Session: session, Err: st.configErr, stream: st}
 	status.Pending = st.changedAt.Load() != nil || st.fetching || st.hasAsks()
-	status.Settled = !status.Pending && q.stage == settled && q.target == q.latest && q.doomed == nil && !q.redo
+	roundsAreOver := q.stage == settled && q.target == q.latest && q.unused == nil && !q.restartRound
+	status.Settled = !status.Pending && roundsAreOver
 	for t := range compiled.NumTypes {
 		status.Types[t] = q.status(t)
 		status.Settled = status.Settled && !q.subs[t].busy()
@@ -160,13 +158,14 @@ func (st *stream) status(session Session) Status {
 	return status
 }
 
+// busy reports whether a response is unanswered, or one is yet to be sent.
 func (s *subscription) busy() bool {
-	return len(s.inFlight) > 0 || !s.withheld && (s.owed != nil || s.hasWork())
+	return len(s.inFlight) > 0 || !s.withheld && (s.due != nil || s.hasWork())
 }
 
 func (q *sequencer) status(t compiled.Type) TypeStatus {
 	s := &q.subs[t]
-	status := TypeStatus{State: Synced, Sent: s.sentVersion, Acked: s.ackedVersion, Rejection: s.rejection}
+	status := TypeStatus{State: Synced, Sent: s.sentVersion, Acked: s.ackedVersion, Rejection: s.rejection, UpToDateAt: s.upToDateAt}
 	behind := false
 	if q.latest != nil && s.active {
 		for _, r := range q.latest.Refused {
@@ -174,14 +173,20 @@ func (q *sequencer) status(t compiled.Type) TypeStatus {
 				status.Refused = append(status.Refused, r)
 			}
 		}
+		for _, name := range s.outdated {
+			if r := q.latest.Snapshot[t].Get(name); r != nil {
+				status.Outdated = append(status.Outdated, r)
+			}
+		}
 		behind = slices.ContainsFunc(q.updated(s.sent, q.latest.Snapshot[t]), func(r *compiled.Resource) bool { return s.wants(r.Name) })
 	}
+	neverSentAny, asksForNone := !s.known && len(s.inFlight) == 0, !s.wildcard && s.asked == nil && !s.busy()
 	switch {
 	case s.rejection != nil:
 		status.State = Rejected
 	case status.Refused != nil:
 		status.State = Withheld
-	case !s.known && len(s.inFlight) == 0 || !s.wildcard && s.asked == nil && !s.busy():
+	case neverSentAny || asksForNone:
 		status.State = NotSent
 	case behind || s.busy():
 		status.State = Stale
@@ -211,5 +216,5 @@ func (st *stream) ask(question *response) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	st.questions = append(st.questions, question)
-	st.rouse()
+	st.wake()
 }

@@ -29,16 +29,16 @@ type stream struct {
 	info   Info // set before the stream is listed
 
 	writer    writer
-	roused    atomic.Int64              // how often, since the writer last had nothing to do
-	changedAt atomic.Pointer[time.Time] // the first notice that the writer has not yet taken; nil if none
-	hasNacked atomic.Bool               // ever
+	wakeups   atomic.Int64              // calls of wake since the writer last had nothing to do
+	changedAt atomic.Pointer[time.Time] // when the config first changed since the writer last fetched it; nil if it has not
+	faulted   atomic.Bool               // the proxy has at some time sent a NACK, or had a resource withheld
 
 	mu        sync.Mutex
-	node      *corev3.Node // until the source is given it
+	node      *corev3.Node // nil once it has been passed to the source
 	seq       *sequencer
 	questions []*response
 	asked     [compiled.NumTypes]*nameSet // as last told to the session
-	fetching  bool                        // a notice is taken and its config is not yet in seq
+	fetching  bool                        // the writer has seen a change, and the new config is not yet in seq
 	configErr error
 }
 
@@ -46,12 +46,12 @@ type stream struct {
 func (st *stream) notify() {
 	now := time.Now()
 	st.changedAt.CompareAndSwap(nil, &now)
-	st.rouse()
+	st.wake()
 }
 
-// rouse has the writer look for work. Between changes it has no goroutine, whose stack would be most of an idle stream.
-func (st *stream) rouse() {
-	if st.roused.Add(1) == 1 {
+// wake has the writer look for work. It has no goroutine between changes, since a stack would be most of an idle stream's memory.
+func (st *stream) wake() {
+	if st.wakeups.Add(1) == 1 {
 		st.server.pacer.start(st.write)
 	}
 }
@@ -90,10 +90,10 @@ func (st *stream) read() error {
 		}
 		if first {
 			silence.Stop()
-			st.rouse()
+			st.wake()
 		}
 		if rejection != nil {
-			st.hasNacked.Store(true)
+			st.faulted.Store(true)
 			st.server.metrics.rejects[r.typ].Inc()
 			if !repeated && reports.Allow() {
 				st.server.options.OnReject(st.info, *rejection)
@@ -122,14 +122,14 @@ func (st *stream) receive(r *request) (rejection *Rejection, repeated bool, err 
 	standing := st.seq.subs[r.typ].rejection
 	rejection, err = st.seq.receive(r, time.Now())
 	if st.seq.mayAdvance(r.typ) || st.hasAsks() {
-		st.rouse()
+		st.wake()
 	}
 	return rejection, rejection != nil && standing != nil && standing.Reason == rejection.Reason, err
 }
 
-// The source compiles these only for the names asked.
-var askedTypes = [...]compiled.Type{compiled.Listener, compiled.Secret}
+var askedTypes = compiled.OnDemand.Types()
 
+// hasAsks reports whether the proxy subscribes to other names than the session was last told. It needs mu.
 func (st *stream) hasAsks() bool {
 	for _, t := range askedTypes {
 		if st.asked[t] != st.seq.subs[t].asked {

@@ -8,7 +8,7 @@ import (
 	"telltale/internal/envoy/compiled"
 )
 
-// A proxy that never answers is remembered to owe this many answers of a type.
+// maxInFlight bounds the unanswered responses of one type that are remembered, for a proxy that never answers.
 const maxInFlight = 16
 
 // subscription is one stream's state for one type. It points to shared sets and copies none.
@@ -21,46 +21,45 @@ type subscription struct {
 	active   bool
 	wildcard bool
 	asked    *nameSet
-	hasNamed bool // so that an empty list no longer means everything
+	hasNamed bool // it has asked by name, after which an empty list no longer means everything
 	// hadVersion is set if it came with resources from an earlier stream, as state of the world tells by their version alone.
 	hadVersion bool
 
-	// What it has been sent: those of sent that it asks for and is not owed.
-	sent     compiled.Layers
-	known    bool     // sent tells all that it holds; false until the first response, unless it said what it holds
-	owed     *nameSet // to be sent even if unchanged
-	owedAll  bool     // a response is due even if it is empty
-	deferred bool     // what is owed was asked for under a stale nonce
-	withheld bool     // nothing can be sent without doing harm
+	// What it has been sent. The proxy has a resource of sent if it subscribes to it and it is not in due.
+	sent        compiled.Layers
+	known       bool     // sent lists all that the proxy has; false before the first response, unless the proxy listed what it has
+	due         *nameSet // resources that must be sent even if they have not changed
+	responseDue bool     // a response must be sent even if it is empty
+	deferred    bool     // due was asked for under an old nonce, so sending it waits for the proxy's next request
+	withheld    bool     // any response would do harm, so none is sent
+	outdated    []string // refused resources of which the proxy keeps an older version
 
-	// What it has made of that.
+	// How it has answered.
 	nonce, answered uint64
-	inFlight        []flight
-	doubted         *nameSet // in a rejected response, so perhaps not applied
-	retry           bool     // there is reason to think that the doubted would now be accepted
+	inFlight        []unanswered
+	unconfirmed     *nameSet // resources that were in a rejected response, and so may not have been applied
+	retry           bool     // something has changed that may let the proxy accept them now
 	rejection       *Rejection
 	sentVersion     string
 	ackedVersion    string
+	upToDateAt      time.Time // when the last response was sent that left the proxy with nothing rejected or outdated
 }
 
-// flight is a response that has not been answered.
-type flight struct {
+// unanswered is a response that has not been answered.
+type unanswered struct {
 	nonce   uint64
 	version string
 	at      time.Time
-	news    parcel
+	fresh   payload
 }
 
-// parcel is what a response tells.
-type parcel struct {
+// payload is the content of a response.
+type payload struct {
 	resources []*compiled.Resource
 	removed   []string
 }
 
-func (p parcel) empty() bool { return len(p.resources)+len(p.removed) == 0 }
-
-// Only listeners and clusters can be asked for wholesale, and in state of the world are deleted by omission.
-func wholesale(t compiled.Type) bool { return t == compiled.Cluster || t == compiled.Listener }
+func (p payload) empty() bool { return len(p.resources)+len(p.removed) == 0 }
 
 func (s *subscription) wants(name string) bool { return s.wildcard || s.asked.has(name) }
 
@@ -80,7 +79,7 @@ func (s *subscription) receive(r *request, now time.Time) (*Rejection, error) {
 		dropped = s.subscribe(r, first)
 	} else {
 		dropped = s.replace(r)
-		// The proxy will repeat itself when it answers the response that is on its way.
+		// A response is on its way, and the proxy will repeat this request when it answers that.
 		s.deferred = nonce != s.nonce && len(s.inFlight) > 0
 	}
 	if s.asked != nil && (s.asked.print.count > MaxNames || s.asked.print.bytes > MaxRequestSize) {
@@ -89,11 +88,12 @@ func (s *subscription) receive(r *request, now time.Time) (*Rejection, error) {
 	if !s.wildcard {
 		s.forget(dropped)
 	}
-	if wholesale(s.typ) && (first || s.wildcard && !wasWildcard || !s.delta && s.asked != before && s.asked != nil) {
-		s.owedAll = true
+	becameWildcard, namesChanged := s.wildcard && !wasWildcard, !s.delta && s.asked != before && s.asked != nil
+	if s.typ.Is(compiled.Wildcard) && (first || becameWildcard || namesChanged) {
+		s.responseDue = true
 	}
-	if s.wildcard && !wasWildcard && !first {
-		s.owe(slices.Collect(func(yield func(string) bool) {
+	if becameWildcard && !first {
+		s.resend(slices.Collect(func(yield func(string) bool) {
 			s.sent.All()(func(r *compiled.Resource) bool { return yield(r.Name) })
 		}))
 	}
@@ -103,45 +103,47 @@ func (s *subscription) receive(r *request, now time.Time) (*Rejection, error) {
 // replace applies a state-of-the-world request, and returns the names that it drops.
 func (s *subscription) replace(r *request) *nameSet {
 	s.hasNamed = s.hasNamed || r.names != nil || r.wildcard
-	s.wildcard = wholesale(s.typ) && (r.wildcard || !s.hasNamed)
+	s.wildcard = s.typ.Is(compiled.Wildcard) && (r.wildcard || !s.hasNamed)
 	dropped := s.names.minus(s.asked, r.names)
-	s.owed = s.names.union(s.owed, s.names.minus(r.names, s.asked))
+	s.due = s.names.union(s.due, s.names.minus(r.names, s.asked))
 	s.asked = r.names
 	return dropped
 }
 
 // subscribe applies a delta request, and returns the names that it drops.
 func (s *subscription) subscribe(r *request, first bool) *nameSet {
-	s.wildcard = wholesale(s.typ) && (r.wildcard || s.wildcard && !r.dropWildcard || first && r.names == nil)
+	keepsWildcard, impliesWildcard := s.wildcard && !r.dropWildcard, first && r.names == nil
+	s.wildcard = s.typ.Is(compiled.Wildcard) && (r.wildcard || keepsWildcard || impliesWildcard)
 	dropped := s.names.minus(r.dropped, r.names)
 	s.asked = s.names.union(s.names.minus(s.asked, dropped), r.names)
-	s.owed = s.names.union(s.owed, r.names)
+	s.due = s.names.union(s.due, r.names)
 	if s.wildcard {
-		// The proxy cannot know whether the wildcard still covers a name that it drops.
-		s.owed = s.names.union(s.owed, dropped)
+		// The proxy cannot know whether the wildcard still covers a name that it drops, so it is told again.
+		s.due = s.names.union(s.due, dropped)
 	}
 	if first && r.held != nil {
 		s.sent, s.known = compiled.Layers{r.held}, true
-		s.owed = s.names.minus(s.owed, s.names.of(namesOf(r.held.Resources())))
+		s.due = s.names.minus(s.due, s.names.of(namesOf(r.held.Resources())))
 	}
-	if s.owed != nil && s.owed.print.count > 2*MaxNames {
-		s.owed = s.asked
+	if s.due != nil && s.due.print.count > 2*MaxNames {
+		s.due = s.asked
 	}
 	return dropped
 }
 
+// forget takes names that the proxy no longer subscribes to.
 func (s *subscription) forget(names *nameSet) {
-	s.owed = s.names.minus(s.owed, names)
-	if rest := s.names.minus(s.doubted, names); rest != s.doubted {
-		s.doubted, s.retry = rest, true
+	s.due = s.names.minus(s.due, names)
+	if rest := s.names.minus(s.unconfirmed, names); rest != s.unconfirmed {
+		s.unconfirmed, s.retry = rest, true
 	}
 }
 
-// owe has the named resources sent again, if the proxy asks for them.
-func (s *subscription) owe(names []string) {
+// resend has the named resources sent again, if the proxy asks for them.
+func (s *subscription) resend(names []string) {
 	names = slices.DeleteFunc(names, func(name string) bool { return !s.wants(name) })
 	if len(names) > 0 {
-		s.owed, s.deferred = s.names.union(s.owed, s.names.of(names)), false
+		s.due, s.deferred = s.names.union(s.due, s.names.of(names)), false
 	}
 }
 
@@ -158,13 +160,15 @@ func (s *subscription) answer(nonce uint64, r *request, now time.Time) *Rejectio
 		if count > 0 {
 			s.ackedVersion = settled[count-1].version
 		}
-		if s.doubted == nil && nonce == s.nonce {
-			s.rejection = nil
+		if s.unconfirmed == nil && nonce == s.nonce {
+			if s.rejection = nil; count > 0 && s.outdated == nil {
+				s.upToDateAt = settled[count-1].at
+			}
 		}
 		return nil
 	}
 
-	// An earlier response's error can arrive with the answer that accepts a later one.
+	// When Envoy merges answers, one request can carry the error of an earlier response and the version of a later one that it accepted.
 	overtaken := count > 1 && r.version == settled[count-1].version && r.version != s.ackedVersion
 	if overtaken {
 		s.ackedVersion, settled = r.version, settled[:count-1]
@@ -173,15 +177,15 @@ func (s *subscription) answer(nonce uint64, r *request, now time.Time) *Rejectio
 	var names []string
 	for _, f := range settled {
 		rejection.Version = f.version
-		rejection.Resources = append(rejection.Resources, f.news.resources...)
-		names = slices.Concat(names, namesOf(f.news.resources), f.news.removed)
+		rejection.Resources = append(rejection.Resources, f.fresh.resources...)
+		names = slices.Concat(names, namesOf(f.fresh.resources), f.fresh.removed)
 	}
-	if overtaken && wholesale(s.typ) {
+	if overtaken && s.typ.Is(compiled.Wildcard) {
 		s.rejection = nil
 		return rejection
 	}
-	if doubted := s.names.union(s.doubted, s.names.of(names)); len(doubted.list()) <= MaxNames {
-		s.doubted = doubted
+	if unconfirmed := s.names.union(s.unconfirmed, s.names.of(names)); len(unconfirmed.list()) <= MaxNames {
+		s.unconfirmed = unconfirmed
 	}
 	s.rejection = rejection
 	return rejection
@@ -196,4 +200,6 @@ func (s *subscription) awaits() (since time.Time, ok bool) {
 }
 
 // hasWork reports whether update would do something even with unchanged config.
-func (s *subscription) hasWork() bool { return (s.owed != nil || s.owedAll) && !s.deferred || s.retry }
+func (s *subscription) hasWork() bool {
+	return (s.due != nil || s.responseDue) && !s.deferred || s.retry
+}

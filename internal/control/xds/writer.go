@@ -11,25 +11,25 @@ import (
 	"telltale/internal/envoy/compiled"
 )
 
-// writer is what one run of write leaves for the next. No two run at once.
+// writer is the state that one run of write leaves for the next. No two run at once.
 type writer struct {
 	session        Session // nil until the source has admitted the proxy
 	stalled, alarm *time.Timer
 	progress       convergence
 }
 
-// write works until the stream has not been roused again. The last run, after the stream's end, cleans up.
+// write works until the stream has not been woken again. The last run, after the stream's end, cleans up.
 func (st *stream) write() {
 	for {
-		roused := st.roused.Load()
+		wakeups := st.wakeups.Load()
 		if st.ctx.Err() == nil {
 			st.run(st.push)
 		}
 		if st.ctx.Err() != nil {
 			st.run(func() error { st.disconnect(); return nil })
-			return // roused stays above 0, so nothing starts another
+			return // wakeups stays above 0, so nothing starts another
 		}
-		if st.roused.CompareAndSwap(roused, 0) {
+		if st.wakeups.CompareAndSwap(wakeups, 0) {
 			return
 		}
 	}
@@ -69,7 +69,7 @@ func (st *stream) connect() error {
 		}
 		return err
 	}
-	st.writer = writer{session: session, alarm: stoppedTimer(st.rouse), stalled: stoppedTimer(func() {
+	st.writer = writer{session: session, alarm: stoppedTimer(st.wake), stalled: stoppedTimer(func() {
 		st.server.metrics.writeTimeouts.Inc()
 		st.end(status.Errorf(codes.DeadlineExceeded, "the proxy read nothing for %s", st.server.options.SendTimeout))
 	})}
@@ -125,7 +125,9 @@ func (st *stream) refresh(session Session) (changedAt *time.Time) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if err == nil {
-		st.seq.latest = config
+		if st.seq.latest = config; len(config.Refused) > 0 {
+			st.faulted.Store(true)
+		}
 	} else if st.configErr == nil || st.configErr.Error() != err.Error() {
 		st.server.metrics.compileErrors.Inc()
 		st.server.log.Error("cannot compile the proxy's config; it keeps what it has", "proxy", st.info.ID, "error", err)
@@ -147,13 +149,14 @@ func (st *stream) step() (responses []*response, next time.Time, allSent bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.hasAsks() {
-		return nil, time.Time{}, false // they came during refresh, and have roused the writer again
+		return nil, time.Time{}, false // the subscription changed during refresh, which has woken the writer again
 	}
 	st.fetching = false
 	responses, next = st.seq.step(time.Now())
 	for _, t := range st.seq.timeouts {
 		st.server.metrics.ackTimeouts[t].Inc()
-		st.server.log.Warn("the proxy has not answered; going on without", "proxy", st.info.ID, "type", t.String(), "waited", st.seq.timing.Patience)
+		st.server.log.Warn("the proxy has not answered; going on without",
+			"proxy", st.info.ID, "type", t.String(), "waited", st.seq.timing.Patience)
 	}
 	st.seq.timeouts = nil
 	return responses, next, st.seq.stage != warming && st.seq.target == st.seq.latest

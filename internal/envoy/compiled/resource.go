@@ -11,50 +11,8 @@ import (
 	"fmt"
 	"slices"
 
-	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
-	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
-	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/proto"
 )
-
-// Type is an xDS resource type.
-type Type uint8
-
-// The resource types.
-const (
-	Cluster Type = iota
-	Endpoint
-	Secret
-	Listener
-	Extension
-	Route
-	NumTypes
-)
-
-var types = [NumTypes]struct {
-	short  string
-	new    func() proto.Message
-	pieces string // the repeated field that is kept in pieces
-}{
-	Cluster:   {"CDS", func() proto.Message { return new(clusterv3.Cluster) }, ""},
-	Endpoint:  {"EDS", func() proto.Message { return new(endpointv3.ClusterLoadAssignment) }, ""},
-	Secret:    {"SDS", func() proto.Message { return new(tlsv3.Secret) }, ""},
-	Listener:  {"LDS", func() proto.Message { return new(listenerv3.Listener) }, "filter_chains"},
-	Extension: {"ECDS", func() proto.Message { return new(corev3.TypedExtensionConfig) }, ""},
-	Route:     {"RDS", func() proto.Message { return new(routev3.RouteConfiguration) }, "virtual_hosts"},
-}
-
-// ListedTypes has every type, in the order in which they are shown to users.
-var ListedTypes = [NumTypes]Type{Cluster, Listener, Endpoint, Route, Extension, Secret}
-
-// String is the name of the discovery service, such as CDS.
-func (t Type) String() string { return types[t].short }
-
-// URL is the type's name in xDS.
-func (t Type) URL() string { return typeURLPrefix + string(proto.MessageName(types[t].new())) }
 
 // Hash identifies content.
 type Hash [16]byte

@@ -107,11 +107,6 @@ func reportVerdicts(p *proxyPass, report *Report) {
 	}
 }
 
-var nouns = [compiled.NumTypes]string{
-	compiled.Cluster: "cluster", compiled.Endpoint: "endpoint list", compiled.Secret: "secret",
-	compiled.Listener: "listener", compiled.Extension: "extension config", compiled.Route: "route table",
-}
-
 // Summarise gives one finding for each cause, however many proxies it touches.
 func Summarise(reports []Report) []finding.Finding {
 	var found []finding.Finding
@@ -155,8 +150,8 @@ func reach(first Report, key rule.Cause, others int) []string {
 	for t, n := range first.refused[key] {
 		if n > 0 {
 			return []string{
-				fmt.Sprintf("Envoy would reject %s %s", words.Count(n, nouns[t]), on),
-				fmt.Sprintf("running proxies would keep their old %ss; new ones would start without them", nouns[t]),
+				fmt.Sprintf("Envoy would reject %s %s", words.Count(n, compiled.Type(t).Noun()), on),
+				fmt.Sprintf("running proxies would keep their old %ss; new ones would start without them", compiled.Type(t).Noun()),
 			}
 		}
 	}

@@ -11,18 +11,18 @@ import (
 	"telltale/internal/envoy/compiled"
 )
 
-// Envoy starts its reason like this when it has applied all clusters but those that it goes on to name.
+// Envoy starts a NACK like this when it has applied every cluster except those that it goes on to name.
 const someClustersFailed = "Error adding/updating cluster(s) "
 
-// lacking returns the clusters of the target that the proxy has rejected or is not sent.
-func (q *sequencer) lacking() *nameSet {
+// missingClusters returns the clusters of the target that the proxy has rejected or is not sent.
+func (q *sequencer) missingClusters() *nameSet {
 	s := &q.subs[compiled.Cluster]
 	names := slices.DeleteFunc(q.target.refused(compiled.Cluster), func(name string) bool { return s.sent.Get(name) != nil })
 	if s.rejection != nil {
 		failures, partial := strings.CutPrefix(s.rejection.Reason, someClustersFailed)
-		suspects := slices.Clone(s.doubted.list())
+		suspects := slices.Clone(s.unconfirmed.list())
 		for _, f := range s.inFlight { // a cluster that is being tried again is not there yet
-			suspects = append(suspects, namesOf(f.news.resources)...)
+			suspects = append(suspects, namesOf(f.fresh.resources)...)
 		}
 		for _, name := range suspects {
 			if !partial || strings.HasPrefix(failures, name+": ") || strings.Contains(failures, ", "+name+": ") {
@@ -33,41 +33,44 @@ func (q *sequencer) lacking() *nameSet {
 	return q.names.of(names)
 }
 
-// updateRoutes leaves a virtual host as it is while the new one would turn to a cluster that the proxy lacks.
-func (q *sequencer) updateRoutes(now time.Time) (spared bool) {
-	return q.updateSparing(compiled.Route, sparing, now)
+// updateRoutes sends the route tables. A virtual host stays as it was if its new version names a cluster that the proxy lacks.
+func (q *sequencer) updateRoutes(now time.Time) (heldBack bool) {
+	return q.updateHoldingBack(compiled.Route, keepOldHosts, now)
 }
 
-// updateListeners does so for a TCP route alone. The rest of its chain has the security policies, which never wait.
-func (q *sequencer) updateListeners(now time.Time) (spared bool) {
-	return q.updateSparing(compiled.Listener, sparingTCP, now)
+// updateListeners does the same for TCP routes. The rest of a filter chain is sent, since it has the security policies.
+func (q *sequencer) updateListeners(now time.Time) (heldBack bool) {
+	return q.updateHoldingBack(compiled.Listener, keepOldTCPRoutes, now)
 }
 
-func (q *sequencer) updateSparing(t compiled.Type, mix func(old, next *compiled.Resource, clusters *nameSet) *compiled.Resource, now time.Time) bool {
+// mixer returns next with the old version of each part that newly names one of the clusters.
+type mixer func(old, next *compiled.Resource, clusters *nameSet) *compiled.Resource
+
+func (q *sequencer) updateHoldingBack(t compiled.Type, mix mixer, now time.Time) bool {
 	s := &q.subs[t]
 	if !s.active {
 		return false
 	}
 	want, refused := s.acceptable(q.target)
-	var spared []*compiled.Resource
-	if clusters := q.lacking(); clusters != nil && !q.timing.Unordered {
+	var heldBack []*compiled.Resource
+	if clusters := q.missingClusters(); clusters != nil && !q.timing.Unordered {
 		for _, next := range q.updated(s.sent, want) {
 			if old := s.sent.Get(next.Name); old != nil && s.wants(next.Name) {
 				if mixed := mix(old, next, clusters); mixed != next {
-					spared = append(spared, mixed)
+					heldBack = append(heldBack, mixed)
 				}
 			}
 		}
 	}
-	if spared != nil {
-		want = with(q.without(want, q.names.of(namesOf(spared))), spared)
+	if heldBack != nil {
+		want = with(q.without(want, q.names.of(namesOf(heldBack))), heldBack)
 	}
 	q.send(s, want, refused, now)
-	return spared != nil
+	return heldBack != nil
 }
 
-// sparing returns table with the old version of each virtual host that newly names one of the clusters.
-func sparing(old, table *compiled.Resource, clusters *nameSet) *compiled.Resource {
+// keepOldHosts returns table with the old version of each virtual host that newly names one of the clusters.
+func keepOldHosts(old, table *compiled.Resource, clusters *nameSet) *compiled.Resource {
 	hosts := map[string]*compiled.Piece{}
 	for _, host := range old.Pieces {
 		hosts[host.HostName()] = host

@@ -10,8 +10,8 @@ import (
 	"telltale/internal/envoy/compiled"
 )
 
-// sparingTCP returns the listener with the old destination of each TCP route that newly names one of the clusters.
-func sparingTCP(old, next *compiled.Resource, clusters *nameSet) *compiled.Resource {
+// keepOldTCPRoutes returns the listener with the old destination of each TCP route that newly names one of the clusters.
+func keepOldTCPRoutes(old, next *compiled.Resource, clusters *nameSet) *compiled.Resource {
 	if old.Head == nil {
 		return next // only its version is known, from a reconnect, and to keep it whole would hold up its policies
 	}
