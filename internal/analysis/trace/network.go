@@ -10,6 +10,7 @@ import (
 
 	"telltale/internal/analysis/offline"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/model/mesh"
 )
 
@@ -97,10 +98,10 @@ func (w *walk) gatewaysFor() (gateways []*Party) {
 			continue
 		}
 		p := w.PartyOf(workload)
-		edge := mesh.EdgeOf(w.c, p.Proxy)
-		serves := slices.ContainsFunc(mesh.Servers(w.c, edge), func(s *mesh.Server) bool {
+		edge := mesh.GatewayProxyOf(w.c, p.Proxy)
+		serves := slices.ContainsFunc(mesh.Listeners(w.c, edge), func(s *mesh.Listener) bool {
 			return s.Port == edge.ListenPort(uint32(w.target.port)) &&
-				slices.ContainsFunc(s.Hosts, func(h mesh.ServerHost) bool { return mesh.HostCovers(h.Host, w.target.host) })
+				slices.ContainsFunc(s.Hosts, func(h mesh.ListenerHost) bool { return hostname.Covers(h.Host, w.target.host) })
 		})
 		if serves && !slices.ContainsFunc(gateways, func(other *Party) bool { return other.Group() == p.Group() }) {
 			gateways = append(gateways, p)
@@ -115,7 +116,7 @@ func (f flow) enter(gateway *Party) {
 	if note := offline.Assumption(gateway.Workload.Annotations); note != "" {
 		f.assume(StageNetwork, nil, "%s", note)
 	}
-	port := uint16(mesh.EdgeOf(f.c, gateway.Proxy).ListenPort(uint32(f.target.port)))
+	port := uint16(mesh.GatewayProxyOf(f.c, gateway.Proxy).ListenPort(uint32(f.target.port)))
 	if port != f.target.port {
 		f.step(StageNetwork, nil, "the gateway's Service maps port %d to %d", f.target.port, port)
 	}

@@ -183,7 +183,7 @@ func routeOpening(old, next *resource.Object) string {
 			return fmt.Sprintf("requests that it answers with %d may be routed", status)
 		}
 	}
-	if !slices.ContainsFunc(after.GetGateways(), func(name string) bool { return name != mesh.MeshGateway }) {
+	if !slices.ContainsFunc(mesh.WrittenRoute(next, mesh.Options{}).Parents, func(p mesh.Parent) bool { return p != mesh.Sidecars }) {
 		return ""
 	}
 	var routed []*networking.HTTPMatchRequest

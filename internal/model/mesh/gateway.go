@@ -48,7 +48,7 @@ func lowerListeners(gateway *resource.Object, proxy GatewayProxy) []*Listener {
 		l := &Listener{
 			Origin: at, Name: server.GetName(), Protocol: ParseProtocol(port.GetProtocol()), Bind: server.GetBind(),
 			Port: proxy.ListenPort(port.GetNumber()), Hosts: lowerListenerHosts(server.GetHosts(), gateway.Namespace),
-			WrittenHosts: server.GetHosts(), TLS: server.GetTls(), Spec: server,
+			WrittenHosts: server.GetHosts(), TLS: server.GetTls(),
 		}
 		l.Declared = Port{Name: port.GetName(), Number: port.GetNumber(), Protocol: l.Protocol, Origin: within(at, ".port")}
 		if l.TLS.GetHttpsRedirect() {

@@ -36,8 +36,6 @@ type Listener struct {
 	// Dropped says why the proxy does not run the listener, and Rival which older one took its place.
 	Dropped DropReason
 	Rival   finding.Origin
-
-	Spec *networking.Server
 }
 
 // ListenerHost is a host that a listener offers to the routes of one namespace, or of * for all.

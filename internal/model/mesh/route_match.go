@@ -28,8 +28,6 @@ type Caller struct {
 	Namespace string
 	Labels    Labels
 	Port      uint32
-
-	Gateway string // for Meets
 }
 
 // CallerMatch is what a match asks of the Caller. A field that is zero asks for nothing.

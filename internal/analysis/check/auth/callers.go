@@ -6,6 +6,7 @@ import (
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/model/mesh"
 )
 
@@ -70,16 +71,16 @@ func gatewayClients(p *rule.Pass, w *mesh.Workload) {
 	}
 	rules := facts.AuthzRulesIn(policies)
 	for _, s := range facts.ServersOn(p.Ctx, w) {
-		for _, routes := range mesh.GatewayBindings(p.Ctx, s.Gateway(), w.Object.Namespace) {
+		for _, routes := range mesh.AttachedBindings(p.Ctx, s.Parent(), w.Object.Namespace) {
 			for _, host := range s.Admit(routes.Namespace, routes.Hosts) {
 				r := request{port: s.Port, plain: !s.UsesTLS()}
-				if !facts.IsWildcard(host) {
-					r.authorities = []string{host, facts.Authority(host, s.Spec.GetPort().GetNumber())}
+				if !hostname.IsWildcard(host) {
+					r.authorities = []string{host, facts.Authority(host, s.Declared.Number)}
 				}
-				if !facts.Redirects(s) && !r.allowedBy(p.Ctx, rules) {
+				if !s.RedirectsAll() && !r.allowedBy(p.Ctx, rules) {
 					p.Report(finding.CallerDenied, p.At("spec.rules"),
 						"no ALLOW rule on the gateway %s lets in a request for %s on port %d", w.FullName(), host,
-						s.Spec.GetPort().GetNumber()).
+						s.Declared.Number).
 						Note("once a workload has an ALLOW policy, all that no rule matches gets 403").
 						See(routes.At("spec.hosts"), "the gateway has routes for it").
 						Help("add a rule for the other hosts, or restrict the one host with a DENY policy").

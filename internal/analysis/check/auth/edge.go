@@ -42,8 +42,8 @@ func portsFor(p *rule.Pass, host string) (ports []uint32) {
 	for _, w := range facts.Governed(p.Ctx, p.Object) {
 		if w.Proxy == mesh.Router {
 			for _, s := range facts.ServersOn(p.Ctx, w) {
-				if slices.ContainsFunc(s.Hosts, func(h mesh.ServerHost) bool { return mesh.HostsOverlap(h.Host, host) }) {
-					ports = append(ports, s.Spec.GetPort().GetNumber())
+				if s.Offers(host) {
+					ports = append(ports, s.Declared.Number)
 				}
 			}
 		}
@@ -69,8 +69,8 @@ func rewrittenPaths(p *rule.Pass) {
 			routes := facts.HTTPRoutesTo(p.Ctx, target.Service.Host)
 			for _, t := range conditions {
 				for i, path := range t.Values {
-					matching := lists.Filter(routes, func(route mesh.HTTPRule) bool { return prefixOf(route, path) != "" })
-					if len(matching) > 0 && lists.All(matching, func(route mesh.HTTPRule) bool { return rewritesAway(route, path) }) {
+					matching := lists.Filter(routes, func(route *mesh.RouteRule) bool { return prefixOf(route, path) != "" })
+					if len(matching) > 0 && lists.All(matching, func(route *mesh.RouteRule) bool { return rewritesAway(route, path) }) {
 						neverMatches(p, t, i,
 							"the route to %s rewrites %s before its proxy sees the path", w.FullName(), prefixOf(matching[0], path)).
 							See(matching[0].At("rewrite.uri"), "the rewrite").Help("use the path as it is after the rewrite")
@@ -82,17 +82,17 @@ func rewrittenPaths(p *rule.Pass) {
 }
 
 // prefixOf returns the prefix by which a route takes a path, or "".
-func prefixOf(route mesh.HTTPRule, path string) string {
-	for _, match := range route.GetMatch() {
-		if prefix := match.GetUri().GetPrefix(); prefix != "" && strings.HasPrefix(path, prefix) {
+func prefixOf(route *mesh.RouteRule, path string) string {
+	for _, match := range route.Matches {
+		if prefix := match.On(mesh.Path).As(mesh.Prefix); prefix != "" && strings.HasPrefix(path, prefix) {
 			return prefix
 		}
 	}
 	return ""
 }
 
-func rewritesAway(route mesh.HTTPRule, path string) bool {
-	prefix, to := prefixOf(route, path), route.GetRewrite().GetUri()
+func rewritesAway(route *mesh.RouteRule, path string) bool {
+	prefix, to := prefixOf(route, path), route.Rewrite.GetUri()
 	return to != "" && prefix != "/" && !strings.HasPrefix(to, prefix) && (to == "/" || !strings.HasPrefix(path, to))
 }
 

@@ -1,11 +1,9 @@
 package auth
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
-	networking "istio.io/api/networking/v1alpha3"
 	api "istio.io/api/security/v1beta1"
 
 	"telltale/internal/analysis/check/facts"
@@ -88,22 +86,21 @@ func tokenRoutes(p *rule.Pass) {
 	vs := p.VirtualService()
 	for _, route := range vs.HTTP {
 		preflight(p, vs, route)
-		for i, match := range route.GetMatch() {
-			claimMatches(p, vs, match, route.At(fmt.Sprintf("match[%d].headers", i)))
+		for _, match := range route.Matches {
+			claimMatches(p, vs, match)
 		}
 	}
 }
 
 // claimMatches asks whether a route that matches on claims runs where claims exist.
-func claimMatches(p *rule.Pass, vs *mesh.VirtualService, match *networking.HTTPMatchRequest, at finding.Origin) {
-	if !slices.ContainsFunc(lists.SortedKeys(match.GetHeaders()), func(name string) bool {
-		return strings.HasPrefix(name, "@request.auth.claims")
-	}) {
+func claimMatches(p *rule.Pass, vs *mesh.Route, match mesh.Match) {
+	onClaim := func(want mesh.RequestMatch) bool { return strings.HasPrefix(want.Name, "@request.auth.claims") }
+	if !slices.ContainsFunc(match.Each(mesh.Header, false), onClaim) {
 		return
 	}
 	for _, from := range facts.GatewayCallers(p.Ctx, vs) {
 		if len(facts.IssuersOn(p.Ctx, from.Workload)) == 0 {
-			p.Report(finding.JWTNotValidated, at,
+			p.Report(finding.JWTNotValidated, match.Origin.At(".headers"),
 				"no RequestAuthentication covers the gateway %s, so it has no claims to route by", from.FullName()).
 				Istio("IST0149").
 				Note("the match never applies").
@@ -197,8 +194,8 @@ func tokenStripped(p *rule.Pass, w *mesh.Workload, own []facts.Issuer) {
 }
 
 // preflight asks whether a browser's CORS preflight, which never has a token, gets as far as the route that answers it.
-func preflight(p *rule.Pass, vs *mesh.VirtualService, route mesh.HTTPRule) {
-	if route.GetCorsPolicy() == nil {
+func preflight(p *rule.Pass, vs *mesh.Route, route *mesh.RouteRule) {
+	if route.CORS == nil {
 		return
 	}
 	for _, from := range facts.GatewayCallers(p.Ctx, vs) {

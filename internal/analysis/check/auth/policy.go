@@ -75,7 +75,7 @@ func identityWithoutMTLS(p *rule.Pass, rule facts.AuthzRule, w *mesh.Workload) {
 	}
 	if w.Proxy == mesh.Router {
 		servers := facts.ServersOn(p.Ctx, w)
-		asksForCertificate := func(s *mesh.Server) bool { return strings.Contains(s.Spec.GetTls().GetMode().String(), "MUTUAL") }
+		asksForCertificate := func(s *mesh.Listener) bool { return strings.Contains(s.TLS.GetMode().String(), "MUTUAL") }
 		if len(servers) > 0 && p.HasSelector() && !slices.ContainsFunc(servers, asksForCertificate) {
 			p.Report(finding.IdentityWithoutMTLS, conditions[0].At,
 				"no server of the gateway %s asks for a client certificate, so no caller has an identity", w.FullName()).

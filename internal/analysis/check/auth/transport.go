@@ -134,11 +134,11 @@ func origination(p *rule.Pass, pool mesh.Pool, calls []facts.Call) {
 
 // redirected reports whether a VirtualService sends the calls to a port of a service somewhere else.
 func redirected(c *memo.Ctx, pool mesh.Pool) bool {
-	return slices.ContainsFunc(facts.VirtualServicesFor(c, pool.Service.Host), func(vs *mesh.VirtualService) bool {
-		return slices.ContainsFunc(facts.RoutesOf(vs), func(r facts.Route) bool {
-			return len(r.Backends) == 0 || slices.ContainsFunc(r.Backends, func(b facts.Backend) bool {
-				otherPort := b.GetPort() != nil && b.GetPort().GetNumber() != pool.Port.Number
-				return b.GetHost() != pool.Service.Host || b.GetSubset() != "" || otherPort
+	return slices.ContainsFunc(facts.VirtualServicesFor(c, pool.Service.Host), func(vs *mesh.Route) bool {
+		return slices.ContainsFunc(vs.Rules(), func(r *mesh.RouteRule) bool {
+			return len(r.Backends) == 0 || slices.ContainsFunc(r.Destinations(), func(b mesh.Backend) bool {
+				otherPort := b.Port != 0 && b.Port != pool.Port.Number
+				return b.Host != pool.Service.Host || b.Subset != "" || otherPort
 			})
 		})
 	})
@@ -147,12 +147,12 @@ func redirected(c *memo.Ctx, pool mesh.Pool) bool {
 // routedInPlain reports whether an HTTP route, or a gateway, brings plain requests to a port, whatever the port is called.
 func routedInPlain(c *memo.Ctx, pool mesh.Pool) bool {
 	for _, vs := range facts.VirtualServicesTo(c, pool.Service.Host) {
-		leadsHere := func(b facts.Backend) bool {
-			onPort := b.GetPort().GetNumber() == pool.Port.Number || b.GetPort() == nil && !facts.OnMesh(vs)
-			return b.GetHost() == pool.Service.Host && onPort
+		leadsHere := func(b mesh.Backend) bool {
+			onPort := b.Port == pool.Port.Number || b.Port == 0 && !vs.ForSidecars()
+			return b.Host == pool.Service.Host && onPort
 		}
-		for _, route := range facts.RoutesOf(vs) {
-			if (route.Kind == "http" || !facts.OnMesh(vs)) && slices.ContainsFunc(route.Backends, leadsHere) {
+		for _, route := range vs.Rules() {
+			if (route.Kind == mesh.HTTPRules || !vs.ForSidecars()) && slices.ContainsFunc(route.Destinations(), leadsHere) {
 				return true
 			}
 		}

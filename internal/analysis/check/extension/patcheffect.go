@@ -148,8 +148,8 @@ func overwrittenSettings(p *proxyPass, fate patch.Fate) {
 			host, _, _ := strings.Cut(strings.TrimPrefix(touch.Part, "virtual host "), ":")
 			for _, vs := range facts.VirtualServicesFor(p.Ctx, host) {
 				for _, rule := range vs.HTTP {
-					name, sameRole := anchorOf(fate.Patch.Spec), facts.OnMesh(vs) == (p.config.Proxy.Type == mesh.Sidecar)
-					if rule.GetTimeout() != nil && sameRole && (name == "" || name == rule.GetName()) {
+					name, sameRole := anchorOf(fate.Patch.Spec), vs.ForSidecars() == (p.config.Proxy.Type == mesh.Sidecar)
+					if rule.Timeout != nil && sameRole && (name == "" || name == rule.Name) {
 						wins(value.field("route").field("timeout"), rule.At("timeout"))
 					}
 				}

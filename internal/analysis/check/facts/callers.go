@@ -3,11 +3,9 @@ package facts
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	networking "istio.io/api/networking/v1alpha3"
 
-	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
@@ -17,69 +15,35 @@ import (
 // Caller is a proxy that may send a request.
 type Caller struct {
 	*mesh.Workload
-	Server *mesh.Server // on a gateway, the server that took the request
+	Server *mesh.Listener // on a gateway, the server that took the request
 }
 
 // Client is what decides which DestinationRule the caller applies.
 func (from Caller) Client(c *memo.Ctx) mesh.Client { return mesh.ClientOf(c, ClassOf(from.Workload)) }
 
 // Takes reports whether a route applies to some of the caller's requests.
-func (from Caller) Takes(r Route) bool {
-	side := mesh.Caller{Gateway: mesh.MeshGateway, Namespace: from.Object.Namespace, Labels: from.Labels}
-	if from.Server != nil {
-		side.Gateway, side.Port = from.Server.Gateway(), from.Server.Spec.GetPort().GetNumber()
-		if RouteKind(from.Server) != r.Kind || Redirects(from.Server) {
-			return false
-		}
+func (from Caller) Takes(r *mesh.RouteRule) bool {
+	if s := from.Server; s != nil {
+		return s.RuleKind() == r.Kind && !s.RedirectsAll() && r.AppliesTo(s.Caller(from.Object.Namespace, from.Labels))
 	}
-	return slices.ContainsFunc(r.Conditions, func(want mesh.Condition) bool {
-		if from.Server == nil {
-			want.Port = 0
-		}
-		return side.Meets(want)
+	return slices.ContainsFunc(r.MatchesOrAny(), func(m mesh.Match) bool {
+		// A sidecar may call any port, so it calls the one that the match asks for.
+		sidecar := mesh.Caller{Parent: mesh.Sidecars, Namespace: from.Object.Namespace, Labels: from.Labels, Port: m.Caller.Port}
+		return m.Caller.Accepts(r.Kind, sidecar)
 	})
 }
 
-// Redirects reports whether a server answers every request with a redirect to HTTPS.
-func Redirects(s *mesh.Server) bool { return s.Protocol.IsHTTP() && s.Spec.GetTls().GetHttpsRedirect() }
-
-// RouteKind is the one kind of route that a server uses.
-func RouteKind(s *mesh.Server) string {
-	switch {
-	case s.RouteName != "":
-		return "http"
-	case s.UsesTLS() && !s.Terminates():
-		return "tls"
-	}
-	return "tcp"
-}
-
-// GatewayRef reads NAMESPACE/NAME.
-func GatewayRef(name string) finding.Ref {
-	namespace, name, _ := strings.Cut(name, "/")
-	return finding.Ref{Kind: resource.Gateway, Namespace: namespace, Name: name}
-}
-
-// ServersOf reads a Gateway's servers as they are written.
-func ServersOf(gateway *resource.Object) []*mesh.Server {
-	var servers []*mesh.Server
-	for i := range resource.Spec[*networking.Gateway](gateway).GetServers() {
-		servers = append(servers, mesh.ServerOf(gateway, i, mesh.Edge{}))
-	}
-	return servers
-}
-
 // GatewayCallers returns each server, on each gateway, that a VirtualService is bound to.
-func GatewayCallers(c *memo.Ctx, vs *mesh.VirtualService) []Caller {
+func GatewayCallers(c *memo.Ctx, vs *mesh.Route) []Caller {
 	var callers []Caller
-	for _, name := range vs.Gateways {
-		gateway := mesh.Object(c, GatewayRef(name))
+	for _, parent := range vs.Parents {
+		gateway := mesh.Object(c, parent.Ref())
 		if gateway == nil {
 			continue
 		}
 		for _, w := range GatewayWorkloads(c, gateway) {
-			for _, server := range ServersOf(gateway) {
-				if len(server.Admit(vs.Namespace, vs.Hosts)) > 0 && RouteExported(c, vs.Ref, w.Object.Namespace) {
+			for _, server := range mesh.WrittenListeners(gateway) {
+				if len(server.Admit(vs.Namespace, vs.Hosts)) > 0 && mesh.RouteExported(c, vs.Ref, w.Object.Namespace) {
 					callers = append(callers, Caller{w, server})
 				}
 			}
@@ -121,11 +85,11 @@ func SidecarsFor(c *memo.Ctx, host string, namespaces ...string) []*mesh.Workloa
 	return sidecars
 }
 
-// Sources returns the workloads that a route's matches single out.
-func Sources(c *memo.Ctx, r Route) []*mesh.Workload {
+// Sources returns the workloads that some matches single out by their labels.
+func Sources(c *memo.Ctx, matches ...mesh.Match) []*mesh.Workload {
 	var named []*mesh.Workload
-	for _, want := range r.Conditions {
-		if len(want.Labels) > 0 && len(want.Gateways) == 0 {
+	for _, m := range matches {
+		if want := m.Caller; len(want.Labels) > 0 && len(want.Parents) == 0 {
 			named = append(named, lists.Filter(mesh.Workloads(c), func(w *mesh.Workload) bool {
 				return w.Labels.Match(want.Labels) && cmp.Or(want.Namespace, w.Object.Namespace) == w.Object.Namespace
 			})...)
@@ -135,15 +99,13 @@ func Sources(c *memo.Ctx, r Route) []*mesh.Workload {
 }
 
 // CallersOf returns proxies that between them show every way in which a backend is taken.
-func CallersOf(c *memo.Ctx, vs *mesh.VirtualService, r Route, b Backend) []Caller {
+func CallersOf(c *memo.Ctx, vs *mesh.Route, r *mesh.RouteRule, b mesh.Backend) []Caller {
 	callers := GatewayCallers(c, vs)
-	if OnMesh(vs) {
-		namespaces := append([]string{vs.Namespace}, resource.Spec[*networking.VirtualService](mesh.Object(c, vs.Ref)).GetExportTo()...)
-		namespaces = append(namespaces, lists.Map(r.Conditions, func(want mesh.Condition) string { return want.Namespace })...)
-		sidecars := slices.Concat(lists.Map(AddressesOf(c, vs.Hosts...), func(m Address) *mesh.Workload {
-			return m.From
-		}), Sources(c, r), SidecarsFor(c, b.GetHost(), namespaces...))
-		for _, w := range sidecars {
+	if vs.ForSidecars() {
+		namespaces := append([]string{vs.Namespace}, VirtualService(mesh.Object(c, vs.Ref)).GetExportTo()...)
+		namespaces = append(namespaces, lists.Map(r.MatchesOrAny(), func(m mesh.Match) string { return m.Caller.Namespace })...)
+		known := lists.Map(AddressesOf(c, vs.Hosts...), func(m Address) *mesh.Workload { return m.From })
+		for _, w := range slices.Concat(known, Sources(c, r.Matches...), SidecarsFor(c, b.Host, namespaces...)) {
 			if GetsRoutes(c, w, vs) {
 				callers = append(callers, Caller{Workload: w})
 			}

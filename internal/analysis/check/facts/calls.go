@@ -25,23 +25,23 @@ func CallsTo(c *memo.Ctx, host string) []Call {
 	var calls []Call
 	for _, vs := range VirtualServicesTo(c, host) {
 		gateways, addresses := GatewayCallers(c, vs), AddressesOf(c, vs.Hosts...)
-		for _, r := range RoutesOf(vs) {
-			for _, b := range lists.Filter(r.Backends, func(b Backend) bool { return b.GetHost() == host && !b.ZeroWeight && !b.Mirror }) {
+		for _, r := range vs.Rules() {
+			for _, b := range lists.Filter(r.Backends, func(b mesh.Backend) bool { return b.Host == host && !b.Idle() }) {
 				for _, from := range gateways {
 					if from.Takes(r) && !IsAssumed(from.Workload) {
-						calls = append(calls, Call{from, b.GetPort().GetNumber(), b.GetSubset(), b.At, ""})
+						calls = append(calls, Call{from, b.Port, b.Subset, b.Origin, ""})
 					}
 				}
 				for _, m := range addresses {
 					if from := (Caller{Workload: m.From}); GetsRoutes(c, m.From, vs) && from.Takes(r) {
-						calls = append(calls, Call{from, cmp.Or(b.GetPort().GetNumber(), m.Port), b.GetSubset(), m.At, ""})
+						calls = append(calls, Call{from, cmp.Or(b.Port, m.Port), b.Subset, m.At, ""})
 					}
 				}
 			}
 		}
 	}
 	for _, m := range AddressesOf(c, host) {
-		if !slices.ContainsFunc(VirtualServicesFor(c, host), func(vs *mesh.VirtualService) bool { return GetsRoutes(c, m.From, vs) }) {
+		if !slices.ContainsFunc(VirtualServicesFor(c, host), func(vs *mesh.Route) bool { return GetsRoutes(c, m.From, vs) }) {
 			calls = append(calls, Call{Caller{Workload: m.From}, m.Port, "", m.At, m.authority})
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/analysis/check/words"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
@@ -16,14 +17,11 @@ const AnyWildcard = "*"
 
 // HostKey is the key of a host in the indexes: the host itself, or AnyWildcard.
 func HostKey(host string) string {
-	if IsWildcard(host) {
+	if hostname.IsWildcard(host) {
 		return AnyWildcard
 	}
 	return host
 }
-
-// IsWildcard reports whether a host starts with *.
-func IsWildcard(host string) bool { return strings.HasPrefix(host, "*") }
 
 // SearchPath returns the full names that a pod's resolver may find for a name.
 func SearchPath(name, namespace string, options mesh.Options) []string {
@@ -48,9 +46,8 @@ func PortNumbers(s *mesh.Service) []uint32 {
 
 // SplitHost reads the host of a Kubernetes Service.
 func SplitHost(c *memo.Ctx, host string) (name, namespace string, ok bool) {
-	rest, ok := strings.CutSuffix(host, ".svc."+mesh.OptionsOf(c).Domain)
-	name, namespace, dotted := strings.Cut(rest, ".")
-	return name, namespace, ok && dotted && !strings.Contains(namespace, ".")
+	name, namespace, ok = hostname.SplitService(host, mesh.OptionsOf(c).Domain)
+	return name, namespace, ok && !strings.Contains(namespace, ".")
 }
 
 // MissingHost says whether a host that no service has is surely missing, and which was likely meant.

@@ -133,6 +133,6 @@ func SidecarOf(c *memo.Ctx, w *mesh.Workload) *networking.Sidecar {
 }
 
 // ServersOn returns the servers that a gateway runs.
-func ServersOn(c *memo.Ctx, w *mesh.Workload) []*mesh.Server {
-	return mesh.Servers(c, mesh.EdgeOf(c, mesh.ProxyOf(c, w)))
+func ServersOn(c *memo.Ctx, w *mesh.Workload) []*mesh.Listener {
+	return mesh.Listeners(c, mesh.GatewayProxyOf(c, mesh.ProxyOf(c, w)))
 }

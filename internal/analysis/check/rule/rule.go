@@ -86,10 +86,10 @@ func OnePerCause(all []finding.Finding) []finding.Finding {
 }
 
 // VirtualService returns the object with its delegates merged in. A delegate has no routes here, since its root is checked for them.
-func (p *Pass) VirtualService() *mesh.VirtualService {
-	vs := mesh.VirtualServiceOf(p.Ctx, p.Ref)
+func (p *Pass) VirtualService() *mesh.Route {
+	vs := mesh.RouteOf(p.Ctx, p.Ref)
 	if vs == nil || len(vs.Hosts) == 0 && len(facts.VirtualServicesByDelegate.Refs(p.Ctx, p.Ref)) > 0 {
-		return &mesh.VirtualService{Ref: p.Ref}
+		return &mesh.Route{Ref: p.Ref}
 	}
 	return vs
 }

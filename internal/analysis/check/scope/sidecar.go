@@ -11,6 +11,7 @@ import (
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
@@ -37,7 +38,7 @@ func importOf(p *rule.Pass, namespace, host string, port *networking.SidecarPort
 			AsIf(finding.Error, facts.Sidecar(p.Object).GetOutboundTrafficPolicy() != nil &&
 				facts.RegistryOnly(p.Ctx, mesh.Scope{Namespace: p.Namespace, Sidecar: p.Ref}))
 	}
-	if facts.IsWildcard(host) {
+	if hostname.IsWildcard(host) {
 		services, root := mesh.ServicesIn(p.Ctx, namespace), facts.RootNamespace(p.Ctx)
 		if meant := facts.MisspeltNamespace(p.Ctx, namespace); meant != "" && len(services) == 0 {
 			nothing("there is no namespace %s", namespace).Help("correct the name").Suggest(meant)

@@ -8,6 +8,7 @@ import (
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
@@ -16,22 +17,22 @@ import (
 func gatewayBindings(p *rule.Pass) {
 	vs := p.VirtualService()
 	var gateways []*resource.Object
-	for i, name := range vs.Gateways {
-		at, ref := p.At("spec.gateways[%d]", i), facts.GatewayRef(name)
+	for i, parent := range vs.Parents {
+		at, ref := vs.ParentOrigin(i), parent.Ref()
 		if gateway := mesh.Object(p.Ctx, ref); gateway != nil {
 			gateways = append(gateways, gateway)
 			bindTo(p, vs, gateway, at)
-		} else if name != mesh.MeshGateway {
+		} else if parent != mesh.Sidecars {
 			noGateway(p, ref, at)
 		}
 	}
-	if len(gateways) < len(vs.Gateways) {
+	if len(gateways) < len(vs.Parents) {
 		return // The sidecars, or a gateway that the input lacks, may serve the other hosts.
 	}
 	for i, host := range vs.Hosts {
 		offers := func(gateway *resource.Object) bool { return len(admitting(gateway, vs.Namespace, host)) > 0 }
 		if !slices.ContainsFunc(gateways, offers) && len(facts.GatewayCallers(p.Ctx, vs)) > 0 {
-			d := p.Report(finding.HostNotOnGateway, p.At("spec.hosts[%d]", i), "no gateway that the VirtualService names offers %s", host).
+			d := p.Report(finding.HostNotOnGateway, vs.HostOrigin(i), "no gateway that the VirtualService names offers %s", host).
 				See(gateways[0].At("spec.servers"), "the servers of %s", gateways[0].Name)
 			if len(mesh.ServicesNamed(p.Ctx, host)) > 0 {
 				d.Note("sidecars do not get these routes either").Help("add mesh to the gateways, or remove the host").As(finding.Warning)
@@ -42,8 +43,8 @@ func gatewayBindings(p *rule.Pass) {
 	}
 }
 
-func admitting(gateway *resource.Object, namespace string, hosts ...string) []*mesh.Server {
-	return lists.Filter(facts.ServersOf(gateway), func(s *mesh.Server) bool { return len(s.Admit(namespace, hosts)) > 0 })
+func admitting(gateway *resource.Object, namespace string, hosts ...string) []*mesh.Listener {
+	return lists.Filter(mesh.WrittenListeners(gateway), func(s *mesh.Listener) bool { return len(s.Admit(namespace, hosts)) > 0 })
 }
 
 func noGateway(p *rule.Pass, ref finding.Ref, at finding.Origin) {
@@ -66,12 +67,12 @@ func noGateway(p *rule.Pass, ref finding.Ref, at finding.Origin) {
 	}
 }
 
-func bindTo(p *rule.Pass, vs *mesh.VirtualService, gateway *resource.Object, at finding.Origin) {
+func bindTo(p *rule.Pass, vs *mesh.Route, gateway *resource.Object, at finding.Origin) {
 	servers := admitting(gateway, vs.Namespace, vs.Hosts...)
 	if len(servers) == 0 {
 		var offered []string
-		for _, s := range facts.ServersOf(gateway) {
-			offered = append(offered, s.Spec.GetHosts()...)
+		for _, s := range mesh.WrittenListeners(gateway) {
+			offered = append(offered, s.WrittenHosts...)
 		}
 		p.Report(finding.HostNotOnGateway, p.At("spec.hosts"), "%s offers none of these hosts to namespace %s", gateway.Ref, vs.Namespace).
 			Note("it gets no routes for them, so requests get 404").
@@ -80,7 +81,7 @@ func bindTo(p *rule.Pass, vs *mesh.VirtualService, gateway *resource.Object, at 
 		return
 	}
 	for _, w := range facts.GatewayWorkloads(p.Ctx, gateway) {
-		if to := w.Object.Namespace; !facts.RouteExported(p.Ctx, vs.Ref, to) {
+		if to := w.Object.Namespace; !mesh.RouteExported(p.Ctx, vs.Ref, to) {
 			p.Report(finding.GatewayNotBound, p.At("spec.exportTo"),
 				"the VirtualService is not exported to %s, where the gateway's pods run", to).
 				Note("the gateway never sees these routes, so requests get 404").See(w.Object.AtName(), "the gateway").
@@ -88,35 +89,35 @@ func bindTo(p *rule.Pass, vs *mesh.VirtualService, gateway *resource.Object, at 
 			return
 		}
 	}
-	routes, serving := facts.RoutesOf(vs), lists.Filter(servers, func(s *mesh.Server) bool {
-		return !facts.Redirects(s) && !s.AutoPassthrough()
+	routes, serving := vs.Rules(), lists.Filter(servers, func(s *mesh.Listener) bool {
+		return !s.RedirectsAll() && !s.AutoPassthrough()
 	})
-	used := func(s *mesh.Server) bool {
-		return slices.ContainsFunc(routes, func(r facts.Route) bool { return r.Kind == facts.RouteKind(s) })
+	used := func(s *mesh.Listener) bool {
+		return slices.ContainsFunc(routes, func(r *mesh.RouteRule) bool { return r.Kind == s.RuleKind() })
 	}
 	if len(routes) > 0 && len(serving) > 0 && !slices.ContainsFunc(serving, used) {
 		s := serving[0]
 		p.Report(finding.RouteProtocolMismatch, at,
-			"the VirtualService has %s routes, and the server for its hosts uses only %s routes", routes[0].Kind, facts.RouteKind(s)).
-			Note("the gateway has no route for these hosts").See(s.Origin, "the server, on port %d", s.Spec.GetPort().GetNumber()).
-			Help("write %s routes, or change the server's protocol and tls.mode", facts.RouteKind(s)).As(finding.Error)
+			"the VirtualService has %s routes, and the server for its hosts uses only %s routes", routes[0].Kind, s.RuleKind()).
+			Note("the gateway has no route for these hosts").See(s.Origin, "the server, on port %d", s.Declared.Number).
+			Help("write %s routes, or change the server's protocol and tls.mode", s.RuleKind()).As(finding.Error)
 	}
 }
 
 func meshHosts(p *rule.Pass) {
 	vs := p.VirtualService()
-	if !facts.OnMesh(vs) {
+	if !vs.ForSidecars() {
 		meshOmitted(p, vs)
 		return
 	}
 	for i, host := range vs.Hosts {
-		at, services := p.At("spec.hosts[%d]", i), mesh.ServicesNamed(p.Ctx, host)
-		if len(vs.Gateways) == 1 && meantForGateway(p, vs, host, at) {
+		at, services := vs.HostOrigin(i), mesh.ServicesNamed(p.Ctx, host)
+		if len(vs.Parents) == 1 && meantForGateway(p, vs, host, at) {
 			continue
 		}
 		if len(services) > 0 {
 			routeKinds(p, vs, services[0], at)
-		} else if len(vs.Gateways) == 1 && !facts.IsWildcard(host) {
+		} else if len(vs.Parents) == 1 && !hostname.IsWildcard(host) {
 			meant, sure := facts.MissingHost(p.Ctx, host, vs.Namespace)
 			_, _, inCluster := facts.SplitHost(p.Ctx, host)
 			if meant != "" || inCluster && sure {
@@ -129,9 +130,9 @@ func meshHosts(p *rule.Pass) {
 }
 
 // meshOmitted reports a host that sidecars call, whose only routes are for gateways.
-func meshOmitted(p *rule.Pass, vs *mesh.VirtualService) {
+func meshOmitted(p *rule.Pass, vs *mesh.Route) {
 	for _, m := range facts.AddressesOf(p.Ctx, vs.Hosts...) {
-		hasMeshRoutes := slices.ContainsFunc(facts.VirtualServicesFor(p.Ctx, m.Host), facts.OnMesh)
+		hasMeshRoutes := slices.ContainsFunc(facts.VirtualServicesFor(p.Ctx, m.Host), (*mesh.Route).ForSidecars)
 		if m.From.Proxy == mesh.Sidecar && len(mesh.ServicesNamed(p.Ctx, m.Host)) > 0 && !hasMeshRoutes {
 			p.Report(finding.GatewayNotBound, p.At("spec.gateways"),
 				"%s calls %s from inside the mesh, and these routes are for gateways only", m.From.FullName(), m.Host).
@@ -141,18 +142,18 @@ func meshOmitted(p *rule.Pass, vs *mesh.VirtualService) {
 }
 
 // meantForGateway reports a public host that a Gateway offers and that nothing else gives routes.
-func meantForGateway(p *rule.Pass, vs *mesh.VirtualService, host string, at finding.Origin) bool {
+func meantForGateway(p *rule.Pass, vs *mesh.Route, host string, at finding.Origin) bool {
 	if _, _, inCluster := facts.SplitHost(p.Ctx, host); inCluster || len(mesh.ServicesNamed(p.Ctx, host)) > 0 {
 		return false
 	}
 	for _, ref := range mesh.RefsOfKind(p.Ctx, resource.Gateway) {
-		name := ref.Namespace + "/" + ref.Name
+		name := mesh.Parent(ref)
 		servers := admitting(mesh.Object(p.Ctx, ref), vs.Namespace, host)
-		served := slices.ContainsFunc(facts.VirtualServicesFor(p.Ctx, facts.HostKey(host)), func(other *mesh.VirtualService) bool {
-			return slices.Contains(other.Gateways, name) && slices.Contains(other.Hosts, host)
+		served := slices.ContainsFunc(facts.VirtualServicesFor(p.Ctx, facts.HostKey(host)), func(other *mesh.Route) bool {
+			return slices.Contains(other.Parents, name) && slices.Contains(other.Hosts, host)
 		})
 		if len(servers) > 0 && !served {
-			everyHost := slices.ContainsFunc(servers[0].Hosts, func(h mesh.ServerHost) bool { return h.Host == "*" })
+			everyHost := slices.ContainsFunc(servers[0].Hosts, func(h mesh.ListenerHost) bool { return h.Host == "*" })
 			p.Report(finding.GatewayNotBound, at, "the VirtualService binds to sidecars only, yet %s is a host of %s", host, ref).
 				Note("the gateway has no route for it and answers 404").See(servers[0].Origin, "the server").
 				Help("add gateways: [%s]", name).AsIf(finding.Info, everyHost && ref.Namespace != vs.Namespace)
@@ -162,46 +163,49 @@ func meantForGateway(p *rule.Pass, vs *mesh.VirtualService, host string, at find
 	return false
 }
 
-func routeKinds(p *rule.Pass, vs *mesh.VirtualService, service *mesh.Service, at finding.Origin) {
-	routes := lists.Filter(facts.RoutesOf(vs), func(r facts.Route) bool {
-		return slices.ContainsFunc(r.Conditions, func(want mesh.Condition) bool {
-			return len(want.Gateways) == 0 || slices.Contains(want.Gateways, mesh.MeshGateway)
-		})
+func routeKinds(p *rule.Pass, vs *mesh.Route, service *mesh.Service, at finding.Origin) {
+	routes := lists.Filter(vs.Rules(), func(r *mesh.RouteRule) bool {
+		return slices.ContainsFunc(r.MatchesOrAny(), func(m mesh.Match) bool { return m.Caller.Through(mesh.Sidecars) })
 	})
 	if len(routes) == 0 || len(service.Ports) == 0 {
 		return
 	}
-	if !slices.ContainsFunc(routes, func(r facts.Route) bool { return slices.ContainsFunc(service.Ports, r.Carries) }) {
+	if !slices.ContainsFunc(routes, func(r *mesh.RouteRule) bool { return len(carriedPorts(r, service)) > 0 }) {
 		port := service.Ports[0]
 		p.Report(finding.RouteProtocolMismatch, at, "none of the %s routes fits a port of %s", routes[0].Kind, service.Host).
 			Note("sidecars ignore them, and spread traffic over the whole service").
 			See(port.Origin, "port %d is declared %s", port.Number, words.Protocol(port.Protocol)).
 			Help("name the port for what it speaks, such as http-api, and match on the Service's port").
-			AsIf(finding.Info, len(vs.Gateways) > 1)
+			AsIf(finding.Info, len(vs.Parents) > 1)
 	}
+}
+
+// carriedPorts returns the ports of a service on which a sidecar uses a route's rule.
+func carriedPorts(r *mesh.RouteRule, service *mesh.Service) []mesh.Port {
+	return lists.Filter(service.Ports, func(port mesh.Port) bool { return facts.Carries(r, port) })
 }
 
 func conflictingHosts(p *rule.Pass) {
 	vs := p.VirtualService()
-	if !facts.OnMesh(vs) {
+	if !vs.ForSidecars() {
 		return
 	}
 	for i, host := range vs.Hosts {
 		for _, other := range facts.VirtualServicesFor(p.Ctx, facts.HostKey(host)) {
 			overlaps := func(theirs string) bool {
-				return facts.HostKey(theirs) == facts.HostKey(host) && mesh.HostsOverlap(host, theirs)
+				return facts.HostKey(theirs) == facts.HostKey(host) && hostname.Overlap(host, theirs)
 			}
 			j := slices.IndexFunc(other.Hosts, overlaps)
-			if other.Ref == vs.Ref || !facts.OnMesh(other) || j < 0 {
+			if other.Ref == vs.Ref || !other.ForSidecars() || j < 0 {
 				continue
 			}
 			rival := mesh.Object(p.Ctx, other.Ref)
 			if !seenTogether(p, rival) {
 				continue
 			}
-			d := p.Report(finding.ConflictingHosts, p.At("spec.hosts[%d]", i),
+			d := p.Report(finding.ConflictingHosts, vs.HostOrigin(i),
 				"%s claims %s too, and sidecars use only one", other.Ref, other.Hosts[j]).
-				See(rival.At("spec.hosts[%d]", j), "the other claim").Help("put all routes for the host in one VirtualService")
+				See(other.HostOrigin(j), "the other claim").Help("put all routes for the host in one VirtualService")
 			// Different wildcards, different audiences or different kinds of route show that the overlap is meant.
 			sameExports := slices.Equal(facts.VirtualService(p.Object).GetExportTo(), facts.VirtualService(rival).GetExportTo())
 			otherAudience := !sameExports && rival.Namespace != vs.Namespace
@@ -220,6 +224,6 @@ func seenTogether(p *rule.Pass, rival *resource.Object) bool {
 	places := slices.Concat([]string{p.Namespace, rival.Namespace}, facts.VirtualService(p.Object).GetExportTo(),
 		facts.VirtualService(rival).GetExportTo())
 	return slices.ContainsFunc(places, func(to string) bool {
-		return to != "." && facts.RouteExported(p.Ctx, p.Ref, to) && facts.RouteExported(p.Ctx, rival.Ref, to)
+		return to != "." && mesh.RouteExported(p.Ctx, p.Ref, to) && mesh.RouteExported(p.Ctx, rival.Ref, to)
 	})
 }

@@ -3,8 +3,6 @@ package traffic
 import (
 	"slices"
 
-	networking "istio.io/api/networking/v1alpha3"
-
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/base/finding"
@@ -15,7 +13,7 @@ import (
 
 func defaultRoutes(p *rule.Pass) {
 	vs := p.VirtualService()
-	if !facts.OnMesh(vs) || len(vs.HTTP) == 0 {
+	if !vs.ForSidecars() || len(vs.HTTP) == 0 {
 		return
 	}
 	for _, host := range vs.Hosts {
@@ -28,44 +26,42 @@ func defaultRoutes(p *rule.Pass) {
 	}
 }
 
-func defaultRoute(p *rule.Pass, vs *mesh.VirtualService, s *mesh.Service) {
+func defaultRoute(p *rule.Pass, vs *mesh.Route, s *mesh.Service) {
 	var byPath bool
-	for _, m := range httpMatches(vs) {
-		asked := &networking.HTTPMatchRequest{Port: m.match.GetPort(), Gateways: m.match.GetGateways(),
-			SourceLabels: m.match.GetSourceLabels(), SourceNamespace: m.match.GetSourceNamespace()}
-		if httpCovers(m.match, asked) || len(m.match.GetWithoutHeaders()) > 0 {
+	for _, m := range matchesOf(vs.HTTP) {
+		if httpCovers(m.Match, mesh.Match{Caller: m.Caller}) || len(m.Each(mesh.Header, true)) > 0 {
 			return
 		}
-		byPath = byPath || m.match.GetUri() != nil
+		byPath = byPath || m.On(mesh.Path).Comparison != mesh.AnyValue
 	}
 	// A list of paths may be all that the service has, unless it is one path that gets a setting of its own.
-	tuned := slices.ContainsFunc(vs.HTTP, func(rule mesh.HTTPRule) bool {
-		toSubset := slices.ContainsFunc(facts.BackendsOf(rule.GetRoute(), rule.Origin), facts.Backend.HasSubset)
-		return toSubset || rule.GetTimeout() != nil || rule.GetRetries() != nil || rule.GetFault() != nil
+	tuned := slices.ContainsFunc(vs.HTTP, func(rule *mesh.RouteRule) bool {
+		toSubset := slices.ContainsFunc(rule.Backends, facts.HasSubset)
+		return toSubset || rule.Timeout != nil || rule.Retries != nil || rule.Fault != nil
 	})
 	p.Report(finding.NoDefaultRoute, p.At("spec.http"),
 		"every route has a condition, and a VirtualService replaces the default route to %s", s.Host).
 		Note("requests that meet none get 404").Help("end the list with a route that has no match").
-		AsIf(finding.Warning, byPath).AsIf(finding.Info, byPath && (!tuned || len(vs.HTTP) > 1 || len(vs.Gateways) > 1))
+		AsIf(finding.Warning, byPath).AsIf(finding.Info, byPath && (!tuned || len(vs.HTTP) > 1 || len(vs.Parents) > 1))
 }
 
-func redirectedPorts(p *rule.Pass, vs *mesh.VirtualService, s *mesh.Service, ports []mesh.Port) {
-	if !s.Kubernetes() || len(vs.Gateways) > 1 {
+func redirectedPorts(p *rule.Pass, vs *mesh.Route, s *mesh.Service, ports []mesh.Port) {
+	if !s.Kubernetes() || len(vs.Parents) > 1 {
 		return
 	}
 	routed := map[uint32]bool{}
-	for _, r := range facts.RoutesOf(vs) {
-		for _, want := range r.Conditions {
-			routed[want.Port] = true
+	for _, r := range vs.Rules() {
+		for _, m := range r.MatchesOrAny() {
+			routed[m.Caller.Port] = true
 		}
-		for _, b := range lists.Filter(r.Backends, func(b facts.Backend) bool {
-			return r.Kind == "http" && b.GetHost() == s.Host && b.GetPort() != nil && !b.Mirror
+		for _, b := range lists.Filter(r.Backends, func(b mesh.Backend) bool {
+			return r.Kind == mesh.HTTPRules && b.Host == s.Host && b.Port != 0
 		}) {
 			for _, port := range ports {
-				number := b.GetPort().GetNumber()
-				takenAlong := port.Number != number && !routed[port.Number] && r.Carries(port)
+				number := b.Port
+				takenAlong := port.Number != number && !routed[port.Number] && facts.Carries(r, port)
 				if takenAlong && differentBackends(p.Ctx, s, port.Number, number) {
-					p.Report(finding.RouteSuspect, b.At.At(".port.number"),
+					p.Report(finding.RouteSuspect, b.Origin.At(".port.number"),
 						"the route applies on every HTTP port of %s, so calls to port %d go to %d too", s.Host, port.Number, number).
 						See(port.Origin, "the other port").Help("remove the destination's port, or match on port %d", number)
 				}
@@ -82,20 +78,20 @@ func differentBackends(c *memo.Ctx, s *mesh.Service, a, b uint32) bool {
 // skippedRoutes reports a route that reads as if the service's own routes applied after it.
 func (h hop) skippedRoutes(service *mesh.Service) {
 	ownRoutes := h.from.Server == nil && slices.Contains(h.vs.Hosts, service.Host)
-	if !h.servesHTTP() || h.backend.HasSubset() || ownRoutes {
+	if !h.servesHTTP() || facts.HasSubset(h.backend) || ownRoutes {
 		return
 	}
 	for _, other := range facts.VirtualServicesFor(h.Ctx, service.Host) {
-		routes := facts.RoutesOf(other)
-		sidecarsOnly := len(other.Gateways) == 1 && facts.OnMesh(other)
+		routes := other.Rules()
+		sidecarsOnly := len(other.Parents) == 1 && other.ForSidecars()
 		onlySubsets := len(routes) > 0 &&
-			lists.All(routes, func(r facts.Route) bool { return len(r.Backends) > 0 && lists.All(r.Backends, facts.Backend.HasSubset) })
+			lists.All(routes, func(r *mesh.RouteRule) bool { return len(r.Backends) > 0 && lists.All(r.Backends, facts.HasSubset) })
 		if other.Ref != h.vs.Ref && sidecarsOnly && onlySubsets && h.spreadsBeyond(service, routes[len(routes)-1]) {
 			format := "the gateway spreads requests over all of %s, since %s is for sidecars only"
 			if h.from.Server == nil {
 				format = "the route spreads requests over all of %s, since a request is routed once and %s does not come after it"
 			}
-			h.Report(finding.RouteSuspect, h.backend.At.At(".host"), format, service.Host, other.Ref).
+			h.Report(finding.RouteSuspect, h.backend.Origin.At(".host"), format, service.Host, other.Ref).
 				Note("this traffic ignores its choice of subsets").See(other.At("spec.http"), "the routes that it skips").
 				Help("name the subsets in this route too")
 		}
@@ -103,10 +99,10 @@ func (h hop) skippedRoutes(service *mesh.Service) {
 }
 
 // spreadsBeyond reports whether the service has a workload outside some subset of a route.
-func (h hop) spreadsBeyond(service *mesh.Service, r facts.Route) bool {
+func (h hop) spreadsBeyond(service *mesh.Service, r *mesh.RouteRule) bool {
 	rule := mesh.RuleFor(h.Ctx, mesh.Client{Scope: mesh.Scope{Namespace: service.Namespace}}, service.ServiceID)
 	return len(service.Ports) > 0 &&
 		slices.ContainsFunc(mesh.Endpoints(h.Ctx, service.ServiceID, service.Ports[0].Number), func(e mesh.Endpoint) bool {
-			return slices.ContainsFunc(r.Backends, func(b facts.Backend) bool { return !e.Match(rule.Subset(b.GetSubset()).GetLabels()) })
+			return slices.ContainsFunc(r.Backends, func(b mesh.Backend) bool { return !e.Match(rule.Subset(b.Subset).GetLabels()) })
 		})
 }

@@ -12,16 +12,13 @@ import (
 )
 
 func delegates(p *rule.Pass) {
-	spec := facts.VirtualService(p.Object)
-	if len(spec.GetHosts()) == 0 && len(facts.VirtualServicesByDelegate.Refs(p.Ctx, p.Ref)) == 0 {
+	written := mesh.WrittenRoute(p.Object, mesh.OptionsOf(p.Ctx))
+	if len(written.Hosts) == 0 && len(facts.VirtualServicesByDelegate.Refs(p.Ctx, p.Ref)) == 0 {
 		p.Report(finding.DelegateBroken, p.AtName(), "the VirtualService has no hosts, and none delegates to it").
 			Help("add hosts, or a route that delegates here").As(finding.Warning).IfSure(facts.IsComplete(p.Ctx))
 	}
-	for i, route := range spec.GetHttp() {
-		if route.GetDelegate() == nil {
-			continue
-		}
-		at, ref := p.At("spec.http[%d].delegate", i), mesh.DelegateRef(route.GetDelegate(), p.Namespace)
+	for _, route := range lists.Filter(written.HTTP, (*mesh.RouteRule).Delegates) {
+		at, ref := route.At("delegate"), route.Delegate
 		broken := func(format string, args ...any) *finding.Draft {
 			return p.Report(finding.DelegateBroken, at, format, args...).
 				Note("the route is dropped, so its requests get 404 or go to a later route")
@@ -39,7 +36,7 @@ func delegates(p *rule.Pass) {
 		case len(facts.VirtualService(delegate).GetHosts()) > 0:
 			broken("%s has hosts, so it cannot be a delegate", ref).See(ref.At("spec.hosts"), "its hosts").
 				Help("remove its hosts and gateways")
-		case !facts.RouteExported(p.Ctx, ref, p.Namespace):
+		case !mesh.RouteExported(p.Ctx, ref, p.Namespace):
 			broken("%s is not exported to namespace %s", ref, p.Namespace).See(ref.At("spec.exportTo"), "its exportTo").
 				Help("add %s to its exportTo", p.Namespace)
 		default:
@@ -49,9 +46,9 @@ func delegates(p *rule.Pass) {
 }
 
 func droppedRoutes(p *rule.Pass, delegate *resource.Object, root finding.Origin) {
-	for i := range facts.VirtualService(delegate).GetHttp() {
-		at := delegate.At("spec.http[%d]", i)
-		kept := slices.ContainsFunc(p.VirtualService().HTTP, func(rule mesh.HTTPRule) bool { return rule.Origin == at })
+	for _, written := range mesh.WrittenRoute(delegate, mesh.OptionsOf(p.Ctx)).HTTP {
+		at := written.Origin
+		kept := slices.ContainsFunc(p.VirtualService().HTTP, func(rule *mesh.RouteRule) bool { return rule.Origin == at })
 		if !kept && len(p.VirtualService().Hosts) > 0 {
 			p.Report(finding.DelegateBroken, at.At(".match"), "the match does not lie within that of the route which delegates here").
 				Note("the route is dropped, so its requests get 404 or go to a later route").See(root, "the delegating route").

@@ -14,16 +14,16 @@ import (
 // hop is the way from one caller, along one route, to one of the route's backends.
 type hop struct {
 	*rule.Pass
-	vs      *mesh.VirtualService
-	route   facts.Route
-	backend facts.Backend
+	vs      *mesh.Route
+	route   *mesh.RouteRule
+	backend mesh.Backend
 	from    facts.Caller
 }
 
 func destinations(p *rule.Pass) {
 	vs := p.VirtualService()
-	for _, r := range facts.RoutesOf(vs) {
-		for _, b := range r.Backends {
+	for _, r := range vs.Rules() {
+		for _, b := range r.Destinations() {
 			for _, from := range facts.CallersOf(p.Ctx, vs, r, b) {
 				hop{p, vs, r, b, from}.follow()
 			}
@@ -32,7 +32,7 @@ func destinations(p *rule.Pass) {
 }
 
 func (h hop) follow() {
-	client, host := h.from.Client(h.Ctx), h.backend.GetHost()
+	client, host := h.from.Client(h.Ctx), h.backend.Host
 	service := mesh.ServiceFor(h.Ctx, client.Scope, host)
 	if service == nil {
 		h.noService()
@@ -40,10 +40,10 @@ func (h hop) follow() {
 	}
 	port, ok := h.port(service)
 	rule := mesh.RuleFor(h.Ctx, client, service.ServiceID)
-	if h.backend.GetSubset() != "" {
+	if h.backend.Subset != "" {
 		h.subset(service, rule, port, ok)
 	}
-	switch pool := mesh.PoolOf(service, port, rule, h.backend.GetSubset()); {
+	switch pool := mesh.PoolOf(service, port, rule, h.backend.Subset); {
 	case !ok:
 	case h.from.Server != nil:
 		h.encryption(pool)
@@ -62,31 +62,31 @@ func (h hop) follow() {
 
 // servesHTTP reports whether the backend answers some of the requests of an HTTP route.
 func (h hop) servesHTTP() bool {
-	return h.route.Kind == "http" && !h.backend.ZeroWeight && !h.backend.Mirror
+	return h.route.Kind == mesh.HTTPRules && !h.backend.Idle() && !h.backend.Mirror
 }
 
 // broken reports a backend that leads nowhere.
 func (h hop) broken(code finding.Code, field, format string, args ...any) *finding.Draft {
-	d := h.Report(code, h.backend.At.At(".%s", field), format, args...)
+	d := h.Report(code, h.backend.Origin.At(".%s", field), format, args...)
 	from := " from " + h.from.FullName()
 	if facts.IsAssumed(h.from.Workload) {
 		from = ""
 	}
 	switch {
-	case h.backend.ZeroWeight:
+	case h.backend.Idle():
 		return d.Note("its weight is 0, so nothing fails until that is raised").As(finding.Info)
 	case h.backend.Mirror:
 		return d.Note("mirrored requests%s are dropped", from).As(finding.Warning)
-	case h.route.Kind == "http":
+	case h.route.Kind == mesh.HTTPRules:
 		return d.Note("requests%s that take this route fail with 503", from)
 	}
 	return d.Note("connections%s that take this route are closed", from)
 }
 
 func (h hop) noService() {
-	host, scope := h.backend.GetHost(), h.from.Client(h.Ctx).Scope
+	host, scope := h.backend.Host, h.from.Client(h.Ctx).Scope
 	if target := mesh.Unalias(h.Ctx, scope, host); target != host {
-		_, sure := facts.MissingHost(h.Ctx, target, h.backend.At.Object.Namespace)
+		_, sure := facts.MissingHost(h.Ctx, target, h.backend.Origin.Object.Namespace)
 		h.broken(finding.UndefinedHost, "host", "%s is an ExternalName for %s, which is no service of the mesh", host, target).
 			Help("add a ServiceEntry for %s", target).IfSure(sure)
 		return
@@ -97,7 +97,7 @@ func (h hop) noService() {
 			Help("add %s to the service's exportTo", scope.Namespace).IfSure(!facts.IsAssumed(h.from.Workload))
 		return
 	}
-	meant, sure := facts.MissingHost(h.Ctx, host, h.backend.At.Object.Namespace)
+	meant, sure := facts.MissingHost(h.Ctx, host, h.backend.Origin.Object.Namespace)
 	d := h.broken(finding.UndefinedHost, "host", "no Service or ServiceEntry has the host %s", host).
 		Help("add a Service or ServiceEntry of exactly that name").Suggest(meant).IfSure(sure)
 	for _, s := range mesh.ServicesNamed(h.Ctx, meant) {
@@ -108,7 +108,7 @@ func (h hop) noService() {
 // port finds the port of the service that the backend leads to.
 func (h hop) port(service *mesh.Service) (mesh.Port, bool) {
 	has := func(number uint32) bool { _, ok := service.Port(number); return ok }
-	if number := h.backend.GetPort().GetNumber(); number != 0 {
+	if number := h.backend.Port; number != 0 {
 		if !has(number) {
 			d := h.broken(finding.UndefinedPort, "port.number", "%s has no port %d", service.Host, number).
 				See(service.Object.AtName(), "its ports are %s", words.List(facts.PortNumbers(service))).
@@ -124,7 +124,7 @@ func (h hop) port(service *mesh.Service) (mesh.Port, bool) {
 		return service.Port(number)
 	}
 	// A sidecar's HTTP route stays on the port that it was called on, even if the service has just one other.
-	if len(service.Ports) == 1 && (h.from.Server != nil || h.route.Kind != "http") {
+	if len(service.Ports) == 1 && (h.from.Server != nil || h.route.Kind != mesh.HTTPRules) {
 		return service.Ports[0], true
 	}
 	incoming := h.incomingPorts()
@@ -143,19 +143,19 @@ func (h hop) port(service *mesh.Service) (mesh.Port, bool) {
 // incomingPorts are those on which the caller takes the route.
 func (h hop) incomingPorts() []uint32 {
 	if h.from.Server != nil {
-		return []uint32{h.from.Server.Spec.GetPort().GetNumber()}
+		return []uint32{h.from.Server.Declared.Number}
 	}
 	var ports []uint32
 	for _, host := range h.vs.Hosts {
-		if service := mesh.ServiceFor(h.Ctx, h.from.Client(h.Ctx).Scope, host); service != nil && facts.OnMesh(h.vs) {
-			ports = append(ports, lists.Map(lists.Filter(service.Ports, h.route.Carries), func(p mesh.Port) uint32 { return p.Number })...)
+		if service := mesh.ServiceFor(h.Ctx, h.from.Client(h.Ctx).Scope, host); service != nil && h.vs.ForSidecars() {
+			ports = append(ports, lists.Map(carriedPorts(h.route, service), func(p mesh.Port) uint32 { return p.Number })...)
 		}
 	}
 	return lists.Distinct(ports)
 }
 
 func (h hop) subset(service *mesh.Service, rule *mesh.Rule, port mesh.Port, hasPort bool) {
-	name := h.backend.GetSubset()
+	name := h.backend.Subset
 	subset := rule.Subset(name)
 	if subset == nil {
 		h.noSubset(service, rule)
@@ -184,7 +184,7 @@ func (h hop) subset(service *mesh.Service, rule *mesh.Rule, port mesh.Port, hasP
 }
 
 func (h hop) noSubset(service *mesh.Service, rule *mesh.Rule) {
-	name := h.backend.GetSubset()
+	name := h.backend.Subset
 	d := h.broken(finding.UndefinedSubset, "subset", "no DestinationRule that applies to %s defines subset %q", service.Host, name).
 		Help("define the subset in a DestinationRule in namespace %s", service.Namespace)
 	if rule != nil {

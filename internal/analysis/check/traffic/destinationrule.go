@@ -11,6 +11,7 @@ import (
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 )
@@ -22,7 +23,7 @@ func ruleHost(p *rule.Pass) string {
 func destinationRuleReach(p *rule.Pass) {
 	host, at := ruleHost(p), p.At("spec.host")
 	services := mesh.ServicesNamed(p.Ctx, host)
-	if facts.IsWildcard(host) {
+	if hostname.IsWildcard(host) {
 		return
 	}
 	if len(services) == 0 {
@@ -108,13 +109,13 @@ func dropped(policy *networking.TrafficPolicy, level *networking.TrafficPolicy_P
 
 func wildcardPolicy(p *rule.Pass) {
 	host, own := ruleHost(p), facts.DestinationRule(p.Object).GetTrafficPolicy()
-	if facts.IsWildcard(host) || len(facts.DestinationRulesByHost.Refs(p.Ctx, host)) > 1 || len(own.GetPortLevelSettings()) > 0 {
+	if hostname.IsWildcard(host) || len(facts.DestinationRulesByHost.Refs(p.Ctx, host)) > 1 || len(own.GetPortLevelSettings()) > 0 {
 		return
 	}
 	for _, other := range facts.DestinationRulesByHost.Objects(p.Ctx, facts.AnyWildcard) {
 		wider := facts.DestinationRule(other)
 		nearby := other.Namespace == p.Namespace || other.Namespace == facts.RootNamespace(p.Ctx)
-		if !nearby || len(mesh.Selector(other)) > 0 || !mesh.HostCovers(wider.GetHost(), host) {
+		if !nearby || len(mesh.Selector(other)) > 0 || !hostname.Covers(wider.GetHost(), host) {
 			continue
 		}
 		if lost := slices.DeleteFunc(dropped(wider.GetTrafficPolicy(), asPortLevel(own)), func(name string) bool {
@@ -179,10 +180,10 @@ func subsetUse(p *rule.Pass) {
 	host, subsets := ruleHost(p), facts.DestinationRule(p.Object).GetSubsets()
 	var used []string
 	for _, vs := range facts.VirtualServicesTo(p.Ctx, host) {
-		for _, r := range facts.RoutesOf(vs) {
-			used = append(used, lists.Map(lists.Filter(r.Backends, func(b facts.Backend) bool {
-				return b.GetHost() == host && b.GetSubset() != ""
-			}), facts.Backend.GetSubset)...)
+		for _, b := range vs.Destinations() {
+			if b.Host == host && b.Subset != "" {
+				used = append(used, b.Subset)
+			}
 		}
 	}
 	someLabelled := slices.ContainsFunc(subsets, func(s *networking.Subset) bool { return len(s.GetLabels()) > 0 })

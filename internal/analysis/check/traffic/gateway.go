@@ -13,6 +13,7 @@ import (
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
@@ -24,14 +25,14 @@ func gatewayServers(p *rule.Pass) {
 		if facts.IsAssumed(w) {
 			noGatewayProxy(p)
 		}
-		all := mesh.AllServers(p.Ctx, mesh.EdgeOf(p.Ctx, mesh.ProxyOf(p.Ctx, w)))
-		running := lists.Filter(all, func(s *mesh.Server) bool { return s.Dropped == "" })
-		for _, s := range lists.Filter(all, func(s *mesh.Server) bool { return s.Origin.Object == p.Ref }) {
+		all := mesh.AllListeners(p.Ctx, mesh.GatewayProxyOf(p.Ctx, mesh.ProxyOf(p.Ctx, w)))
+		running := lists.Filter(all, func(s *mesh.Listener) bool { return s.Dropped == "" })
+		for _, s := range lists.Filter(all, func(s *mesh.Listener) bool { return s.Origin.Object == p.Ref }) {
 			if s.Dropped != "" {
 				p.Report(finding.GatewayServerDropped, s.Origin.At(".port.number"), "the gateway does not run this server: %s", s.Dropped).
 					Note("which of the two is dropped depends on the order of creation").See(s.Rival, "the other server").
 					Help("use another port or host, or join the two servers").
-					AsIf(finding.Info, facts.Redirects(s) && s.Dropped == mesh.DuplicateTLSHost)
+					AsIf(finding.Info, s.RedirectsAll() && s.Dropped == mesh.DuplicateTLSHost)
 				continue
 			}
 			exposed(p, s, w)
@@ -56,9 +57,9 @@ func noGatewayProxy(p *rule.Pass) {
 	d.IfSure(len(others) > 0 && (seesAll || facts.SeesWorkloads(p.Ctx, facts.RootNamespace(p.Ctx))))
 }
 
-func exposed(p *rule.Pass, s *mesh.Server, w *mesh.Workload) {
-	targets, number := facts.TargetsOf(p.Ctx, w), s.Spec.GetPort().GetNumber()
-	if len(targets) == 0 || s.Spec.GetBind() != "" ||
+func exposed(p *rule.Pass, s *mesh.Listener, w *mesh.Workload) {
+	targets, number := facts.TargetsOf(p.Ctx, w), s.Declared.Number
+	if len(targets) == 0 || s.Bind != "" ||
 		slices.ContainsFunc(targets, func(t mesh.Target) bool { return t.TargetPort == s.Port }) {
 		return
 	}
@@ -74,9 +75,9 @@ func exposed(p *rule.Pass, s *mesh.Server, w *mesh.Workload) {
 }
 
 // serverTLS asks whether a server's TLS settings can take effect together.
-func serverTLS(p *rule.Pass, s *mesh.Server) {
-	tls, at := s.Spec.GetTls(), s.Origin.At(".tls")
-	if len(credentialsOf(tls)) > 0 && s.UsesTLS() && tls.GetMode() == networking.ServerTLSSettings_PASSTHROUGH {
+func serverTLS(p *rule.Pass, s *mesh.Listener) {
+	tls, at := s.TLS, s.Origin.At(".tls")
+	if len(credentialsOf(tls)) > 0 && s.Handshake == mesh.PassTLS {
 		p.Report(finding.ServerTLSSetting, at.At(".credentialName"),
 			"the mode is PASSTHROUGH, which is the default, so the gateway never uses this certificate").
 			Help("set mode: SIMPLE, or remove it")
@@ -101,8 +102,8 @@ func credentialsOf(tls *networking.ServerTLSSettings) []string {
 	})
 }
 
-func serverCredentials(p *rule.Pass, s *mesh.Server, w *mesh.Workload) {
-	tls := s.Spec.GetTls()
+func serverCredentials(p *rule.Pass, s *mesh.Listener, w *mesh.Workload) {
+	tls := s.TLS
 	if !s.Terminates() {
 		return
 	}
@@ -121,7 +122,7 @@ func serverCredentials(p *rule.Pass, s *mesh.Server, w *mesh.Workload) {
 }
 
 // certifiedHosts asks whether a server's certificate is for its hosts.
-func certifiedHosts(p *rule.Pass, s *mesh.Server, secret *resource.Object) {
+func certifiedHosts(p *rule.Pass, s *mesh.Listener, secret *resource.Object) {
 	if !rule.SecretHas(secret, "tls.crt") {
 		return
 	}
@@ -131,7 +132,7 @@ func certifiedHosts(p *rule.Pass, s *mesh.Server, secret *resource.Object) {
 	}
 	certificate, err := x509.ParseCertificate(block.Bytes)
 	for i, host := range s.Hosts {
-		if err == nil && len(certificate.DNSNames) > 0 && !facts.IsWildcard(host.Host) && certificate.VerifyHostname(host.Host) != nil {
+		if err == nil && len(certificate.DNSNames) > 0 && !hostname.IsWildcard(host.Host) && certificate.VerifyHostname(host.Host) != nil {
 			p.Report(finding.ServerTLSSetting, s.Origin.At(".hosts[%d]", i),
 				"the certificate is for %s, and not for %s", words.List(certificate.DNSNames), host.Host).
 				Note("clients that verify it refuse the connection").See(secret.AtName(), "the Secret").
@@ -140,20 +141,20 @@ func certifiedHosts(p *rule.Pass, s *mesh.Server, secret *resource.Object) {
 	}
 }
 
-func sharedCertificate(p *rule.Pass, s *mesh.Server, running []*mesh.Server) {
-	name := s.Spec.GetTls().GetCredentialName()
+func sharedCertificate(p *rule.Pass, s *mesh.Listener, running []*mesh.Listener) {
+	name := s.TLS.GetCredentialName()
 	if name == "" || s.RouteName == "" || !s.Terminates() {
 		return
 	}
 	for i, other := range running {
-		sameHosts := slices.EqualFunc(s.Hosts, other.Hosts, func(a, b mesh.ServerHost) bool { return a.Host == b.Host })
-		sameListener := other.Port == s.Port && other.Spec.GetBind() == s.Spec.GetBind()
-		sameCertificate := other.RouteName != "" && other.Spec.GetTls().GetCredentialName() == name
+		sameHosts := slices.EqualFunc(s.Hosts, other.Hosts, func(a, b mesh.ListenerHost) bool { return a.Host == b.Host })
+		sameListener := other.Port == s.Port && other.Bind == s.Bind
+		sameCertificate := other.RouteName != "" && other.TLS.GetCredentialName() == name
 		if other == s || !sameListener || !sameCertificate || sameHosts {
 			continue
 		}
 		p.Report(finding.SharedCertificate, s.Origin.At(".tls.credentialName"),
-			"another server on port %d has the certificate %s for other hosts", s.Spec.GetPort().GetNumber(), name).
+			"another server on port %d has the certificate %s for other hosts", s.Declared.Number, name).
 			Note("a browser that has visited one host reuses the connection for the other, and gets 404").
 			See(other.Origin.At(".hosts"), "the other server").
 			Help("serve all of the certificate's hosts from one server").
@@ -161,18 +162,18 @@ func sharedCertificate(p *rule.Pass, s *mesh.Server, running []*mesh.Server) {
 	}
 }
 
-func hasRoutes(c *memo.Ctx, s *mesh.Server) bool {
-	return slices.ContainsFunc(mesh.GatewayBindings(c, s.Gateway(), s.Origin.Object.Namespace), func(b *mesh.Binding) bool {
+func hasRoutes(c *memo.Ctx, s *mesh.Listener) bool {
+	return slices.ContainsFunc(mesh.AttachedBindings(c, s.Parent(), s.Origin.Object.Namespace), func(b *mesh.Binding) bool {
 		return len(s.Admit(b.Namespace, b.Hosts)) > 0
 	})
 }
 
 // redirectTarget asks where the client of an httpsRedirect ends up.
-func redirectTarget(p *rule.Pass, s *mesh.Server, w *mesh.Workload, running []*mesh.Server) {
-	if !facts.Redirects(s) {
+func redirectTarget(p *rule.Pass, s *mesh.Listener, w *mesh.Workload, running []*mesh.Listener) {
+	if !s.RedirectsAll() {
 		return
 	}
-	at := s.Origin.At(".tls.httpsRedirect")
+	at := s.HTTPSRedirect
 	for _, t := range facts.TargetsOf(p.Ctx, w) {
 		if t.Port.Number == 443 && t.TargetPort == s.Port {
 			p.Report(finding.RedirectLoop, at, "port 443 leads to this plain-text server, which redirects to port 443").
@@ -180,9 +181,8 @@ func redirectTarget(p *rule.Pass, s *mesh.Server, w *mesh.Workload, running []*m
 		}
 	}
 	for _, host := range s.Hosts {
-		serves := func(other *mesh.Server) bool {
-			offers := slices.ContainsFunc(other.Hosts, func(h mesh.ServerHost) bool { return mesh.HostsOverlap(h.Host, host.Host) })
-			return offers && other.Spec.GetPort().GetNumber() != s.Spec.GetPort().GetNumber() && !facts.Redirects(other)
+		serves := func(other *mesh.Listener) bool {
+			return other.Offers(host.Host) && other.Declared.Number != s.Declared.Number && !other.RedirectsAll()
 		}
 		if !slices.ContainsFunc(running, serves) {
 			p.Report(finding.RedirectLoop, at, "%s is redirected to HTTPS, and no other server of the gateway has that host", host.Host).

@@ -18,58 +18,57 @@ func matchSources(p *rule.Pass) {
 		return
 	}
 	ports, allKnown := portsServed(p.Ctx, vs)
-	for _, r := range facts.RoutesOf(vs) {
-		for i, want := range r.Conditions {
-			at := r.At.At(".match[%d]", i)
-			if len(want.Gateways) > 0 &&
-				!slices.ContainsFunc(want.Gateways, func(name string) bool { return slices.Contains(vs.Gateways, name) }) {
+	for _, r := range vs.Rules() {
+		for _, match := range r.Matches {
+			want, at := match.Caller, match.Origin
+			if !slices.ContainsFunc(vs.Parents, want.Through) {
 				p.Report(finding.GatewayNotBound, at.At(".gateways"),
-					"the match is for %s, which spec.gateways does not list", words.List(want.Gateways)).
+					"the match is for %s, which spec.gateways does not list", words.List(want.ParentNames())).
 					Note("no proxy gets this route").Help("add it to spec.gateways")
 			}
 			if want.Port != 0 && allKnown && len(ports) > 0 && !slices.Contains(ports, want.Port) {
 				p.Report(finding.RouteSettingInert, at.At(".port"), "no request for these hosts comes in on port %d", want.Port).
 					Note("the match never applies").Help("use the port of the Service or the Gateway server: %s", words.List(ports)).
-					AsIf(finding.Error, !facts.OnMesh(vs) && len(r.Conditions) == 1)
+					AsIf(finding.Error, !vs.ForSidecars() && len(r.Matches) == 1)
 			}
 			callers := lists.Filter(facts.GatewayCallers(p.Ctx, vs), func(from facts.Caller) bool {
-				return want.Port == 0 || from.Server.Spec.GetPort().GetNumber() == want.Port
+				return want.Port == 0 || from.Server.Declared.Number == want.Port
 			})
 			elsewhere := func(from facts.Caller) bool {
 				return from.Object.Namespace != want.Namespace && !facts.IsAssumed(from.Workload)
 			}
 			switch {
-			case facts.OnMesh(vs) || len(callers) == 0 || !allKnown:
-			case want.Port != 0 && lists.All(callers, func(from facts.Caller) bool { return facts.Redirects(from.Server) }):
+			case vs.ForSidecars() || len(callers) == 0 || !allKnown:
+			case want.Port != 0 && lists.All(callers, func(from facts.Caller) bool { return from.Server.RedirectsAll() }):
 				p.Report(finding.UnreachableRoute, at.At(".port"),
 					"the server on port %d redirects every request before any route is tried", want.Port).
 					Istio("").
-					See(callers[0].Server.Origin.At(".tls.httpsRedirect"), "the redirect").
+					See(callers[0].Server.HTTPSRedirect, "the redirect").
 					Help("drop httpsRedirect, and redirect the other paths with a route")
-			case want.Namespace != "" && len(want.Gateways) == 0 && lists.All(callers, elsewhere):
+			case want.Namespace != "" && len(want.Parents) == 0 && lists.All(callers, elsewhere):
 				neverMatches(p, vs, at.At(".sourceNamespace"),
 					"on a gateway, sourceNamespace is compared with the gateway's own namespace, not the caller's").
 					Help("match on a header, or use an AuthorizationPolicy")
 			}
-			if len(want.Labels) > 0 && len(want.Gateways) == 0 {
-				sourceLabels(p, vs, want, at.At(".sourceLabels"))
+			if len(want.Labels) > 0 && len(want.Parents) == 0 {
+				sourceLabels(p, vs, match)
 			}
 		}
 	}
 }
 
-func portsServed(c *memo.Ctx, vs *mesh.VirtualService) (ports []uint32, allKnown bool) {
+func portsServed(c *memo.Ctx, vs *mesh.Route) (ports []uint32, allKnown bool) {
 	allKnown = true
-	for _, name := range vs.Gateways {
-		gateway := mesh.Object(c, facts.GatewayRef(name))
-		allKnown = allKnown && (gateway != nil || name == mesh.MeshGateway)
-		for _, s := range facts.ServersOf(gateway) {
-			ports = append(ports, s.Spec.GetPort().GetNumber())
+	for _, parent := range vs.Parents {
+		gateway := mesh.Object(c, parent.Ref())
+		allKnown = allKnown && (gateway != nil || parent == mesh.Sidecars)
+		for _, s := range mesh.WrittenListeners(gateway) {
+			ports = append(ports, s.Declared.Number)
 		}
 	}
 	for _, host := range vs.Hosts {
 		services := mesh.ServicesNamed(c, host)
-		allKnown = allKnown && (len(services) > 0 || !facts.OnMesh(vs))
+		allKnown = allKnown && (len(services) > 0 || !vs.ForSidecars())
 		for _, s := range services {
 			ports = append(ports, facts.PortNumbers(s)...)
 		}
@@ -77,8 +76,8 @@ func portsServed(c *memo.Ctx, vs *mesh.VirtualService) (ports []uint32, allKnown
 	return lists.Distinct(ports), allKnown
 }
 
-func sourceLabels(p *rule.Pass, vs *mesh.VirtualService, want mesh.Condition, at finding.Origin) {
-	named := facts.Sources(p.Ctx, facts.Route{Conditions: []mesh.Condition{want}})
+func sourceLabels(p *rule.Pass, vs *mesh.Route, match mesh.Match) {
+	want, at, named := match.Caller, match.Origin.At(".sourceLabels"), facts.Sources(p.Ctx, match)
 	switch {
 	case len(named) == 0:
 		home := vs.Namespace
@@ -87,10 +86,10 @@ func sourceLabels(p *rule.Pass, vs *mesh.VirtualService, want mesh.Condition, at
 		}
 		p.Report(finding.SelectorMatchesNothing, at, "no workload has the labels %s", words.Labels(want.Labels)).Istio("").
 			Note("no caller gets this route").Help("use the labels of the calling pods").IfSure(facts.SeesWorkloads(p.Ctx, home))
-	case !facts.OnMesh(vs) && lists.All(named, func(w *mesh.Workload) bool { return w.Proxy != mesh.Router }):
+	case !vs.ForSidecars() && lists.All(named, func(w *mesh.Workload) bool { return w.Proxy != mesh.Router }):
 		neverMatches(p, vs, at, "on a gateway, sourceLabels are compared with the gateway's own labels, not the caller's").
 			Help("match on a header, or add mesh to spec.gateways")
-	case facts.OnMesh(vs) &&
+	case vs.ForSidecars() &&
 		!slices.ContainsFunc(named, func(w *mesh.Workload) bool { return w.Proxy != mesh.Sidecar || facts.GetsRoutes(p.Ctx, w, vs) }):
 		scope := facts.ScopeOf(p.Ctx, named[0])
 		p.Report(finding.HiddenByScope, at, "the route is for %s, whose proxy does not get this VirtualService", named[0].FullName()).

@@ -10,6 +10,7 @@ import (
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
@@ -18,14 +19,14 @@ import (
 // encryption compares what leaves a gateway with what the port behind it expects.
 func (h hop) encryption(pool mesh.Pool) {
 	switch setting := pool.Policy.TLS; {
-	case h.route.Kind == "http" && pool.Port.Protocol.IsTLS() && !facts.OriginatesTLS(setting.Value) && !h.backend.ZeroWeight:
-		h.Report(finding.TLSOrigination, h.backend.At.At(".host"),
+	case h.route.Kind == mesh.HTTPRules && pool.Port.Protocol.IsTLS() && !facts.OriginatesTLS(setting.Value) && !h.backend.Idle():
+		h.Report(finding.TLSOrigination, h.backend.Origin.At(".host"),
 			"the gateway sends plain HTTP to port %d of %s, which is declared %s", pool.Port.Number, pool.Service.Host, pool.Port.Protocol).
 			Note("the server expects a TLS handshake, and answers 400 or resets the connection").See(pool.Port.Origin, "the port").
 			Help("add a DestinationRule with tls.mode SIMPLE for that port, or route to a plain HTTP port").
 			IfSure(facts.HasAll(h.Ctx, pool.Service.Namespace))
-	case h.route.Kind == "tls" && pool.Port.Protocol.IsHTTP() && pool.Service.Kubernetes():
-		h.Report(finding.RouteProtocolMismatch, h.backend.At.At(".host"),
+	case h.route.Kind == mesh.TLSRules && pool.Port.Protocol.IsHTTP() && pool.Service.Kubernetes():
+		h.Report(finding.RouteProtocolMismatch, h.backend.Origin.At(".host"),
 			"the gateway passes TLS through to port %d of %s, which is declared %s", pool.Port.Number, pool.Service.Host,
 			pool.Port.Protocol).
 			Note("the server reads the handshake as HTTP, and the connection fails").See(pool.Port.Origin, "the port").
@@ -36,11 +37,11 @@ func (h hop) encryption(pool mesh.Pool) {
 // unencrypted reports a sidecar's HTTP route to a port that expects TLS.
 func (h hop) unencrypted(pool mesh.Pool) {
 	expectsTLS := pool.Service.External && pool.Port.Protocol.IsTLS() && pool.Policy.TLS.Value == nil
-	if h.route.Kind != "http" || h.backend.ZeroWeight || !expectsTLS {
+	if h.route.Kind != mesh.HTTPRules || h.backend.Idle() || !expectsTLS {
 		return
 	}
 	if incoming := h.incomingPorts(); len(incoming) > 0 && !slices.Contains(incoming, pool.Port.Number) {
-		h.Report(finding.TLSOrigination, h.backend.At.At(".port.number"),
+		h.Report(finding.TLSOrigination, h.backend.Origin.At(".port.number"),
 			"the route sends plain HTTP to port %d of %s, which is declared %s", pool.Port.Number, pool.Service.Host, pool.Port.Protocol).
 			Note("the server expects a TLS handshake, and answers 400 or resets the connection").See(pool.Port.Origin, "the port").
 			Help("add a DestinationRule with tls.mode SIMPLE for that port").IfSure(facts.HasAll(h.Ctx, pool.Service.Namespace))
@@ -58,14 +59,15 @@ func (h hop) grpc(pool mesh.Pool) {
 		return
 	}
 	onlyGRPC := lists.All(facts.GatewayCallers(h.Ctx, h.vs), func(from facts.Caller) bool { return from.Server.Protocol == mesh.GRPC })
-	matchesGRPC := func(m httpMatch) bool {
-		path, kind := m.match.GetUri().GetPrefix()+m.match.GetUri().GetExact(), m.match.GetHeaders()["content-type"]
-		return m.route == h.route.At && (grpcPath.MatchString(path) || kind.GetExact()+kind.GetPrefix() == "application/grpc")
+	matchesGRPC := func(m mesh.Match) bool {
+		contentType, _ := m.Counterpart(mesh.RequestMatch{Part: mesh.Header, Name: "content-type"})
+		path := m.On(mesh.Path).As(mesh.Exact, mesh.Prefix)
+		return grpcPath.MatchString(path) || contentType.As(mesh.Exact, mesh.Prefix) == "application/grpc"
 	}
-	if h.route.Kind == "http" && onlyGRPC || slices.ContainsFunc(httpMatches(h.vs), matchesGRPC) {
+	if h.route.Kind == mesh.HTTPRules && onlyGRPC || slices.ContainsFunc(h.route.Matches, matchesGRPC) {
 		h.Report(finding.PortProtocol, pool.Port.Origin,
 			"a gateway routes gRPC to this port, and uses HTTP/1.1 since it is declared %s", words.Protocol(pool.Port.Protocol)).
-			Note("every call fails").See(h.route.At, "the route").Help("name the port grpc, or set appProtocol: grpc").As(finding.Error)
+			Note("every call fails").See(h.route.Origin, "the route").Help("name the port grpc, or set appProtocol: grpc").As(finding.Error)
 	}
 }
 
@@ -74,15 +76,13 @@ func (h hop) foreignHost(pool mesh.Pool) {
 	s := pool.Service
 	entry := resource.Spec[*networking.ServiceEntry](mesh.Object(h.Ctx, s.Object))
 	foundByName := s.External && entry.GetResolution() == networking.ServiceEntry_DNS && len(entry.GetEndpoints()) == 0
-	if !h.servesHTTP() || !foundByName || h.forHost(s.Host) {
+	if !h.servesHTTP() || !foundByName || hostname.OverlapAny(s.Host, h.vs.Hosts) {
 		return
 	}
-	setsHeaders := func(to *networking.HTTPRouteDestination) bool { return to.GetHeaders() != nil }
-	if slices.ContainsFunc(h.vs.HTTP, func(rule mesh.HTTPRule) bool {
-		return rule.Origin == h.route.At && !maySetHost(rule) && !slices.ContainsFunc(rule.GetRoute(), setsHeaders)
-	}) {
+	setsHeaders := func(to mesh.Backend) bool { return to.Headers != nil }
+	if !maySetHost(h.route) && !slices.ContainsFunc(h.route.Backends, setsHeaders) {
 		// A server of one's own may well answer to the public name. One reached by TLS under its own name is seldom that.
-		h.Report(finding.RouteSuspect, h.backend.At.At(".host"),
+		h.Report(finding.RouteSuspect, h.backend.Origin.At(".host"),
 			"%s is asked for the host %s, since a route does not change the Host header", s.Host, words.List(h.vs.Hosts)).
 			Note("a server that hosts several sites answers 404, 403 or 421").Help("add rewrite: {authority: %s}", s.Host).
 			AsIf(finding.Info, !facts.OriginatesTLS(pool.Policy.TLS.Value))
@@ -96,16 +96,16 @@ func (h hop) hashedSource(pool mesh.Pool) {
 		mesh.Config(h.Ctx).GetDefaultConfig().GetGatewayTopology().GetNumTrustedProxies() > 0 {
 		h.Report(finding.TrafficSettingInert, balancer.Origin,
 			"the gateway is behind a proxy, so the address that it hashes is that proxy's").
-			Note("clients share a few endpoints, and move when their connection does").See(h.route.At, "the gateway's route").
+			Note("clients share a few endpoints, and move when their connection does").See(h.route.Origin, "the gateway's route").
 			Help("hash a cookie or a header")
 	}
 }
 
 // loop reports a gateway that takes the route which was meant to bring traffic to it.
 func (h hop) loop(pool mesh.Pool) {
-	samePort := pool.Port.Number == h.from.Server.Spec.GetPort().GetNumber()
-	if samePort && facts.OnMesh(h.vs) && slices.ContainsFunc(facts.TargetsOf(h.Ctx, h.from.Workload), inPool(pool)) {
-		h.Report(finding.RedirectLoop, h.backend.At.At(".host"),
+	samePort := pool.Port.Number == h.from.Server.Declared.Number
+	if samePort && h.vs.ForSidecars() && slices.ContainsFunc(facts.TargetsOf(h.Ctx, h.from.Workload), inPool(pool)) {
+		h.Report(finding.RedirectLoop, h.backend.Origin.At(".host"),
 			"the gateway %s takes this route too, and so sends traffic to itself", h.from.FullName()).
 			Note("it never leaves the gateway").Help("give the route a match with gateways: [mesh], and the gateway a route of its own")
 	}
@@ -115,14 +115,14 @@ func (h hop) loop(pool mesh.Pool) {
 func (h hop) originalDestination(pool mesh.Pool) {
 	service := pool.Service
 	switch {
-	case service.Resolution != networking.ServiceEntry_NONE || h.backend.ZeroWeight || len(h.vs.Hosts) == 0:
-	case !h.forHost(service.Host):
-		h.Report(finding.NoEndpoints, h.backend.At.At(".host"),
+	case service.Resolution != networking.ServiceEntry_NONE || h.backend.Idle() || len(h.vs.Hosts) == 0:
+	case !hostname.OverlapAny(service.Host, h.vs.Hosts):
+		h.Report(finding.NoEndpoints, h.backend.Origin.At(".host"),
 			"%s is headless or has resolution NONE, so traffic for it keeps the address that the application dialled", service.Host).
 			Note("it never reaches this destination").See(service.Object.AtName(), "the service").
 			Help("give it a cluster IP, or resolution DNS")
 	case len(pool.Rule.Subset(pool.Subset).GetLabels()) > 0:
-		h.Report(finding.RouteSettingInert, h.backend.At.At(".subset"),
+		h.Report(finding.RouteSettingInert, h.backend.Origin.At(".subset"),
 			"%s is headless or has resolution NONE, so the application picks the workload, and the subset does not", service.Host).
 			See(service.Object.AtName(), "the service").Help("give it a cluster IP")
 	}
@@ -135,13 +135,13 @@ func (h hop) viaGateway(pool mesh.Pool) {
 			continue
 		}
 		for _, t := range lists.Filter(facts.TargetsOf(h.Ctx, w), inPool(pool)) {
-			servers := lists.Filter(facts.ServersOn(h.Ctx, w), func(s *mesh.Server) bool { return s.Port == t.TargetPort })
+			servers := lists.Filter(facts.ServersOn(h.Ctx, w), func(s *mesh.Listener) bool { return s.Port == t.TargetPort })
 			mutual := facts.SendsMeshTLS(h.Ctx, pool, w, t.TargetPort)
-			agrees := func(s *mesh.Server) bool {
-				return s.AutoPassthrough() || mutual == (s.Spec.GetTls().GetMode() == networking.ServerTLSSettings_ISTIO_MUTUAL)
+			agrees := func(s *mesh.Listener) bool {
+				return s.AutoPassthrough() || mutual == (s.TLS.GetMode() == networking.ServerTLSSettings_ISTIO_MUTUAL)
 			}
-			onPort := func(s *mesh.Server) bool {
-				return slices.ContainsFunc(servers, func(running *mesh.Server) bool { return running.Origin == s.Origin })
+			onPort := func(s *mesh.Listener) bool {
+				return slices.ContainsFunc(servers, func(running *mesh.Listener) bool { return running.Origin == s.Origin })
 			}
 			switch {
 			case len(servers) == 0:
@@ -154,23 +154,18 @@ func (h hop) viaGateway(pool mesh.Pool) {
 					See(servers[0].Origin, "the server").See(pool.Policy.TLS.Origin, "what the sidecar sends").
 					Help("use ISTIO_MUTUAL in both the server and a DestinationRule for the gateway, or in neither")
 			case !servers[0].AutoPassthrough() && !slices.ContainsFunc(h.vs.HTTP, maySetHost) && !served(h.Ctx, h.vs.Hosts, onPort):
-				h.Report(finding.GatewayNotBound, h.backend.At.At(".host"),
+				h.Report(finding.GatewayNotBound, h.backend.Origin.At(".host"),
 					"the gateway %s has no route onwards for %s", w.FullName(), words.List(h.vs.Hosts)).
 					Note("traffic ends there, with 404 for HTTP").See(servers[0].Origin, "the server").
-					Help("list %s in gateways, and add a route that matches it", servers[0].Gateway()).
+					Help("list %s in gateways, and add a route that matches it", servers[0].Parent()).
 					IfSure(facts.HasAll(h.Ctx, h.vs.Namespace))
 			}
 		}
 	}
 }
 
-// forHost reports whether the VirtualService takes requests for a host.
-func (h hop) forHost(host string) bool {
-	return slices.ContainsFunc(h.vs.Hosts, func(own string) bool { return mesh.HostsOverlap(own, host) })
-}
-
-func maySetHost(route mesh.HTTPRule) bool {
-	return route.GetRewrite().GetAuthority() != "" || route.GetHeaders() != nil
+func maySetHost(route *mesh.RouteRule) bool {
+	return route.Rewrite.GetAuthority() != "" || route.Headers != nil
 }
 
 func inPool(pool mesh.Pool) func(mesh.Target) bool {

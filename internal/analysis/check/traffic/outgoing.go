@@ -7,6 +7,7 @@ import (
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 )
@@ -34,7 +35,7 @@ func workloadCalls(p *rule.Pass) {
 }
 
 func plainCall(p *rule.Pass, m facts.Address, s *mesh.Service) {
-	for _, vs := range lists.Filter(facts.VirtualServicesFor(p.Ctx, s.Host), facts.OnMesh) {
+	for _, vs := range lists.Filter(facts.VirtualServicesFor(p.Ctx, s.Host), (*mesh.Route).ForSidecars) {
 		p.Report(finding.NoProxy, vs.At("spec.hosts"),
 			"routes are applied by the caller's proxy, and %s calls %s without one", m.From.FullName(), s.Host).
 			Note("its calls ignore them").See(m.At, words.GivenAddress).
@@ -100,7 +101,7 @@ func unknownCall(p *rule.Pass, m facts.Address) {
 	}
 	shortName := len(mesh.ServicesNamed(p.Ctx, m.Host+".svc."+mesh.OptionsOf(p.Ctx).Domain)) > 0
 	if shortName ||
-		slices.ContainsFunc(mesh.Services(p.Ctx, scope), func(s *mesh.Service) bool { return mesh.HostCovers(s.Host, m.Host) }) {
+		slices.ContainsFunc(mesh.Services(p.Ctx, scope), func(s *mesh.Service) bool { return hostname.Covers(s.Host, m.Host) }) {
 		return
 	}
 	at := mesh.ConfigOrigin(p.Ctx)
@@ -118,8 +119,8 @@ func unknownCall(p *rule.Pass, m facts.Address) {
 
 // hiddenRoutes reports a caller that sees a service and none of the routes written for it.
 func hiddenRoutes(p *rule.Pass, m facts.Address, s *mesh.Service, scope mesh.Scope) {
-	all := lists.Filter(facts.VirtualServicesFor(p.Ctx, s.Host), facts.OnMesh)
-	if slices.ContainsFunc(all, func(vs *mesh.VirtualService) bool { return facts.GetsRoutes(p.Ctx, m.From, vs) }) {
+	all := lists.Filter(facts.VirtualServicesFor(p.Ctx, s.Host), (*mesh.Route).ForSidecars)
+	if slices.ContainsFunc(all, func(vs *mesh.Route) bool { return facts.GetsRoutes(p.Ctx, m.From, vs) }) {
 		return
 	}
 	for _, vs := range all {
@@ -127,7 +128,7 @@ func hiddenRoutes(p *rule.Pass, m facts.Address, s *mesh.Service, scope mesh.Sco
 			return p.Report(finding.HiddenByScope, at, "%s calls %s, and does not get %s", m.From.FullName(), s.Host, vs.Ref).
 				Note("its calls ignore those routes").See(m.At, words.GivenAddress).As(finding.Warning)
 		}
-		if facts.RouteExported(p.Ctx, vs.Ref, scope.Namespace) {
+		if mesh.RouteExported(p.Ctx, vs.Ref, scope.Namespace) {
 			hidden(scope.Sidecar.At("spec.egress")).Help("add %s/%s to the egress hosts", vs.Namespace, s.Host)
 		} else if vs.Namespace == s.Namespace { // elsewhere, it is another caller's own
 			hidden(vs.At("spec.exportTo")).Help("add %s to exportTo", scope.Namespace)

@@ -5,92 +5,64 @@ import (
 	"slices"
 	"strings"
 
-	networking "istio.io/api/networking/v1alpha3"
-
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
-	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
-// routeMatch is a match, and where its route is written. A route with no match has one that is nil.
-type routeMatch[M any] struct {
-	match M
-	route finding.Origin
-	at    finding.Origin
+// routeMatch is a match, and where its rule is written.
+type routeMatch struct {
+	mesh.Match
+	rule finding.Origin
 }
 
-type httpMatch = routeMatch[*networking.HTTPMatchRequest]
-
-func httpMatches(vs *mesh.VirtualService) []httpMatch {
-	var all []httpMatch
-	for _, rule := range vs.HTTP {
-		all = append(all, routeMatches(rule.GetMatch(), rule.Origin, func(i int) finding.Origin {
-			return rule.At(compiled.Index("match", i))
-		})...)
-	}
-	return all
-}
-
-func routeMatches[M any](matches []M, route finding.Origin, at func(int) finding.Origin) []routeMatch[M] {
-	if len(matches) == 0 {
-		return []routeMatch[M]{{route: route, at: route}}
-	}
-	all := make([]routeMatch[M], len(matches))
-	for i, m := range matches {
-		all[i] = routeMatch[M]{m, route, at(i)}
+// matchesOf lists the matches of some rules in order. A rule with no match gives one that asks for nothing.
+func matchesOf(rules []*mesh.RouteRule) []routeMatch {
+	var all []routeMatch
+	for _, rule := range rules {
+		for _, m := range rule.MatchesOrAny() {
+			all = append(all, routeMatch{m, rule.Origin})
+		}
 	}
 	return all
 }
 
 func shadowedRoutes(p *rule.Pass) {
 	vs := p.VirtualService()
-	reportShadows(p, nil, httpMatches(vs), httpCovers)
-	var tls []routeMatch[*networking.TLSMatchAttributes]
-	for i, route := range vs.TLS {
-		tls = append(tls, routeMatches(route.GetMatch(), vs.At("spec.tls[%d]", i), func(j int) finding.Origin {
-			return vs.At("spec.tls[%d].match[%d]", i, j)
-		})...)
-	}
-	reportShadows(p, nil, tls, func(a, b *networking.TLSMatchAttributes) bool {
-		return sourceCovers(a, b) && subsetOf(b.GetDestinationSubnets(), a.GetDestinationSubnets()) &&
-			subsetOf(b.GetSniHosts(), a.GetSniHosts())
+	reportShadows(p, nil, matchesOf(vs.HTTP), httpCovers)
+	reportShadows(p, nil, matchesOf(vs.TLS), func(a, b mesh.Match) bool {
+		return callerCovers(a.Caller, b.Caller) && subsetOf(b.Subnets, a.Subnets) && subsetOf(b.ServerNames, a.ServerNames)
 	})
-	var tcp []routeMatch[*networking.L4MatchAttributes]
-	for i, route := range vs.TCP {
-		tcp = append(tcp, routeMatches(route.GetMatch(), vs.At("spec.tcp[%d]", i), func(j int) finding.Origin {
-			return vs.At("spec.tcp[%d].match[%d]", i, j)
-		})...)
-	}
-	reportShadows(p, nil, tcp, func(a, b *networking.L4MatchAttributes) bool {
+	reportShadows(p, nil, matchesOf(vs.TCP), func(a, b mesh.Match) bool {
 		// The more specific of two subnets wins, whatever their order.
-		return sourceCovers(a, b) && slices.Equal(a.GetDestinationSubnets(), b.GetDestinationSubnets())
+		return callerCovers(a.Caller, b.Caller) && slices.Equal(a.Subnets, b.Subnets)
 	})
 }
 
 // reportShadows reports each of own that an earlier one of own, or one of ahead, covers.
-func reportShadows[M any](p *rule.Pass, ahead, own []routeMatch[M], covers func(a, b M) bool) {
+func reportShadows(p *rule.Pass, ahead, own []routeMatch, covers func(a, b mesh.Match) bool) {
 	for i, later := range own {
 		earlier := own[:i]
 		if ahead != nil {
 			earlier = ahead
 		}
-		j := slices.IndexFunc(earlier, func(first routeMatch[M]) bool { return covers(first.match, later.match) })
+		j := slices.IndexFunc(earlier, func(first routeMatch) bool { return covers(first.Match, later.Match) })
 		if j < 0 {
 			continue
 		}
-		d := p.Report(finding.UnreachableRoute, later.at, "an earlier match takes every request that this one would").
-			See(earlier[j].at, "the earlier match").Help("put the narrower route first")
+		d := p.Report(finding.UnreachableRoute, later.Origin, "an earlier match takes every request that this one would").
+			See(earlier[j].Origin, "the earlier match").Help("put the narrower route first")
 		switch {
-		case earlier[j].route == later.route:
+		case earlier[j].rule == later.rule:
 			d.Istio("IST0131").Help("remove it").As(finding.Info)
 		case ahead != nil:
 			d.Note("a gateway joins the VirtualServices of a host in the order of their creation").
 				Help("put both routes in one VirtualService, the narrower first")
-		case !covers(later.match, earlier[j].match) && earlier[j].at != earlier[j].route:
+		case !covers(later.Match, earlier[j].Match) && earlier[j].Origin != earlier[j].rule:
 			d.Istio("IST0131").Note("routes are tried in order, so this one never applies")
 		default:
 			d.Note("routes are tried in order, so this one never applies")
@@ -98,7 +70,7 @@ func reportShadows[M any](p *rule.Pass, ahead, own []routeMatch[M], covers func(
 	}
 }
 
-func catchAll(m httpMatch) bool { return httpCovers(m.match, nil) }
+func catchAll(m routeMatch) bool { return httpCovers(m.Match, mesh.Match{}) }
 
 func mergedRoutes(p *rule.Pass) {
 	vs := p.VirtualService()
@@ -108,14 +80,14 @@ func mergedRoutes(p *rule.Pass) {
 				continue
 			}
 			// Where nothing says which is older, either may come first. A catch-all is moved last, and so hides only another.
-			rival, theirs, own := mesh.Object(p.Ctx, other.Ref), httpMatches(other), httpMatches(vs)
+			rival, theirs, own := mesh.Object(p.Ctx, other.Ref), matchesOf(other.HTTP), matchesOf(vs.HTTP)
 			first := resource.CompareAge(rival, p.Object) < 0
 			if !first && !rival.Created.IsZero() {
 				continue
 			}
-			specific := lists.Filter(theirs, func(m httpMatch) bool { return !catchAll(m) })
+			specific := lists.Filter(theirs, func(m routeMatch) bool { return !catchAll(m) })
 			if len(specific) > 0 {
-				reportShadows(p, specific, own, func(a, b *networking.HTTPMatchRequest) bool {
+				reportShadows(p, specific, own, func(a, b mesh.Match) bool {
 					return httpCovers(a, b) && (first || !httpCovers(b, a))
 				})
 			}
@@ -127,58 +99,51 @@ func mergedRoutes(p *rule.Pass) {
 }
 
 // subsetOf treats an empty list as everything.
-func subsetOf(inner, outer []string) bool {
-	return len(outer) == 0 || len(inner) > 0 && lists.All(inner, func(s string) bool { return slices.Contains(outer, s) })
+func subsetOf[T comparable](inner, outer []T) bool {
+	return len(outer) == 0 || len(inner) > 0 && lists.All(inner, func(entry T) bool { return slices.Contains(outer, entry) })
 }
 
-func sourceCovers(a, b mesh.SourceMatch) bool {
-	port := a.GetPort() == 0 || a.GetPort() == b.GetPort()
-	namespace := a.GetSourceNamespace() == "" || a.GetSourceNamespace() == b.GetSourceNamespace()
-	return port && namespace && subsetOf(b.GetGateways(), a.GetGateways()) && mesh.LabelsOf(b.GetSourceLabels()).Match(a.GetSourceLabels())
+func callerCovers(a, b mesh.CallerMatch) bool {
+	port := a.Port == 0 || a.Port == b.Port
+	namespace := a.Namespace == "" || a.Namespace == b.Namespace
+	return port && namespace && subsetOf(b.Parents, a.Parents) && mesh.LabelsOf(b.Labels).Match(a.Labels)
 }
 
 // httpCovers reports whether every request that b matches is one that a matches.
-func httpCovers(a, b *networking.HTTPMatchRequest) bool {
-	for name, excluded := range a.GetWithoutHeaders() {
-		if other, ok := b.GetWithoutHeaders()[name]; !ok || !stringCovers(other, excluded, false) {
-			return false
+func httpCovers(a, b mesh.Match) bool {
+	return lists.All(a.Request, func(want mesh.RequestMatch) bool {
+		other, has := b.Counterpart(want)
+		switch {
+		case want.Part == mesh.Path:
+			anyPath := want.As(mesh.Prefix) == "/" || slices.Contains([]string{".*", "/.*", "^/.*"}, want.As(mesh.Regex))
+			cases := a.IgnorePathCase || !b.IgnorePathCase
+			return anyPath || cases && stringCovers(want.StringMatch, other.StringMatch, a.IgnorePathCase)
+		case want.Negated:
+			return has && stringCovers(other.StringMatch, want.StringMatch, false)
 		}
-	}
-	anyPath := a.GetUri() == nil || a.GetUri().GetPrefix() == "/" || slices.Contains([]string{".*", "/.*", "^/.*"}, a.GetUri().GetRegex())
-	cases := a.GetIgnoreUriCase() || !b.GetIgnoreUriCase()
-	path := anyPath || cases && stringCovers(a.GetUri(), b.GetUri(), a.GetIgnoreUriCase())
-	return sourceCovers(a, b) && path &&
-		stringCovers(a.GetScheme(), b.GetScheme(), false) && stringCovers(a.GetMethod(), b.GetMethod(), false) &&
-		stringCovers(a.GetAuthority(), b.GetAuthority(), false) &&
-		keysCover(a.GetHeaders(), b.GetHeaders()) && keysCover(a.GetQueryParams(), b.GetQueryParams())
+		// A request may lack a header or a parameter, and always has a method, an authority and a scheme.
+		mayBeAbsent := want.Name != "" && !has
+		return !mayBeAbsent && stringCovers(want.StringMatch, other.StringMatch, false)
+	}) && callerCovers(a.Caller, b.Caller)
 }
 
-func keysCover(a, b map[string]*networking.StringMatch) bool {
-	for name, want := range a {
-		if other, ok := b[name]; !ok || !stringCovers(want, other, false) {
-			return false
-		}
-	}
-	return true
-}
-
-func stringCovers(a, b *networking.StringMatch, anyCase bool) bool {
+func stringCovers(a, b mesh.StringMatch, anyCase bool) bool {
 	same := func(s string) string {
 		if anyCase {
 			return strings.ToLower(s)
 		}
 		return s
 	}
-	switch kind := a.GetMatchType().(type) {
-	case *networking.StringMatch_Exact:
-		return b.GetExact() != "" && same(b.GetExact()) == same(kind.Exact)
-	case *networking.StringMatch_Prefix:
-		return b != nil && strings.HasPrefix(same(b.GetExact()+b.GetPrefix()+literalPrefix(b.GetRegex())), same(kind.Prefix))
-	case *networking.StringMatch_Regex:
-		whole, err := regexp.Compile("^(?:" + kind.Regex + ")$")
-		open := strings.HasSuffix(kind.Regex, ".*") && !strings.HasSuffix(kind.Regex, `\.*`) && !strings.Contains(kind.Regex, "|")
+	switch a.Comparison {
+	case mesh.Exact:
+		return b.As(mesh.Exact) != "" && same(b.Value) == same(a.Value)
+	case mesh.Prefix:
+		return strings.HasPrefix(same(b.As(mesh.Exact, mesh.Prefix)+literalPrefix(b.As(mesh.Regex))), same(a.Value))
+	case mesh.Regex:
+		whole, err := regexp.Compile("^(?:" + a.Value + ")$")
+		open := strings.HasSuffix(a.Value, ".*") && !strings.HasSuffix(a.Value, `\.*`) && !strings.Contains(a.Value, "|")
 		matches := func(text string) bool { return err == nil && text != "" && whole.MatchString(text) }
-		return kind.Regex == b.GetRegex() || matches(b.GetExact()) || open && matches(b.GetPrefix())
+		return a == b || matches(b.As(mesh.Exact)) || open && matches(b.As(mesh.Prefix))
 	}
 	return true
 }
@@ -195,23 +160,23 @@ func literalPrefix(pattern string) string {
 
 func wildcardRoutes(p *rule.Pass) {
 	vs := p.VirtualService()
-	own := httpMatches(vs)
+	own := matchesOf(vs.HTTP)
 	for i, host := range vs.Hosts {
-		if facts.IsWildcard(host) || len(own) == 0 {
+		if hostname.IsWildcard(host) || len(own) == 0 {
 			continue
 		}
 		for _, other := range facts.VirtualServicesFor(p.Ctx, facts.AnyWildcard) {
-			covers := slices.ContainsFunc(other.Hosts, func(wildcard string) bool { return mesh.HostCovers(wildcard, host) })
+			covers := slices.ContainsFunc(other.Hosts, func(wildcard string) bool { return hostname.Covers(wildcard, host) })
 			alone := len(facts.VirtualServicesFor(p.Ctx, host)) <= 1
 			if !covers || !alone || slices.Contains(other.Hosts, host) || !joined(p.Ctx, vs, other) {
 				continue
 			}
-			for _, theirs := range httpMatches(other) {
-				if !slices.ContainsFunc(own, func(m httpMatch) bool { return httpCovers(m.match, theirs.match) }) {
-					p.Report(finding.UnreachableRoute, p.At("spec.hosts[%d]", i),
+			for _, theirs := range matchesOf(other.HTTP) {
+				if !slices.ContainsFunc(own, func(m routeMatch) bool { return httpCovers(m.Match, theirs.Match) }) {
+					p.Report(finding.UnreachableRoute, vs.HostOrigin(i),
 						"%s gets only its own routes, and none of those that %s has for a wildcard over it", host, other.Ref).
 						Istio("").
-						Note("requests for it that only those match get 404").See(theirs.at, "a route that no longer applies to it").
+						Note("requests for it that only those match get 404").See(theirs.Origin, "a route that no longer applies to it").
 						Help("repeat those routes here")
 				}
 			}
