@@ -18,7 +18,7 @@ func (b *builder) destination(client mesh.Client, to mesh.Backend) (n *Node, pro
 		n, _ = b.add(&Node{ID: nodeID(Service, "", to.Host), Kind: Service, Name: to.Host, Host: to.Host, Missing: true})
 		return n, fmt.Sprintf("no service that the caller can see has the host %s", to.Host)
 	}
-	n = b.pool(s, mesh.RuleFor(b.c, client, s.ServiceID), to.Subset)
+	n = b.pool(s, mesh.DestinationRuleFor(b.c, client, s.ServiceID), to.Subset)
 	if n.Missing {
 		return n, fmt.Sprintf("no DestinationRule defines the subset %q of %s", to.Subset, s.Host)
 	}
@@ -29,7 +29,7 @@ func (b *builder) destination(client mesh.Client, to mesh.Backend) (n *Node, pro
 }
 
 // pool returns the box of a whole service or of a subset, linked to its workloads. The rule may be nil.
-func (b *builder) pool(s *mesh.Service, rule *mesh.Rule, subset string) *Node {
+func (b *builder) pool(s *mesh.Service, rule *mesh.DestinationRule, subset string) *Node {
 	n := &Node{Kind: Service, Name: s.Name, Namespace: s.Namespace, Host: s.Host}
 	key := []string{s.Namespace, s.Host}
 	if subset != "" {
@@ -128,7 +128,7 @@ func (b *builder) addServices() {
 			}
 			continue
 		}
-		rule := mesh.RuleFor(b.c, client, s.ServiceID)
+		rule := mesh.DestinationRuleFor(b.c, client, s.ServiceID)
 		if !claimed {
 			b.link(b.defaultRoute(s), b.pool(s, rule, ""), Edge{})
 		} else if len(rule.Subsets()) == 0 {
@@ -145,7 +145,7 @@ func (b *builder) addAlias(client mesh.Client, alias *mesh.Service) {
 	route.Written = b.written(finding.Origin{Object: alias.Object})
 	route.Details = []string{"the ExternalName " + alias.Namespace + "/" + alias.Name}
 	if s := mesh.ServiceFor(b.c, client.Scope, alias.Host); s != nil {
-		b.link(route, b.pool(s, mesh.RuleFor(b.c, client, s.ServiceID), ""), Edge{})
+		b.link(route, b.pool(s, mesh.DestinationRuleFor(b.c, client, s.ServiceID), ""), Edge{})
 		return
 	}
 	outside, _ := b.add(&Node{

@@ -72,7 +72,7 @@ func (f flow) whyMissing(name string) (string, []finding.Origin) {
 	if _, declared := service.Port(parts.Port); !declared {
 		return fmt.Sprintf("%s has no port %d", parts.Host, parts.Port), []finding.Origin{service.Object.At("spec.ports")}
 	}
-	if parts.Subset != "" && mesh.RuleFor(f.c, client, service.ServiceID).Subset(parts.Subset) == nil {
+	if parts.Subset != "" && mesh.DestinationRuleFor(f.c, client, service.ServiceID).Subset(parts.Subset) == nil {
 		return fmt.Sprintf("subset %s of %s is undefined", parts.Subset, parts.Host), nil
 	}
 	return fmt.Sprintf("there is no cluster %q", name), nil

@@ -13,7 +13,7 @@ import (
 // Outbound is a service together with the rule by which a client calls it.
 type Outbound struct {
 	Service *Service
-	Rule    RuleID
+	Rule    DestinationRuleID
 }
 
 // Outbounds returns all that a client has clusters for. Clients in any namespace that call
@@ -24,7 +24,7 @@ var outbounds = memo.Define("mesh.outbounds", func(c *memo.Ctx, client Client) m
 	services := Services(c, client.Scope)
 	list := make([]Outbound, len(services))
 	for i, s := range services {
-		list[i] = Outbound{s, RuleIDFor(c, client, s.ServiceID)}
+		list[i] = Outbound{s, DestinationRuleIDFor(c, client, s.ServiceID)}
 	}
 	return memo.ListOf(list...)
 }, memo.Same)
@@ -33,14 +33,14 @@ var outbounds = memo.Define("mesh.outbounds", func(c *memo.Ctx, client Client) m
 type Pool struct {
 	Service *Service
 	Port    Port
-	Rule    *Rule  // may be nil
-	Subset  string // "" for the whole service
+	Rule    *DestinationRule // may be nil
+	Subset  string           // "" for the whole service
 	Policy  Policy
 }
 
 // Pools yields the pools of a service: for each port the whole service, then each subset.
 func (o Outbound) Pools(c *memo.Ctx) iter.Seq[Pool] {
-	rule := RuleOf(c, o.Rule)
+	rule := DestinationRuleOf(c, o.Rule)
 	return func(yield func(Pool) bool) {
 		for _, port := range o.Service.Ports {
 			if first, _ := o.Service.Port(port.Number); first != port {
@@ -59,7 +59,7 @@ func (o Outbound) Pools(c *memo.Ctx) iter.Seq[Pool] {
 }
 
 // PoolOf returns one pool of a service.
-func PoolOf(s *Service, port Port, rule *Rule, subset string) Pool {
+func PoolOf(s *Service, port Port, rule *DestinationRule, subset string) Pool {
 	return Pool{s, port, rule, subset, rule.Policy(port.Number, subset)}
 }
 

@@ -33,7 +33,7 @@ type Policy struct {
 
 // Policy resolves the traffic policy of a port and a subset, which may be "". The rule may be nil.
 // A subset inherits each setting that it leaves out. Port-level settings replace the whole policy that they are in.
-func (r *Rule) Policy(port uint32, subset string) Policy {
+func (r *DestinationRule) Policy(port uint32, subset string) Policy {
 	var p Policy
 	if r == nil {
 		return p
@@ -71,7 +71,7 @@ func portLevel(written *networking.TrafficPolicy, port uint32) int {
 }
 
 // Written returns the traffic policy that a subset has of its own, or for "" the rule's. The rule may be nil.
-func (r *Rule) Written(subset string) *networking.TrafficPolicy {
+func (r *DestinationRule) Written(subset string) *networking.TrafficPolicy {
 	if r != nil && subset == "" {
 		return r.Spec.GetTrafficPolicy()
 	}
@@ -79,7 +79,7 @@ func (r *Rule) Written(subset string) *networking.TrafficPolicy {
 }
 
 // WrittenTLS is the TLS setting in Written, for a port if it has one and else for all. Nothing is inherited.
-func (r *Rule) WrittenTLS(port uint32, subset string) *networking.ClientTLSSettings {
+func (r *DestinationRule) WrittenTLS(port uint32, subset string) *networking.ClientTLSSettings {
 	written := r.Written(subset)
 	if i := portLevel(written, port); i >= 0 && written.GetPortLevelSettings()[i].GetTls() != nil {
 		return written.GetPortLevelSettings()[i].GetTls()

@@ -215,7 +215,7 @@ func TestRuleLookup(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m := meshtest.New(t, mesh.Options{}, test.rules...)
 			var got []string
-			if r := mesh.RuleFor(m.Ctx, mesh.ClientOf(m.Ctx, meshtest.Sidecar("web", "app", "web").Class), cartID); r != nil {
+			if r := mesh.DestinationRuleFor(m.Ctx, mesh.ClientOf(m.Ctx, meshtest.Sidecar("web", "app", "web").Class), cartID); r != nil {
 				for _, ref := range r.Merged {
 					got = append(got, ref.Namespace+"/"+ref.Name)
 				}

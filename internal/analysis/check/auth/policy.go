@@ -89,7 +89,7 @@ func identityWithoutMTLS(p *rule.Pass, rule facts.AuthzRule, w *mesh.Workload) {
 		if rule.Holds(func(each facts.AuthzCondition) bool { return request{port: t.TargetPort}.passes(p.Ctx, each, true) }) {
 			modes = append(modes, facts.PeerMode(p.Ctx, w, t.TargetPort))
 			clients := mesh.Client{Scope: mesh.Scope{Namespace: t.Service.Namespace}}
-			if tls := mesh.RuleFor(p.Ctx, clients, t.Service).Policy(t.Port.Number, "").TLS; tls.Value != nil &&
+			if tls := mesh.DestinationRuleFor(p.Ctx, clients, t.Service).Policy(t.Port.Number, "").TLS; tls.Value != nil &&
 				tls.Value.GetMode() != networking.ClientTLSSettings_ISTIO_MUTUAL {
 				plain = append(plain, tls.Origin)
 			}

@@ -23,9 +23,9 @@ func transports(p *rule.Pass) {
 		if len(clients) == 0 {
 			clients = append(clients, facts.AssumedWorkload(s.Namespace, mesh.Sidecar, nil))
 		}
-		var tried []mesh.RuleID
+		var tried []mesh.DestinationRuleID
 		for _, w := range clients {
-			id := mesh.RuleIDFor(p.Ctx, facts.Caller{Workload: w}.Client(p.Ctx), s.ServiceID)
+			id := mesh.DestinationRuleIDFor(p.Ctx, facts.Caller{Workload: w}.Client(p.Ctx), s.ServiceID)
 			if w.Proxy == "" || !s.VisibleIn(w.Object.Namespace) || slices.Contains(tried, id) {
 				continue
 			}

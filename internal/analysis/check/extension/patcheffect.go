@@ -135,7 +135,7 @@ func overwrittenSettings(p *proxyPass, fate patch.Fate) {
 				continue
 			}
 			for _, s := range mesh.ServicesNamed(p.Ctx, name.Host) {
-				if pool := mesh.RuleFor(p.Ctx, mesh.ClientOf(p.Ctx, p.config.Proxy.Class), s.ServiceID).Policy(name.Port,
+				if pool := mesh.DestinationRuleFor(p.Ctx, mesh.ClientOf(p.Ctx, p.config.Proxy.Class), s.ServiceID).Policy(name.Port,
 					name.Subset).Pool; pool.Value.GetTcp().GetConnectTimeout() != nil {
 					wins(value.field("connecttimeout"), pool.Origin.At(".tcp.connectTimeout"))
 				}

@@ -84,7 +84,7 @@ func InboundCalls(c *memo.Ctx, w *mesh.Workload) []InboundCall {
 			if itself || !onPort {
 				continue
 			}
-			rule := mesh.RuleFor(c, in.From.Client(c), t.Service)
+			rule := mesh.DestinationRuleFor(c, in.From.Client(c), t.Service)
 			if w.Match(rule.Subset(in.Subset).GetLabels()) {
 				all = append(all, InboundCall{in, t, mesh.PoolOf(service, t.Port, rule, in.Subset)})
 			}

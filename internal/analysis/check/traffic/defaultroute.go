@@ -100,7 +100,7 @@ func (h hop) skippedRoutes(service *mesh.Service) {
 
 // spreadsBeyond reports whether the service has a workload outside some subset of a route.
 func (h hop) spreadsBeyond(service *mesh.Service, r *mesh.RouteRule) bool {
-	rule := mesh.RuleFor(h.Ctx, mesh.Client{Scope: mesh.Scope{Namespace: service.Namespace}}, service.ServiceID)
+	rule := mesh.DestinationRuleFor(h.Ctx, mesh.Client{Scope: mesh.Scope{Namespace: service.Namespace}}, service.ServiceID)
 	return len(service.Ports) > 0 &&
 		slices.ContainsFunc(mesh.Endpoints(h.Ctx, service.ServiceID, service.Ports[0].Number), func(e mesh.Endpoint) bool {
 			return slices.ContainsFunc(r.Backends, func(b mesh.Backend) bool { return !e.Match(rule.Subset(b.Subset).GetLabels()) })

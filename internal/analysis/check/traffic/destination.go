@@ -39,7 +39,7 @@ func (h hop) follow() {
 		return
 	}
 	port, ok := h.port(service)
-	rule := mesh.RuleFor(h.Ctx, client, service.ServiceID)
+	rule := mesh.DestinationRuleFor(h.Ctx, client, service.ServiceID)
 	if h.backend.Subset != "" {
 		h.subset(service, rule, port, ok)
 	}
@@ -154,7 +154,7 @@ func (h hop) incomingPorts() []uint32 {
 	return lists.Distinct(ports)
 }
 
-func (h hop) subset(service *mesh.Service, rule *mesh.Rule, port mesh.Port, hasPort bool) {
+func (h hop) subset(service *mesh.Service, rule *mesh.DestinationRule, port mesh.Port, hasPort bool) {
 	name := h.backend.Subset
 	subset := rule.Subset(name)
 	if subset == nil {
@@ -183,7 +183,7 @@ func (h hop) subset(service *mesh.Service, rule *mesh.Rule, port mesh.Port, hasP
 		IfSure(facts.HasAll(h.Ctx, service.Namespace) || endpoints[0].Workload == service.Object)
 }
 
-func (h hop) noSubset(service *mesh.Service, rule *mesh.Rule) {
+func (h hop) noSubset(service *mesh.Service, rule *mesh.DestinationRule) {
 	name := h.backend.Subset
 	d := h.broken(finding.UndefinedSubset, "subset", "no DestinationRule that applies to %s defines subset %q", service.Host, name).
 		Help("define the subset in a DestinationRule in namespace %s", service.Namespace)

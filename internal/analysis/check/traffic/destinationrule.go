@@ -42,7 +42,7 @@ func destinationRuleReach(p *rule.Pass) {
 	selectsServer(p, service)
 	clients := slices.Concat(facts.Gateways(p.Ctx), facts.SidecarsFor(p.Ctx, host, facts.DestinationRule(p.Object).GetExportTo()...))
 	applies := func(w *mesh.Workload) bool {
-		rule := mesh.RuleFor(p.Ctx, facts.Caller{Workload: w}.Client(p.Ctx), service.ServiceID)
+		rule := mesh.DestinationRuleFor(p.Ctx, facts.Caller{Workload: w}.Client(p.Ctx), service.ServiceID)
 		return rule != nil && slices.Contains(rule.Merged, p.Ref)
 	}
 	thirdNamespace := p.Namespace != service.Namespace && p.Namespace != facts.RootNamespace(p.Ctx)
@@ -54,7 +54,7 @@ func destinationRuleReach(p *rule.Pass) {
 			IfSure(facts.NamespaceObject(p.Ctx, p.Namespace) != nil && len(clients) > 0)
 	}
 	for _, in := range facts.CallsTo(p.Ctx, host) {
-		rule := mesh.RuleFor(p.Ctx, in.From.Client(p.Ctx), service.ServiceID)
+		rule := mesh.DestinationRuleFor(p.Ctx, in.From.Client(p.Ctx), service.ServiceID)
 		if rule == nil && in.From.Proxy != "" && !p.HasSelector() && p.Namespace == service.Namespace && in.Subset == "" {
 			p.Report(finding.DestinationRuleUnused, p.At("spec.exportTo"),
 				"the rule is not exported to %s, which calls the service", in.From.Workload.FullName()).
@@ -150,7 +150,7 @@ func servicePolicy(p *rule.Pass) {
 		callers := lists.Filter(mesh.Selected(p.Ctx, p.Namespace, mesh.Selector(p.Object)), func(w *mesh.Workload) bool {
 			return w.Proxy != ""
 		})
-		owners := mesh.RuleFor(p.Ctx, mesh.Client{Scope: mesh.Scope{Namespace: s.Namespace}}, s.ServiceID)
+		owners := mesh.DestinationRuleFor(p.Ctx, mesh.Client{Scope: mesh.Scope{Namespace: s.Namespace}}, s.ServiceID)
 		if len(callers) == 0 || owners == nil || len(own.GetPortLevelSettings()) > 0 {
 			continue
 		}

@@ -124,7 +124,8 @@ func weights(p *rule.Pass, rule *mesh.RouteRule) {
 	}
 	for _, b := range lists.Filter(shares, facts.HasSubset) {
 		for _, s := range mesh.ServicesNamed(p.Ctx, b.Host) {
-			destination := mesh.RuleFor(p.Ctx, mesh.Client{Scope: mesh.Scope{Namespace: rule.Origin.Object.Namespace}}, s.ServiceID)
+			destination := mesh.DestinationRuleFor(p.Ctx, mesh.Client{Scope: mesh.Scope{Namespace: rule.Origin.Object.Namespace}},
+				s.ServiceID)
 			if balancer := destination.Policy(b.Port, b.Subset).LoadBalancer; balancer.Value.GetConsistentHash() != nil {
 				p.Report(finding.RouteSuspect, rule.At("route"),
 					"the weighted split is random for each request, and the hash only picks a pod within a subset").

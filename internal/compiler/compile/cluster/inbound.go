@@ -25,7 +25,7 @@ import (
 type inboundPort struct {
 	mesh.Target                           // Service is zero for a Sidecar's ingress port that no service leads to
 	services    memo.List[mesh.ServiceID] // all that lead here from the same port number
-	rule        mesh.RuleID
+	rule        mesh.DestinationRuleID
 	sidecar     finding.Ref
 	ingress     int // in the Sidecar's spec.ingress, or -1
 	traits
@@ -45,7 +45,8 @@ func inbound(c *memo.Ctx, p *mesh.Proxy, scope mesh.Scope) *compiled.Set {
 		}
 		port.sidecar, port.traits = scope.Sidecar, traitsOf(c, p)
 		if port.Service != (mesh.ServiceID{}) && mesh.InScope(c, scope, port.Service.Host) { // a scope prunes rules too
-			port.rule = mesh.RuleIDFor(c, mesh.Client{Scope: scope}, port.Service) // a rule's selector picks callers, not servers
+			// a rule's selector picks callers, not servers
+			port.rule = mesh.DestinationRuleIDFor(c, mesh.Client{Scope: scope}, port.Service)
 		}
 		ports = append(ports, port)
 	}
@@ -81,7 +82,8 @@ func (f family) loopback() string { return f.pick("127.0.0.1", "::1") }
 func ingressPort(p *mesh.Proxy, targets []mesh.Target, listener *networking.IstioIngressListener, i int, sidecar finding.Ref) inboundPort {
 	written := listener.GetPort()
 	port := inboundPort{ingress: i, Target: mesh.Target{TargetPort: written.GetNumber(), Port: mesh.Port{
-		Name: written.GetName(), Number: written.GetNumber(), Protocol: mesh.ParseProtocol(written.GetProtocol()), Origin: sidecar.At("spec.ingress[%d]", i),
+		Name: written.GetName(), Number: written.GetNumber(), Protocol: mesh.ParseProtocol(written.GetProtocol()),
+		Origin: sidecar.At("spec.ingress[%d]", i),
 	}}}
 	if j := slices.IndexFunc(targets, func(t mesh.Target) bool { return t.TargetPort == port.TargetPort }); j >= 0 {
 		port.Service, port.services = targets[j].Service, memo.ListOf(targets[j].Service)
@@ -124,7 +126,7 @@ var inboundSets = memo.Define("cluster.inboundSet", func(c *memo.Ctx, ports memo
 }, (*compiled.Set).Equal)
 
 func (in inboundPort) build(c *memo.Ctx) *compiled.Resource {
-	b, rule := in.discovering(c), mesh.RuleOf(c, in.rule)
+	b, rule := in.discovering(c), mesh.DestinationRuleOf(c, in.rule)
 	b.marks.Add("", in.Port.Origin)
 	b.CommonLbConfig = &clusterv3.Cluster_CommonLbConfig{}
 	s := mesh.ServiceOf(c, in.Service)
@@ -148,7 +150,7 @@ func (in inboundPort) build(c *memo.Ctx) *compiled.Resource {
 	return b.seal()
 }
 
-func (in inboundPort) describe(c *memo.Ctx, b *builder, rule *mesh.Rule) {
+func (in inboundPort) describe(c *memo.Ctx, b *builder, rule *mesh.DestinationRule) {
 	if rule.Written("") != nil {
 		b.noteRule(rule)
 	}
@@ -191,7 +193,11 @@ const longestDuration = 9223372035
 func (in inboundPort) sidecarPool(c *memo.Ctx) mesh.Setting[networking.ConnectionPoolSettings] {
 	sidecar := mesh.SidecarOf(c, mesh.Scope{Sidecar: in.sidecar})
 	if ingress := sidecar.GetIngress(); in.ingress >= 0 && in.ingress < len(ingress) && ingress[in.ingress].GetConnectionPool() != nil {
-		return mesh.Setting[networking.ConnectionPoolSettings]{Value: ingress[in.ingress].GetConnectionPool(), Origin: in.Port.Origin.At(".connectionPool")}
+		return mesh.Setting[networking.ConnectionPoolSettings]{
+			Value: ingress[in.ingress].GetConnectionPool(), Origin: in.Port.Origin.At(".connectionPool"),
+		}
 	}
-	return mesh.Setting[networking.ConnectionPoolSettings]{Value: sidecar.GetInboundConnectionPool(), Origin: in.sidecar.At("spec.inboundConnectionPool")}
+	return mesh.Setting[networking.ConnectionPoolSettings]{
+		Value: sidecar.GetInboundConnectionPool(), Origin: in.sidecar.At("spec.inboundConnectionPool"),
+	}
 }

@@ -25,7 +25,7 @@ func (b *builder) noteServices(services ...*mesh.Service) {
 	b.note("services", structpb.NewListValue(list))
 }
 
-func (b *builder) noteRule(rule *mesh.Rule) {
+func (b *builder) noteRule(rule *mesh.DestinationRule) {
 	if rule != nil {
 		b.note("config", compiled.ConfigPath(rule.Object))
 	}

@@ -32,7 +32,7 @@ func (n Network) Unguarded() Network {
 }
 
 // ToSNICluster returns the target by which an AUTO_PASSTHROUGH gateway reaches a port and subset of a service.
-func ToSNICluster(c *memo.Ctx, service *mesh.Service, port mesh.Port, subset string, rule *mesh.Rule) *Target {
+func ToSNICluster(c *memo.Ctx, service *mesh.Service, port mesh.Port, subset string, rule *mesh.DestinationRule) *Target {
 	t := ToCluster(clustername.SNI(port.Number, subset, service.Host))
 	if pattern := mesh.Config(c).GetOutboundClusterStatName(); pattern != "" {
 		t.proxy.StatPrefix = outboundStatName(pattern, service, subset, mesh.Port{Number: port.Number})

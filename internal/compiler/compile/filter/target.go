@@ -19,13 +19,13 @@ import (
 
 // ToService returns the target that is a port of a service. Clients under the same DestinationRule get the same pointer.
 func ToService(c *memo.Ctx, client mesh.Client, service *mesh.Service, port mesh.Port) *Target {
-	return serviceTargets.Get(c, servicePort{service, port, mesh.RuleFor(c, client, service.ServiceID)})
+	return serviceTargets.Get(c, servicePort{service, port, mesh.DestinationRuleFor(c, client, service.ServiceID)})
 }
 
 type servicePort struct {
 	service *mesh.Service
 	port    mesh.Port
-	rule    *mesh.Rule
+	rule    *mesh.DestinationRule
 }
 
 var serviceTargets = memo.Define("filter.serviceTarget", func(c *memo.Ctx, k servicePort) *Target {
@@ -79,7 +79,7 @@ var ruleTargets = memo.Define("filter.routeTarget", func(c *memo.Ctx, k routedPo
 	}
 	// A TCP proxy has only one policy, so that of the first backend holds for all.
 	if service != nil {
-		t.applyRule(mesh.RuleFor(c, k.client, service.ServiceID), subset)
+		t.applyRule(mesh.DestinationRuleFor(c, k.client, service.ServiceID), subset)
 	}
 	return t
 }, (*Target).equal)
@@ -113,7 +113,7 @@ func (k routedPort) resolve(c *memo.Ctx, backend mesh.Backend) (cluster string, 
 }
 
 // applyRule sets the parts of a DestinationRule that live in the TCP proxy and not in the cluster.
-func (t *Target) applyRule(rule *mesh.Rule, subset string) {
+func (t *Target) applyRule(rule *mesh.DestinationRule, subset string) {
 	if rule == nil {
 		return
 	}

@@ -65,7 +65,7 @@ func (w workload) autoPassthroughChains(c *memo.Ctx, server *mesh.Listener) []*c
 	var chains []*compiled.Piece
 	for _, service := range mesh.Services(c, w.client.Scope) {
 		if !service.External && server.Offers(service.Host) {
-			rule := mesh.RuleFor(c, w.client, service.ServiceID)
+			rule := mesh.DestinationRuleFor(c, w.client, service.ServiceID)
 			chains = append(chains, serviceChains.Get(c, exposedService{w.stack.Unguarded(), server, service, rule})...)
 		}
 	}
@@ -76,7 +76,7 @@ type exposedService struct {
 	network filter.Network
 	server  *mesh.Listener
 	service *mesh.Service
-	rule    *mesh.Rule
+	rule    *mesh.DestinationRule
 }
 
 var serviceChains = memo.Define("gateway.serviceChains", func(c *memo.Ctx, key exposedService) []*compiled.Piece {

@@ -51,7 +51,7 @@ func backend(c *memo.Ctx, client mesh.Client, from mesh.Placement, clusterName s
 	if s == nil {
 		return nil
 	}
-	rule := mesh.RuleFor(c, client, s.ServiceID)
+	rule := mesh.DestinationRuleFor(c, client, s.ServiceID)
 	port, ok := s.Port(name.Port)
 	if !ok || name.Subset != "" && rule.Subset(name.Subset) == nil {
 		return nil

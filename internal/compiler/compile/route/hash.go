@@ -41,12 +41,12 @@ func hashes(policy *networking.TrafficPolicy) bool {
 }
 
 // hashingRule returns a host's rule only if some rule for it hashes, so that edits to the others disturb no route.
-func hashingRule(c *memo.Ctx, client mesh.Client, host string) *mesh.Rule {
+func hashingRule(c *memo.Ctx, client mesh.Client, host string) *mesh.DestinationRule {
 	if !hashingInUse.Get(c, struct{}{}).covers(c, host) || !mesh.InScope(c, client.Scope, host) {
 		return nil
 	}
 	if service := mesh.ServiceFor(c, client.Scope, host); service != nil {
-		return mesh.RuleFor(c, client, service.ServiceID)
+		return mesh.DestinationRuleFor(c, client, service.ServiceID)
 	}
 	return nil
 }
@@ -68,7 +68,7 @@ type hashChoice struct {
 }
 
 // hashPolicy says what to hash for a subset and port, by the most specific setting. It is nil if nothing.
-func hashPolicy(rule *mesh.Rule, subset string, port uint32) (*routev3.RouteAction_HashPolicy, finding.Origin) {
+func hashPolicy(rule *mesh.DestinationRule, subset string, port uint32) (*routev3.RouteAction_HashPolicy, finding.Origin) {
 	if rule == nil {
 		return nil, finding.Origin{}
 	}

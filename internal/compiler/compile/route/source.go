@@ -24,7 +24,7 @@ type Source struct {
 type target struct {
 	host string
 	port uint32
-	rule *mesh.Rule // only if it may ask for consistent hashing
+	rule *mesh.DestinationRule // only if it may ask for consistent hashing
 }
 
 func (t target) cluster(subset string) string {

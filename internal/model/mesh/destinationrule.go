@@ -33,8 +33,8 @@ func ClientOf(c *memo.Ctx, class Class) Client {
 	return Client{ScopeOf(c, class), LabelsOf(selected)}
 }
 
-// Rule is the DestinationRule in force for a service, which may be a merge of several.
-type Rule struct {
+// DestinationRule is the policy in force for a service: one DestinationRule object, or the merge of several.
+type DestinationRule struct {
 	Object        finding.Ref // the oldest of them
 	Spec          *networking.DestinationRule
 	PolicyOrigin  finding.Origin   // of Spec.TrafficPolicy
@@ -42,8 +42,8 @@ type Rule struct {
 	Merged        []finding.Ref    // all of them, oldest first
 }
 
-// RuleID names a Rule. It outlasts edits of the rule's policies and subsets. The zero RuleID is no rule.
-type RuleID struct {
+// DestinationRuleID names a DestinationRule, and stays the same when its policies and subsets are edited. The zero value is none.
+type DestinationRuleID struct {
 	namespace string
 	names     string // oldest first, with commas between
 }
@@ -51,7 +51,7 @@ type RuleID struct {
 // A ruleGroup is DestinationRules that merge into one, with the exportTo and selector of the oldest.
 // It holds no policy or subset, so editing those does not make any client look its rules up again.
 type ruleGroup struct {
-	id       RuleID
+	id       DestinationRuleID
 	exportTo []string // sorted
 	selector Labels
 }
@@ -87,7 +87,7 @@ var rulesIn = memo.Define("mesh.rulesIn", func(c *memo.Ctx, namespace string) *n
 	slices.SortStableFunc(all, func(a, b *resource.Object) int { return min(len(Selector(b)), 1) - min(len(Selector(a)), 1) })
 	for _, o := range all {
 		spec := resource.Spec[*networking.DestinationRule](o)
-		rule := ruleGroup{RuleID{namespace, o.Name}, slices.Sorted(slices.Values(spec.GetExportTo())), LabelsOf(Selector(o))}
+		rule := ruleGroup{DestinationRuleID{namespace, o.Name}, slices.Sorted(slices.Values(spec.GetExportTo())), LabelsOf(Selector(o))}
 		if rule.selector != (Labels{}) {
 			rule.exportTo, t.selectors = []string{"."}, append(t.selectors, rule.selector)
 		}
@@ -122,7 +122,7 @@ func (t *ruleTable) add(host string, rule ruleGroup) {
 // choose returns the rule for a host. It looks only at the most specific host or wildcard that has rules. Among those that are
 // exported to the client, the first that selects it wins, and otherwise the last with no selector.
 // found reports that some rule is exported to the client, even if all such rules select other workloads.
-func (t *ruleTable) choose(host string, client Client, defaultExport []string) (id RuleID, found bool) {
+func (t *ruleTable) choose(host string, client Client, defaultExport []string) (id DestinationRuleID, found bool) {
 	for _, g := range t.closest(host) {
 		if !Exported(g.exportTo, defaultExport, g.id.namespace, client.Namespace) {
 			continue
@@ -154,14 +154,15 @@ func (g ruleGroup) private(defaultExport []string) bool {
 	return len(exportTo) == 1 && (exportTo[0] == "." || exportTo[0] == g.id.namespace)
 }
 
-// RuleFor returns the rule that a client applies to a service, or nil. Clients
+// DestinationRuleFor returns the rule that a client applies to a service, or nil. Clients
 // that get the same rule get the same pointer, until the rule changes.
-func RuleFor(c *memo.Ctx, client Client, service ServiceID) *Rule {
-	return RuleOf(c, RuleIDFor(c, client, service))
+func DestinationRuleFor(c *memo.Ctx, client Client, service ServiceID) *DestinationRule {
+	return DestinationRuleOf(c, DestinationRuleIDFor(c, client, service))
 }
 
-// RuleIDFor looks in the client's namespace, then the service's, then the root namespace, and stops at the first with a rule for the host.
-func RuleIDFor(c *memo.Ctx, client Client, service ServiceID) RuleID {
+// DestinationRuleIDFor looks in the client's namespace, then the service's, then the root namespace, and stops at the
+// first with a rule for the host.
+func DestinationRuleIDFor(c *memo.Ctx, client Client, service ServiceID) DestinationRuleID {
 	config := Config(c)
 	for _, namespace := range [...]string{client.Namespace, service.Namespace, config.GetRootNamespace()} {
 		tables := rulesIn.Get(c, namespace)
@@ -173,20 +174,20 @@ func RuleIDFor(c *memo.Ctx, client Client, service ServiceID) RuleID {
 			return id
 		}
 	}
-	return RuleID{}
+	return DestinationRuleID{}
 }
 
-// RuleOf returns a rule, or nil for the zero RuleID.
-func RuleOf(c *memo.Ctx, id RuleID) *Rule {
-	if id == (RuleID{}) {
+// DestinationRuleOf returns a rule, or nil for the zero DestinationRuleID.
+func DestinationRuleOf(c *memo.Ctx, id DestinationRuleID) *DestinationRule {
+	if id == (DestinationRuleID{}) {
 		return nil
 	}
 	return rules.Get(c, id)
 }
 
 // When rules merge, the oldest traffic policy wins, and so does the oldest subset of each name.
-var rules = memo.Define("mesh.rule", func(c *memo.Ctx, key RuleID) *Rule {
-	r := &Rule{}
+var rules = memo.Define("mesh.rule", func(c *memo.Ctx, key DestinationRuleID) *DestinationRule {
+	r := &DestinationRule{}
 	for name := range strings.SplitSeq(key.names, ",") {
 		ref := finding.Ref{Kind: resource.DestinationRule, Namespace: key.namespace, Name: name}
 		spec := resource.Spec[*networking.DestinationRule](Object(c, ref))
@@ -206,12 +207,12 @@ var rules = memo.Define("mesh.rule", func(c *memo.Ctx, key RuleID) *Rule {
 		}
 	}
 	return r
-}, func(a, b *Rule) bool {
+}, func(a, b *DestinationRule) bool {
 	return a.PolicyOrigin == b.PolicyOrigin && slices.Equal(a.SubsetOrigins, b.SubsetOrigins) && proto.Equal(a.Spec, b.Spec)
 })
 
 // Subsets returns the rule's subsets. The rule may be nil.
-func (r *Rule) Subsets() []*networking.Subset {
+func (r *DestinationRule) Subsets() []*networking.Subset {
 	if r == nil {
 		return nil
 	}
@@ -219,7 +220,7 @@ func (r *Rule) Subsets() []*networking.Subset {
 }
 
 // Subset returns the subset of that name, or nil. The rule may be nil.
-func (r *Rule) Subset(name string) *networking.Subset {
+func (r *DestinationRule) Subset(name string) *networking.Subset {
 	for _, subset := range r.Subsets() {
 		if subset.GetName() == name {
 			return subset
