@@ -100,63 +100,67 @@ func (e *edit) compare() {
 	e.deltas = append(e.deltas, incidental...)
 }
 
-// lead is a field that some side's config came from.
-type lead struct {
+// sideOrigin is a field that some side's config came from.
+type sideOrigin struct {
 	which int
 	finding.Origin
 }
 
-// touches returns the index of the first delta in or around a lead's field, or -1.
-func (e *edit) touches(l lead) int {
+// touches returns the index of the first delta in or around an origin's field, or -1.
+func (e *edit) touches(o sideOrigin) int {
+	if o.Object != e.Ref || o.Field == "" {
+		return -1
+	}
 	return slices.IndexFunc(e.deltas, func(d delta) bool {
-		return l.Object == e.Ref && l.Field != "" && (compiled.Within(d.fields[l.which], l.Field) || compiled.Within(l.Field, d.fields[l.which]))
+		return compiled.Within(d.fields[o.which], o.Field) || compiled.Within(o.Field, d.fields[o.which])
 	})
 }
 
-// behind returns the edit that a lead points to, or nil.
-func (all *edits) behind(l lead) *edit {
-	if e := all.byRef[l.Object]; e != nil && (slices.Contains(e.inEffect[:], nil) || e.touches(l) >= 0) {
+// behind returns the edit that an origin points to, or nil.
+func (all *edits) behind(o sideOrigin) *edit {
+	if e := all.byRef[o.Object]; e != nil && (slices.Contains(e.inEffect[:], nil) || e.touches(o) >= 0) {
 		return e
 	}
 	return nil
 }
 
-// cause points at the edited field that the first lead to it is about, or else at the first one edited.
-func (e *edit) cause(leads []lead) Cause {
+// cause points at the edited field that the first origin in the object names, or else at the first one edited.
+func (e *edit) cause(origins []sideOrigin) Cause {
 	which, field := after, "metadata.name"
 	if e.change() == Removed {
 		which = before
 	}
+	inSpec := func(o sideOrigin) bool { return o.Object == e.Ref && strings.HasPrefix(o.Field, "spec") }
 	if len(e.deltas) > 0 {
 		d := e.deltas[0]
-		if i := slices.IndexFunc(leads, func(l lead) bool { return e.touches(l) >= 0 }); i >= 0 {
-			d = e.deltas[e.touches(leads[i])]
+		if i := slices.IndexFunc(origins, func(o sideOrigin) bool { return e.touches(o) >= 0 }); i >= 0 {
+			d = e.deltas[e.touches(origins[i])]
 		}
 		if d.values[after] == nil && e.versions[before].Source != nil {
 			which = before
 		}
 		field = d.fields[which]
-	} else if i := slices.IndexFunc(leads, func(l lead) bool { return l.Object == e.Ref && strings.HasPrefix(l.Field, "spec") }); i >= 0 {
-		field = leads[i].Field
+	} else if i := slices.IndexFunc(origins, inSpec); i >= 0 {
+		field = origins[i].Field
 	}
 	return Cause{finding.Origin{Object: e.Ref, Field: field}, e.versions[which].Position(field), e.change()}
 }
 
-// inquiry is a difference whose cause is found by trial.
-type inquiry struct {
+// unexplained is a difference whose cause is found by applying the edits one after another.
+type unexplained struct {
 	// shows reports whether a state between the two sides already has the difference.
-	shows func(state *between) bool
+	shows func(state *partialSide) bool
 	found func(*edit)
 }
 
-// between is the old side with some of the edits.
-type between struct {
+// partialSide is the old side with some of the edits.
+type partialSide struct {
 	*side
 	applied int
 }
 
 // party is a workload as it is in this state, or nil.
-func (b *between) party(p pair) *trace.Party {
+func (b *partialSide) party(p pair) *trace.Party {
 	for _, one := range slices.Backward(p[:]) {
 		if one == nil {
 			continue
@@ -170,33 +174,33 @@ func (b *between) party(p pair) *trace.Party {
 
 // search applies the edits to the old side in order, and bisects for the one at which each difference appears.
 // It finds the causes that leave no provenance, such as a Sidecar that hides a service.
-func (all *edits) search(old *side, inquiries []inquiry) {
-	state := &between{side: old}
-	var bisect func(low, high int, open []inquiry)
-	bisect = func(low, high int, open []inquiry) {
-		if len(open) == 0 || high-low == 1 {
-			for _, q := range open {
-				q.found(all.list[low])
+func (all *edits) search(old *side, differences []unexplained) {
+	state := &partialSide{side: old}
+	var bisect func(low, high int, pending []unexplained)
+	bisect = func(low, high int, pending []unexplained) {
+		if len(pending) == 0 || high-low == 1 {
+			for _, difference := range pending {
+				difference.found(all.list[low])
 			}
 			return
 		}
 		middle := (low + high) / 2
 		all.applyFirst(middle, state)
-		var early, late []inquiry
-		for _, q := range open {
-			if q.shows(state) {
-				early = append(early, q)
+		var early, late []unexplained
+		for _, difference := range pending {
+			if difference.shows(state) {
+				early = append(early, difference)
 			} else {
-				late = append(late, q)
+				late = append(late, difference)
 			}
 		}
 		bisect(low, middle, early)
 		bisect(middle, high, late)
 	}
-	bisect(0, len(all.list), inquiries)
+	bisect(0, len(all.list), differences)
 }
 
-func (all *edits) applyFirst(count int, state *between) {
+func (all *edits) applyFirst(count int, state *partialSide) {
 	which := after
 	if count < state.applied {
 		which = before

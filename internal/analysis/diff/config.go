@@ -35,12 +35,13 @@ type Resource struct {
 }
 
 var typeNames = [compiled.NumTypes]string{
-	compiled.Listener: "listener", compiled.Route: "route", compiled.Cluster: "cluster", compiled.Endpoint: "endpoints", compiled.Extension: "extension",
+	compiled.Listener: "listener", compiled.Route: "route", compiled.Cluster: "cluster", compiled.Endpoint: "endpoints",
+	compiled.Extension: "extension",
 }
 
-// part is two versions of a resource, and the proxies that go from the one to the other.
-// A route table holds the hosts of the whole mesh, so each of those is a part of its own.
-type part struct {
+// resourceChange is two versions of a resource, and the proxies that go from the one to the other.
+// A route table holds the hosts of the whole mesh, so each of those is a change of its own.
+type resourceChange struct {
 	kind      compiled.Type
 	name      string
 	resources [2]*compiled.Resource
@@ -51,10 +52,10 @@ type part struct {
 	proxies *big.Int
 	example pair
 	causes  []*edit
-	leads   []lead
+	origins []sideOrigin
 }
 
-type partKey struct {
+type resourceKey struct {
 	kind    compiled.Type
 	name    string
 	hashes  [2]compiled.Hash
@@ -81,7 +82,7 @@ type comparison struct {
 	example pair
 }
 
-func compareConfig(sides [2]*side, pairs []pair) []*part {
+func compareConfig(sides [2]*side, pairs []pair) []*resourceChange {
 	var comparisons ordered[string, *comparison]
 	for i, p := range pairs {
 		if !hasBothProxies(p) {
@@ -97,17 +98,17 @@ func compareConfig(sides [2]*side, pairs []pair) []*part {
 			}
 		}
 	}
-	var parts ordered[partKey, *part]
+	var changes ordered[resourceKey, *resourceChange]
 	for _, c := range comparisons.values {
-		c.each(func(key partKey, p part) {
-			known := parts.at(key, func() *part {
+		c.each(func(key resourceKey, p resourceChange) {
+			known := changes.at(key, func() *resourceChange {
 				p.kind, p.name, p.refused, p.proxies, p.example = key.kind, key.name, key.refused, new(big.Int), c.example
 				return new(p)
 			})
 			known.proxies.Or(known.proxies, c.proxies)
 		})
 	}
-	return parts.values
+	return changes.values
 }
 
 func hashes(sets compiled.Layers) (all []compiled.Hash) {
@@ -120,24 +121,27 @@ func hashes(sets compiled.Layers) (all []compiled.Hash) {
 // without returns the sets that the others lack.
 func without(sets, others compiled.Layers) compiled.Layers {
 	return slices.DeleteFunc(slices.Clone(sets), func(set *compiled.Set) bool {
-		return len(set.Resources()) == 0 || slices.ContainsFunc(others, func(other *compiled.Set) bool { return other.Hash() == set.Hash() })
+		same := func(other *compiled.Set) bool { return other.Hash() == set.Hash() }
+		return len(set.Resources()) == 0 || slices.ContainsFunc(others, same)
 	})
 }
 
-// each visits the parts that differ.
-func (c *comparison) each(visit func(partKey, part)) {
+// each visits the resources and virtual hosts that differ.
+func (c *comparison) each(visit func(resourceKey, resourceChange)) {
 	compare := func(name string, old, next *compiled.Resource) {
-		key, versions := partKey{kind: c.kind, name: name, hashes: [2]compiled.Hash{hashOf(old), hashOf(next)}}, [2]*compiled.Resource{old, next}
+		key := resourceKey{kind: c.kind, name: name, hashes: [2]compiled.Hash{hashOf(old), hashOf(next)}}
+		versions := [2]*compiled.Resource{old, next}
 		if key.hashes[before] == key.hashes[after] {
 			return
 		}
 		key.refused = slices.ContainsFunc(c.refused, func(r engine.Refusal) bool { return r.Resource == next })
-		var hosts []part
-		if c.kind == compiled.Route && old != nil && next != nil && slices.Equal(old.Head, next.Head) {
+		var hosts []resourceChange
+		onlyPiecesDiffer := old != nil && next != nil && slices.Equal(old.Head, next.Head)
+		if c.kind == compiled.Route && onlyPiecesDiffer {
 			hosts = changedHosts(versions)
 		}
 		if len(hosts) == 0 {
-			visit(key, part{resources: versions})
+			visit(key, resourceChange{resources: versions})
 		}
 		for _, p := range hosts {
 			key.hashes = [2]compiled.Hash{}
@@ -159,8 +163,8 @@ func (c *comparison) each(visit func(partKey, part)) {
 	}
 }
 
-// ownPieces returns the indexes of the pieces that only one version has.
-func ownPieces(versions [2]*compiled.Resource, which int) (indexes []int) {
+// piecesOnlyIn returns the indexes of the pieces that only one version has.
+func piecesOnlyIn(versions [2]*compiled.Resource, which int) (indexes []int) {
 	if versions[which] == nil {
 		return nil
 	}
@@ -178,26 +182,26 @@ func ownPieces(versions [2]*compiled.Resource, which int) (indexes []int) {
 	return indexes
 }
 
-func changedHosts(tables [2]*compiled.Resource) (parts []part) {
-	var byName ordered[string, *part]
+func changedHosts(tables [2]*compiled.Resource) (changes []resourceChange) {
+	var byName ordered[string, *resourceChange]
 	for which, table := range tables {
-		for _, i := range ownPieces(tables, which) {
+		for _, i := range piecesOnlyIn(tables, which) {
 			name := table.Pieces[i].HostName()
-			byName.at(name, func() *part { return &part{resources: tables, host: name} }).hosts[which] = table.Pieces[i]
+			byName.at(name, func() *resourceChange { return &resourceChange{resources: tables, host: name} }).hosts[which] = table.Pieces[i]
 		}
 	}
 	for _, p := range byName.values {
-		parts = append(parts, *p)
+		changes = append(changes, *p)
 	}
-	return parts
+	return changes
 }
 
-func (p *part) exists(which int) bool {
+func (p *resourceChange) exists(which int) bool {
 	return p.resources[which] != nil && (p.host == "" || p.hosts[which] != nil)
 }
 
 // message decodes one version, and is nil if there is none.
-func (p *part) message(which int) (proto.Message, error) {
+func (p *resourceChange) message(which int) (proto.Message, error) {
 	switch {
 	case !p.exists(which):
 		return nil, nil
@@ -209,7 +213,7 @@ func (p *part) message(which int) (proto.Message, error) {
 }
 
 // marks is the provenance of what only one version has.
-func (p *part) marks(which int) (marks compiled.Marks) {
+func (p *resourceChange) marks(which int) (marks compiled.Marks) {
 	switch r, other := p.resources[which], p.resources[1-which]; {
 	case !p.exists(which):
 	case p.host != "":
@@ -218,7 +222,7 @@ func (p *part) marks(which int) (marks compiled.Marks) {
 		if other == nil || !slices.Equal(r.Head, other.Head) {
 			marks = r.HeadMarks()
 		}
-		for _, i := range ownPieces(p.resources, which) {
+		for _, i := range piecesOnlyIn(p.resources, which) {
 			marks = append(marks, r.Pieces[i].Marks()...)
 		}
 	}
@@ -226,7 +230,7 @@ func (p *part) marks(which int) (marks compiled.Marks) {
 }
 
 // shownIn reports whether a config has the new version.
-func (p *part) shownIn(config *engine.Config) bool {
+func (p *resourceChange) shownIn(config *engine.Config) bool {
 	r := config.Snapshot[p.kind].Get(p.name)
 	if p.host == "" || r == nil {
 		return hashOf(r) == hashOf(p.resources[after])
@@ -237,20 +241,21 @@ func (p *part) shownIn(config *engine.Config) bool {
 	return !slices.ContainsFunc(r.Pieces, func(piece *compiled.Piece) bool { return piece.HostName() == p.host })
 }
 
-// suspectParts blames each part on the edited fields in its provenance, and returns an inquiry for each that has none.
-func (all *edits) suspectParts(parts []*part) (inquiries []inquiry) {
-	for _, p := range parts {
+// blameResources blames each change on the edited fields in its provenance, and returns those for which there are none.
+func (all *edits) blameResources(changes []*resourceChange) (rest []unexplained) {
+	for _, p := range changes {
 		for _, which := range []int{after, before} {
 			for _, mark := range p.marks(which) {
-				if l := (lead{which, mark.Origin}); all.behind(l) != nil && !slices.Contains(p.causes, all.behind(l)) {
-					p.causes, p.leads = append(p.causes, all.behind(l)), append(p.leads, l)
+				origin := sideOrigin{which, mark.Origin}
+				if e := all.behind(origin); e != nil && !slices.Contains(p.causes, e) {
+					p.causes, p.origins = append(p.causes, e), append(p.origins, origin)
 				}
 			}
 		}
 		slices.SortFunc(p.causes, func(a, b *edit) int { return a.Compare(b.Ref) })
 		if len(p.causes) == 0 {
-			inquiries = append(inquiries, inquiry{
-				shows: func(state *between) bool {
+			rest = append(rest, unexplained{
+				shows: func(state *partialSide) bool {
 					party := state.party(p.example)
 					return party != nil && party.HasEnvoy() && p.shownIn(state.tracer.ConfigOf(party))
 				},
@@ -258,12 +263,12 @@ func (all *edits) suspectParts(parts []*part) (inquiries []inquiry) {
 			})
 		}
 	}
-	return inquiries
+	return rest
 }
 
-func proxiesOf(parts []*part, names *roster) Proxies {
+func proxiesOf(changes []*resourceChange, names *workloadNames) Proxies {
 	changed := new(big.Int)
-	for _, p := range parts {
+	for _, p := range changes {
 		changed.Or(changed, p.proxies)
 	}
 	return Proxies{
@@ -274,26 +279,27 @@ func proxiesOf(parts []*part, names *roster) Proxies {
 	}
 }
 
-// Unless all are asked for, so many resources have their lines worked out.
+// Unless all are asked for, only this many resources get a diff.
 const mostDiffsPerCause, mostDiffs = 3, 20
 
-func effectsOf(parts []*part, names *roster, all bool) ([]Effect, error) {
-	var byCauses ordered[string, *[]*part]
-	for _, p := range parts {
+func effectsOf(changes []*resourceChange, names *workloadNames, all bool) ([]Effect, error) {
+	var byCauses ordered[string, *[]*resourceChange]
+	for _, p := range changes {
 		var refs []finding.Ref
 		for _, e := range p.causes {
 			refs = append(refs, e.Ref)
 		}
-		group := byCauses.at(fmt.Sprint(refs), func() *[]*part { return new([]*part) })
+		group := byCauses.at(fmt.Sprint(refs), func() *[]*resourceChange { return new([]*resourceChange) })
 		*group = append(*group, p)
 	}
-	slices.SortStableFunc(byCauses.values, func(a, b *[]*part) int { return (*a)[0].causes[0].Compare((*b)[0].causes[0].Ref) })
+	slices.SortStableFunc(byCauses.values, func(a, b *[]*resourceChange) int { return (*a)[0].causes[0].Compare((*b)[0].causes[0].Ref) })
 	effects, diffs := []Effect{}, 0
 	for _, group := range byCauses.values {
 		effect, examples := effectOf(*group, names)
 		shown := 0
 		for i, p := range examples {
-			if r := &effect.Resources[i]; all || r.Change == Changed && shown < mostDiffsPerCause && diffs < mostDiffs {
+			hasRoom := shown < mostDiffsPerCause && diffs < mostDiffs
+			if r := &effect.Resources[i]; all || r.Change == Changed && hasRoom {
 				var err error
 				if r.Diff, err = p.lines(all); err != nil {
 					return nil, fmt.Errorf("%s %s: %w", r.Type, r.Name, err)
@@ -307,22 +313,23 @@ func effectsOf(parts []*part, names *roster, all bool) ([]Effect, error) {
 }
 
 // effectOf lists each resource once, however many versions of it there are, and returns an example of each.
-func effectOf(parts []*part, names *roster) (effect Effect, examples []*part) {
+func effectOf(changes []*resourceChange, names *workloadNames) (effect Effect, examples []*resourceChange) {
 	order := []compiled.Type{compiled.Listener, compiled.Extension, compiled.Route, compiled.Cluster, compiled.Endpoint}
-	compare := func(a, b *part) int {
-		return cmp.Or(slices.Index(order, a.kind)-slices.Index(order, b.kind), strings.Compare(a.name, b.name), strings.Compare(a.host, b.host),
+	compare := func(a, b *resourceChange) int {
+		return cmp.Or(slices.Index(order, a.kind)-slices.Index(order, b.kind), strings.Compare(a.name, b.name),
+			strings.Compare(a.host, b.host),
 			cmp.Compare(a.change(), b.change()))
 	}
-	slices.SortStableFunc(parts, compare)
+	slices.SortStableFunc(changes, compare)
 	proxies := new(big.Int)
-	for _, p := range parts {
+	for _, p := range changes {
 		proxies.Or(proxies, p.proxies)
 	}
 	effect.Proxies = names.of(proxies)
-	for _, e := range parts[0].causes {
-		effect.Causes = append(effect.Causes, e.cause(parts[0].leads))
+	for _, e := range changes[0].causes {
+		effect.Causes = append(effect.Causes, e.cause(changes[0].origins))
 	}
-	examples = slices.CompactFunc(parts, func(a, b *part) bool { return compare(a, b) == 0 })
+	examples = slices.CompactFunc(changes, func(a, b *resourceChange) bool { return compare(a, b) == 0 })
 	for _, p := range examples {
 		effect.Resources = append(effect.Resources, Resource{
 			Type: typeNames[p.kind], Name: p.name, VirtualHost: p.host, Change: p.change(), Example: p.example.latest().Group(),
@@ -331,4 +338,4 @@ func effectOf(parts []*part, names *roster) (effect Effect, examples []*part) {
 	return effect, examples
 }
 
-func (p *part) change() Change { return changeOf(p.exists(before), p.exists(after)) }
+func (p *resourceChange) change() Change { return changeOf(p.exists(before), p.exists(after)) }

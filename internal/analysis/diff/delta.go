@@ -109,14 +109,14 @@ func scores(a, b []tree.Node) [][]int {
 	for i := len(a) - 1; i >= 0; i-- {
 		best[i] = make([]int, len(b)+1)
 		for j := len(b) - 1; j >= 0; j-- {
-			best[i][j] = max(best[i+1][j], best[i][j+1], best[i+1][j+1]+likeness(&a[i], &b[j]))
+			best[i][j] = max(best[i+1][j], best[i][j+1], best[i+1][j+1]+similarity(&a[i], &b[j]))
 		}
 	}
 	return best
 }
 
-// likeness is 0 for entries with different names, and else grows with the members that they share.
-func likeness(a, b *tree.Node) int {
+// similarity is 0 for entries with different names, and else grows with the members that they share.
+func similarity(a, b *tree.Node) int {
 	score := 0
 	if one, other := a.Get("name").Str(), b.Get("name").Str(); one == other {
 		score++

@@ -154,22 +154,22 @@ func Compare(old, next resource.Update, options Options) (*Report, error) {
 	edits, pairs := editsBetween(sides), pairUp(sides)
 	report.Findings = compareFindings(inputs, sides, options)
 
-	var paths []*path
-	var parts []*part
+	var traffic []*trafficChange
+	var resources []*resourceChange
 	if len(edits.list) > 0 {
 		var err error
-		if paths, report.Requests, err = compareTraffic(sides, pairs); err != nil {
+		if traffic, report.Requests, err = compareTraffic(sides, pairs); err != nil {
 			return nil, err
 		}
-		parts = compareConfig(sides, pairs)
+		resources = compareConfig(sides, pairs)
 	}
-	names := &roster{pairs: pairs, lists: map[string][]string{}}
-	report.Proxies, report.Drains = proxiesOf(parts, names), drainsOf(parts, names)
+	names := &workloadNames{pairs: pairs, lists: map[string][]string{}}
+	report.Proxies, report.Drains = proxiesOf(resources, names), drainsOf(resources, names)
 
 	// The search for causes edits the old side, so all else has been read from it by now.
-	edits.search(sides[before], slices.Concat(edits.suspectPaths(paths), edits.suspectParts(parts)))
-	report.Traffic = trafficOf(paths, names)
+	edits.search(sides[before], slices.Concat(edits.blameTraffic(traffic), edits.blameResources(resources)))
+	report.Traffic = trafficOf(traffic, names)
 	var err error
-	report.Config, err = effectsOf(parts, names, options.All)
+	report.Config, err = effectsOf(resources, names, options.All)
 	return report, err
 }

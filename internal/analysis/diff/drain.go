@@ -30,18 +30,20 @@ const (
 	RemovedListener Extent = "removed"
 )
 
-func drainsOf(parts []*part, names *roster) []Drain {
+func drainsOf(changes []*resourceChange, names *workloadNames) []Drain {
 	type gathered struct {
 		Drain
 		proxies *big.Int
 	}
 	var all ordered[[2]string, *gathered]
-	for _, p := range parts {
+	for _, p := range changes {
 		if p.kind != compiled.Listener || !p.exists(before) || p.refused {
 			continue
 		}
 		if extent, chains := drainOf(p.resources); extent != SomeChains || len(chains) > 0 {
-			g := all.at([2]string{p.name, string(extent)}, func() *gathered { return &gathered{Drain{Listener: p.name, Extent: extent}, new(big.Int)} })
+			g := all.at([2]string{p.name, string(extent)}, func() *gathered {
+				return &gathered{Drain{Listener: p.name, Extent: extent}, new(big.Int)}
+			})
 			g.Chains = append(g.Chains, chains...)
 			g.proxies.Or(g.proxies, p.proxies)
 		}
@@ -75,7 +77,7 @@ func drainOf(versions [2]*compiled.Resource) (extent Extent, chains []string) {
 			chains = append(chains, cmp.Or(old.GetName(), "(default)"))
 		}
 	}
-	for _, i := range ownPieces(versions, before) {
+	for _, i := range piecesOnlyIn(versions, before) {
 		chains = append(chains, cmp.Or(versions[before].Pieces[i].ChainName(), "(unnamed)"))
 	}
 	return SomeChains, chains

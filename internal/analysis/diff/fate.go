@@ -13,17 +13,17 @@ import (
 	"telltale/internal/envoy/redact"
 )
 
-// fate is as much of a trace as the caller and the application can tell apart.
+// fate is the result of a trace, reduced to what the caller and the application can observe.
 type fate struct {
 	summary string
 	failing float64 // percent
 	// details are how the request arrives, sorted, a line each.
 	details string
-	// decider is the fields that turn it away. It tells changes apart, and is no change by itself.
-	decider string
+	// refusedBy is the fields that refuse the request. Changes are grouped by it, but a difference in it alone is not reported.
+	refusedBy string
 }
 
-// same takes one way of always failing for as good as another.
+// same reports whether two fates count as equal. Any two that always fail do.
 func (f fate) same(other fate) bool {
 	return f.summary == other.summary && f.details == other.details || f.alwaysFails() && other.alwaysFails()
 }
@@ -39,7 +39,7 @@ func fateOf(result trace.Result) (f fate) {
 		}
 		if !o.Reached() {
 			shares[answerOf(o)] += o.Percent
-			f.decider += fmt.Sprint(o.Steps[len(o.Steps)-1].Sources)
+			f.refusedBy += fmt.Sprint(o.Steps[len(o.Steps)-1].Sources)
 			continue
 		}
 		reaches := "a connection to "
@@ -93,7 +93,9 @@ func appendDetails(details []string, o trace.Outcome) []string {
 }
 
 func summarise(shares map[string]float64) string {
-	ends := slices.SortedFunc(maps.Keys(shares), func(a, b string) int { return cmp.Or(cmp.Compare(shares[b], shares[a]), cmp.Compare(a, b)) })
+	ends := slices.SortedFunc(maps.Keys(shares), func(a, b string) int {
+		return cmp.Or(cmp.Compare(shares[b], shares[a]), cmp.Compare(a, b))
+	})
 	if len(ends) > 1 {
 		for i, end := range ends {
 			ends[i] = end + " (" + trace.Percent(shares[end]) + ")"
@@ -104,7 +106,8 @@ func summarise(shares map[string]float64) string {
 
 // detailsBeyond returns the details that another fate lacks, if both reach an application.
 func (f fate) detailsBeyond(other fate) []string {
-	if f.alwaysFails() || other.alwaysFails() || f.summary != other.summary && (f.details == "" || other.details == "") {
+	onlyOneArrives := f.summary != other.summary && (f.details == "" || other.details == "")
+	if f.alwaysFails() || other.alwaysFails() || onlyOneArrives {
 		return nil
 	}
 	known := strings.Split(other.details, "\n")

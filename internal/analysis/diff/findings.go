@@ -59,27 +59,30 @@ func (s *side) check(objects []*resource.Object, options check.Options, open []s
 
 // sameObject compares canonical JSON, which knows nothing of layout, comments or the order of keys.
 func sameObject(a, b *resource.Object) bool {
-	return a == b || a != nil && b != nil && a.JSON != nil && bytes.Equal(a.JSON, b.JSON) && a.Invalid == b.Invalid && a.Created.Equal(b.Created)
+	if a == b || a == nil || b == nil {
+		return a == b
+	}
+	return a.JSON != nil && bytes.Equal(a.JSON, b.JSON) && a.Invalid == b.Invalid && a.Created.Equal(b.Created)
 }
 
-// missingFrom returns the findings that have no like among the known. One is like another that says
-// the same of the same object, or else that a baseline would take it for, since messages count things.
+// missingFrom returns the findings that are not among the known. Findings are paired first by object and message,
+// and the rest as a baseline would pair them, because a message changes when it counts things.
 func missingFrom(known, findings []finding.Finding) []finding.Finding {
-	type likeness struct {
+	type identity struct {
 		code     finding.Code
 		severity finding.Severity
 		object   finding.Ref
 		message  string
 	}
-	likenessOf := func(f finding.Finding) likeness { return likeness{f.Code, f.Severity, f.Object, f.Message} }
+	identityOf := func(f finding.Finding) identity { return identity{f.Code, f.Severity, f.Object, f.Message} }
 	unmatched := func(these, those []finding.Finding) []finding.Finding {
-		count := map[likeness]int{}
+		count := map[identity]int{}
 		for _, f := range those {
-			count[likenessOf(f)]++
+			count[identityOf(f)]++
 		}
 		return slices.DeleteFunc(slices.Clone(these), func(f finding.Finding) bool {
-			count[likenessOf(f)]--
-			return count[likenessOf(f)] >= 0
+			count[identityOf(f)]--
+			return count[identityOf(f)] >= 0
 		})
 	}
 	fresh, _ := check.BaselineOf(unmatched(known, findings)).Filter(unmatched(findings, known))

@@ -13,7 +13,7 @@ import (
 
 // lines gives each value that differs under its path. The filter chains of a listener
 // repeat each other, so what changes alike in several places is given once.
-func (p *part) lines(all bool) ([]string, error) {
+func (p *resourceChange) lines(all bool) ([]string, error) {
 	var versions [2]*tree.Node
 	for which := range versions {
 		var err error
@@ -72,7 +72,7 @@ func (d delta) abridged() delta {
 var shortLabels = strings.NewReplacer(".typed_config", "", "[envoy.filters.network.", "[", "[envoy.filters.http.", "[")
 
 // document is one version with the field names of an EnvoyFilter, and no secrets; nil if there is none.
-func (p *part) document(which int) (*tree.Node, error) {
+func (p *resourceChange) document(which int) (*tree.Node, error) {
 	message, err := p.message(which)
 	if message == nil || err != nil {
 		return nil, err

@@ -43,7 +43,8 @@ func (p probe) request() trace.Request {
 		r.SourceIP = p.source
 	}
 	if p.http() {
-		if p.scheme == "https" && p.port == 443 || p.scheme != "https" && p.port == 80 { // as a client would write it
+		defaultPort := p.scheme == "https" && p.port == 443 || p.scheme != "https" && p.port == 80
+		if defaultPort { // a client would leave it out
 			r.URL = r.URL[:strings.LastIndexByte(r.URL, ':')]
 		}
 		p.fill(&r)
@@ -51,7 +52,7 @@ func (p probe) request() trace.Request {
 	return r
 }
 
-// distinctProbes also drops those that no client could send, such as with a header that a rule misspells.
+// distinctProbes drops duplicates, and probes that no client could send, such as with a header that a rule misspells.
 func distinctProbes(probes []probe) []probe {
 	seen := map[string]bool{}
 	return slices.DeleteFunc(probes, func(p probe) bool {
@@ -63,62 +64,62 @@ func distinctProbes(probes []probe) []probe {
 	})
 }
 
-// deriver reads probes off one side's hosts, ports, routes and rules.
-type deriver struct {
-	c        *memo.Ctx
-	attached map[mesh.Parent][]*mesh.Route // by Gateway
-	routes   map[string][]*mesh.Route      // of the sidecars, by host
-	wild     []*mesh.Route                 // of the sidecars, with a wildcard among their hosts
-	rules    map[string][]sample           // of the workloads behind a host
-	probes   []probe
+// probeBuilder derives probes from one side's hosts, ports, routes and rules.
+type probeBuilder struct {
+	c         *memo.Ctx
+	attached  map[mesh.Parent][]*mesh.Route // by Gateway
+	routes    map[string][]*mesh.Route      // of the sidecars, by host
+	wildcards []*mesh.Route                 // of the sidecars, with a wildcard among their hosts
+	rules     map[string][]sample           // of the workloads behind a host
+	probes    []probe
 }
 
 func probesOf(c *memo.Ctx, pairs []pair, which int) []probe {
-	d := &deriver{c: c, attached: map[mesh.Parent][]*mesh.Route{}, routes: map[string][]*mesh.Route{}, rules: map[string][]sample{}}
-	routed := d.indexRoutes()
+	b := &probeBuilder{c: c, attached: map[mesh.Parent][]*mesh.Route{}, routes: map[string][]*mesh.Route{}, rules: map[string][]sample{}}
+	routed := b.indexRoutes()
 	for _, s := range mesh.AllServices(c) {
 		for _, port := range s.Ports {
 			for _, id := range append([]mesh.ServiceID{s.ServiceID}, s.Aliases...) {
 				if port.Protocol != mesh.UDP {
-					d.callHost(id.Host, s.Host, port.Number, schemeOf(port.Protocol))
+					b.callHost(id.Host, s.Host, port.Number, schemeOf(port.Protocol))
 				}
 			}
 		}
 	}
 	for _, host := range routed {
 		if len(mesh.ServicesNamed(c, host)) == 0 {
-			d.callHost(host, host, 80, "http")
+			b.callHost(host, host, 80, "http")
 		}
 	}
-	d.callHost(unlistedHost, unlistedHost, 80, "http")
-	d.callHost(unlistedHost, unlistedHost, 443, "tls")
+	b.callHost(unlistedHost, unlistedHost, 80, "http")
+	b.callHost(unlistedHost, unlistedHost, 443, "tls")
 
 	seen := map[string]bool{}
 	for i, p := range pairs {
 		if p[which] != nil && p[which].Gateway() && !seen[p[which].Group()] {
 			seen[p[which].Group()] = true
-			d.enterGateway(i, p[which].Proxy)
+			b.enterGateway(i, p[which].Proxy)
 		}
 	}
-	return d.probes
+	return b.probes
 }
 
 // indexRoutes returns the hosts that the mesh has routes for.
-func (d *deriver) indexRoutes() (hosts []string) {
-	for _, ref := range mesh.RefsOfKind(d.c, resource.VirtualService) {
-		vs := mesh.RouteOf(d.c, ref)
+func (b *probeBuilder) indexRoutes() (hosts []string) {
+	for _, ref := range mesh.RefsOfKind(b.c, resource.VirtualService) {
+		vs := mesh.RouteOf(b.c, ref)
 		if vs == nil {
 			continue
 		}
 		for _, gateway := range vs.Parents {
 			if gateway != mesh.Sidecars {
-				d.attached[gateway] = append(d.attached[gateway], vs)
+				b.attached[gateway] = append(b.attached[gateway], vs)
 				continue
 			}
 			for _, host := range vs.Hosts {
-				d.routes[host], hosts = append(d.routes[host], vs), append(hosts, host)
+				b.routes[host], hosts = append(b.routes[host], vs), append(hosts, host)
 				if hostname.IsWildcard(host) {
-					d.wild = append(d.wild, vs)
+					b.wildcards = append(b.wildcards, vs)
 				}
 			}
 		}
@@ -126,7 +127,7 @@ func (d *deriver) indexRoutes() (hosts []string) {
 	return hosts
 }
 
-// schemeOf takes a port whose protocol is sniffed for HTTP.
+// schemeOf returns the scheme to probe a port with. A port whose protocol is sniffed is probed as HTTP.
 func schemeOf(protocol mesh.Protocol) string {
 	switch {
 	case protocol == mesh.GRPC:
@@ -141,30 +142,30 @@ func schemeOf(protocol mesh.Protocol) string {
 	return "tcp"
 }
 
-// concrete is a host that a wildcard covers.
-func concrete(host string) string {
+// exampleHost returns an example of a host that a wildcard covers.
+func exampleHost(host string) string {
 	if host == "*" {
 		return "any.example"
 	}
 	return strings.Replace(host, "*", "any", 1)
 }
 
-// callHost adds what workloads may ask of a host, which is a name for the service given.
-func (d *deriver) callHost(host, service string, port uint32, scheme string) {
-	routes := slices.Clone(d.routes[service])
-	for _, vs := range d.wild {
+// callHost adds the requests that workloads may send to a host, which is the service's own name or an alias.
+func (b *probeBuilder) callHost(host, service string, port uint32, scheme string) {
+	routes := slices.Clone(b.routes[service])
+	for _, vs := range b.wildcards {
 		if hostname.OverlapAny(service, vs.Hosts) {
 			routes = append(routes, vs)
 		}
 	}
-	d.add(probe{gateway: fromInside, scheme: scheme, host: concrete(host), port: port}, routes, d.rulesBehind(service))
+	b.add(probe{gateway: fromInside, scheme: scheme, host: exampleHost(host), port: port}, routes, b.rulesBehind(service))
 }
 
-func (d *deriver) enterGateway(index int, gateway *mesh.Proxy) {
-	rules := ruleSamples(d.c, gateway.Namespace, gateway.Labels)
-	for _, server := range mesh.Listeners(d.c, mesh.GatewayProxyOf(d.c, gateway)) {
+func (b *probeBuilder) enterGateway(index int, gateway *mesh.Proxy) {
+	rules := ruleSamples(b.c, gateway.Namespace, gateway.Labels)
+	for _, server := range mesh.Listeners(b.c, mesh.GatewayProxyOf(b.c, gateway)) {
 		base := probe{gateway: index, scheme: schemeOf(server.Protocol), port: server.Declared.Number}
-		base.byService = exposes(d.c, gateway, base.port)
+		base.byService = exposes(b.c, gateway, base.port)
 		switch mode := server.TLS.GetMode(); {
 		case !server.UsesTLS():
 		case mode == networking.ServerTLSSettings_ISTIO_MUTUAL || server.AutoPassthrough():
@@ -178,13 +179,13 @@ func (d *deriver) enterGateway(index int, gateway *mesh.Proxy) {
 			}
 		}
 		for _, host := range server.Hosts {
-			base.host = concrete(host.Host)
-			d.add(base, nil, rules)
+			base.host = exampleHost(host.Host)
+			b.add(base, nil, rules)
 		}
-		for _, vs := range d.attached[server.Parent()] {
+		for _, vs := range b.attached[server.Parent()] {
 			for _, host := range server.Admit(vs.Namespace, vs.Hosts) {
-				base.host = concrete(host)
-				d.add(base, []*mesh.Route{vs}, rules)
+				base.host = exampleHost(host)
+				b.add(base, []*mesh.Route{vs}, rules)
 			}
 		}
 	}
@@ -195,12 +196,12 @@ func exposes(c *memo.Ctx, gateway *mesh.Proxy, port uint32) bool {
 }
 
 // add tries each match of the routes and each of the rules, alone and together with the rules where the match leads.
-func (d *deriver) add(base probe, routes []*mesh.Route, rules []sample) {
+func (b *probeBuilder) add(base probe, routes []*mesh.Route, rules []sample) {
 	try := func(match sample, rules []sample) {
 		for _, rule := range append([]sample{{}}, rules...) {
 			p := base
 			p.sample = match.with(rule, base.host)
-			d.probes = append(d.probes, p)
+			b.probes = append(b.probes, p)
 		}
 	}
 	try(sample{}, rules)
@@ -208,7 +209,7 @@ func (d *deriver) add(base probe, routes []*mesh.Route, rules []sample) {
 		for _, route := range vs.HTTP {
 			further := slices.Clone(rules)
 			for _, to := range route.Backends {
-				further = append(further, d.rulesBehind(to.Host)...)
+				further = append(further, b.rulesBehind(to.Host)...)
 			}
 			for _, match := range routeSamples(route) {
 				try(match, further)
@@ -218,8 +219,8 @@ func (d *deriver) add(base probe, routes []*mesh.Route, rules []sample) {
 			for _, match := range route.Matches {
 				for _, name := range match.ServerNames {
 					if p := base; p.scheme == "tls" && cmp.Or(match.Caller.Port, p.port) == p.port {
-						p.host = concrete(name)
-						d.probes = append(d.probes, p)
+						p.host = exampleHost(name)
+						b.probes = append(b.probes, p)
 					}
 				}
 			}
@@ -228,15 +229,15 @@ func (d *deriver) add(base probe, routes []*mesh.Route, rules []sample) {
 }
 
 // rulesBehind returns the samples of the policies on a host's workloads.
-func (d *deriver) rulesBehind(host string) []sample {
-	samples, known := d.rules[host]
+func (b *probeBuilder) rulesBehind(host string) []sample {
+	samples, known := b.rules[host]
 	if known {
 		return samples
 	}
-	for _, s := range mesh.ServicesNamed(d.c, host) {
+	for _, s := range mesh.ServicesNamed(b.c, host) {
 		for _, port := range s.Ports {
-			for _, e := range mesh.Endpoints(d.c, s.ServiceID, port.Number) {
-				for _, one := range ruleSamples(d.c, e.Workload.Namespace, e.Labels) {
+			for _, e := range mesh.Endpoints(b.c, s.ServiceID, port.Number) {
+				for _, one := range ruleSamples(b.c, e.Workload.Namespace, e.Labels) {
 					if !slices.Contains(samples, one) {
 						samples = append(samples, one)
 					}
@@ -244,6 +245,6 @@ func (d *deriver) rulesBehind(host string) []sample {
 			}
 		}
 	}
-	d.rules[host] = samples
+	b.rules[host] = samples
 	return samples
 }

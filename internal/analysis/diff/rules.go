@@ -25,7 +25,8 @@ func ruleSamples(c *memo.Ctx, namespace string, labels mesh.Labels) (samples []s
 	}
 	for _, issuer := range issuers {
 		for _, audience := range orElse(issuer.GetAudiences(), "") {
-			samples = append(samples, sample{claims: mergeClaims(claimAt("aud", audience), claimAt("sub", "x"))}.signedBy([]*security.JWTRule{issuer}))
+			samples = append(samples,
+				sample{claims: mergeClaims(claimAt("aud", audience), claimAt("sub", "x"))}.signedBy([]*security.JWTRule{issuer}))
 		}
 	}
 	for _, o := range mesh.AudienceOf(c, resource.AuthorizationPolicy, namespace, labels).Policies(c) {
@@ -84,8 +85,8 @@ func ways(values, negated []string, way func(value string) sample) (c choice) {
 	return c
 }
 
-// covered is a text that a value with a wildcard matches.
-var covered = strings.NewReplacer("{**}", "x/x", "{*}", "x", "*", "x").Replace
+// fillWildcards returns an example of a text that a value with a wildcard matches.
+var fillWildcards = strings.NewReplacer("{**}", "x/x", "{*}", "x", "*", "x").Replace
 
 func choicesOf(rule *security.Rule) []choice {
 	var operations, sources choice
@@ -101,7 +102,9 @@ func choicesOf(rule *security.Rule) []choice {
 	}
 	choices := []choice{operations, sources}
 	for _, when := range rule.GetWhen() {
-		choices = append(choices, ways(when.GetValues(), when.GetNotValues(), func(value string) sample { return conditionSample(when.GetKey(), value) }))
+		choices = append(choices, ways(when.GetValues(), when.GetNotValues(), func(value string) sample {
+			return conditionSample(when.GetKey(), value)
+		}))
 	}
 	// Leaving out a condition is a way to miss it. An operation that is left out is the plain GET / that is always tried.
 	for i := 1; i < len(choices); i++ {
@@ -127,9 +130,9 @@ func operationChoices(o *security.Operation) []choice {
 	return nonEmpty(methods,
 		ways(o.GetPaths(), o.GetNotPaths(), func(path string) sample {
 			if prefix, wild := strings.CutSuffix(path, "*"); wild {
-				return sample{path: below(prefix)}
+				return sample{path: pathBelow(prefix)}
 			}
-			return sample{path: covered(path)}
+			return sample{path: fillWildcards(path)}
 		}),
 		ways(o.GetHosts(), o.GetNotHosts(), func(host string) sample { return sample{authority: strings.TrimRight(host, ":.*")} }),
 	)
@@ -140,30 +143,30 @@ func sourceSample(block string) sample {
 	return sample{source: address}
 }
 
-// principalSample leaves an issuer that a wildcard stands for to signedBy.
+// principalSample returns a token for a request principal. If the issuer has a wildcard, signedBy picks one.
 func principalSample(principal string) sample {
 	slash := strings.LastIndexByte(principal, '/')
 	issuer := principal[:max(slash, 0)]
 	if strings.Contains(issuer, "*") {
 		issuer = ""
 	}
-	return sample{claims: mergeClaims(claimAt("iss", issuer), claimAt("sub", covered(principal[slash+1:])))}
+	return sample{claims: mergeClaims(claimAt("iss", issuer), claimAt("sub", fillWildcards(principal[slash+1:])))}
 }
 
 func conditionSample(key, value string) sample {
 	if name, ok := strings.CutPrefix(key, "request.headers"); ok {
-		return sample{headers: strings.Trim(name, "[]") + ": " + covered(value) + "\n"}
+		return sample{headers: strings.Trim(name, "[]") + ": " + fillWildcards(value) + "\n"}
 	}
 	if claim, ok := strings.CutPrefix(key, "request.auth.claims"); ok {
-		return sample{claims: claimAt(claim, covered(value))}
+		return sample{claims: claimAt(claim, fillWildcards(value))}
 	}
 	switch key {
 	case "request.auth.principal":
 		return principalSample(value)
 	case "request.auth.audiences":
-		return sample{claims: claimAt("aud", covered(value))}
+		return sample{claims: claimAt("aud", fillWildcards(value))}
 	case "request.auth.presenter":
-		return sample{claims: claimAt("azp", covered(value))}
+		return sample{claims: claimAt("azp", fillWildcards(value))}
 	case "source.ip", "remote.ip":
 		return sourceSample(value)
 	}
@@ -213,7 +216,7 @@ func decodeClaims(text string) map[string]json.RawMessage {
 	return claims
 }
 
-// mergeClaims lets the second win.
+// mergeClaims joins two JSON objects of claims. The second wins where both have a claim.
 func mergeClaims(a, b string) string {
 	if a == "" || b == "" {
 		return a + b

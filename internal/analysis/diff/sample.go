@@ -27,12 +27,14 @@ func (s sample) with(rule sample, host string) sample {
 	if rest, ok := strings.CutPrefix(rule.path, s.rewritten); ok && s.rewritten != "" {
 		rule.path = s.prefix + rest
 	}
-	if name, _, _ := strings.Cut(rule.authority, ":"); !strings.HasPrefix(host+".", name+".") { // only a short name leads to the same host
+	// Another authority reaches the same host only if it is a short name for it.
+	if name, _, _ := strings.Cut(rule.authority, ":"); !strings.HasPrefix(host+".", name+".") {
 		rule.authority = ""
 	}
 	return sample{
 		method: cmp.Or(rule.method, s.method), path: cmp.Or(rule.path, s.path), query: s.query + rule.query,
-		authority: cmp.Or(s.authority, rule.authority), headers: s.headers + rule.headers, claims: mergeClaims(s.claims, rule.claims), source: rule.source,
+		authority: cmp.Or(s.authority, rule.authority), headers: s.headers + rule.headers, claims: mergeClaims(s.claims, rule.claims),
+		source: rule.source,
 	}
 }
 
@@ -73,15 +75,15 @@ func routeSamples(rule *mesh.RouteRule) (samples []sample) {
 			samples = append(samples, upper)
 		}
 		if len(s.prefix) > 1 || s.rewritten != "" {
-			s.path = below(s.prefix)
+			s.path = pathBelow(s.prefix)
 			samples = append(samples, s)
 		}
 	}
 	return samples
 }
 
-// below is a path that has a prefix and is not equal to it.
-func below(prefix string) string { return strings.TrimSuffix(prefix, "/") + "/x" }
+// pathBelow is a path that has a prefix and is not equal to it.
+func pathBelow(prefix string) string { return strings.TrimSuffix(prefix, "/") + "/x" }
 
 func (s sample) withHeaders(headers []mesh.RequestMatch) sample {
 	for _, header := range headers {
@@ -98,13 +100,13 @@ func (s sample) withHeaders(headers []mesh.RequestMatch) sample {
 // example is a text that a match accepts.
 func example(m mesh.RequestMatch) string {
 	if regex, err := syntax.Parse(m.Value, syntax.Perl); err == nil && m.Comparison == mesh.Regex {
-		return accepted(regex.Simplify())
+		return regexExample(regex.Simplify())
 	}
 	return m.As(mesh.Exact, mesh.Prefix)
 }
 
-// accepted takes each repeated part once, and the first of any alternatives.
-func accepted(r *syntax.Regexp) string {
+// regexExample returns a text that a regex matches: each repeated part once, and the first of any alternatives.
+func regexExample(r *syntax.Regexp) string {
 	switch r.Op {
 	case syntax.OpLiteral:
 		return string(r.Rune)
@@ -122,11 +124,11 @@ func accepted(r *syntax.Regexp) string {
 	case syntax.OpQuest:
 		return ""
 	case syntax.OpAlternate:
-		return accepted(r.Sub[0])
+		return regexExample(r.Sub[0])
 	default:
 		var text strings.Builder
 		for _, part := range r.Sub {
-			text.WriteString(accepted(part))
+			text.WriteString(regexExample(part))
 		}
 		return text.String()
 	}

@@ -27,7 +27,7 @@ type Traffic struct {
 	// FirstAllow is set if the cause is a workload's first ALLOW policy, which denies all that it does not name.
 	FirstAllow bool `json:"firstAllow,omitempty"`
 
-	spared []string // the callers in the mesh that are not in From; nil for a gateway
+	unaffected []string // the callers in the mesh that are not in From; nil for a gateway
 }
 
 // Kind says whether more or fewer requests fail.
@@ -55,14 +55,14 @@ type Fate struct {
 	Assumed []string `json:"assumed,omitempty"`
 }
 
-// cell is the callers with which a request has one fate.
-type cell struct {
+// callerGroup is the callers with which a request has one fate.
+type callerGroup struct {
 	callers *big.Int
 	fate    fate
 }
 
-// path is a Traffic in the making.
-type path struct {
+// trafficChange is a Traffic before its callers are named and its cause is found.
+type trafficChange struct {
 	probes  []probe
 	callers *big.Int
 	fates   [2]fate
@@ -80,34 +80,36 @@ func isCaller(p pair) bool {
 }
 
 // compareTraffic traces every probe on both sides, and returns what differs and how many probes there were.
-func compareTraffic(sides [2]*side, pairs []pair) ([]*path, int, error) {
+func compareTraffic(sides [2]*side, pairs []pair) ([]*trafficChange, int, error) {
 	var derived [2][]probe
 	onBoth(func(which int) { derived[which] = probesOf(sides[which].c, pairs, which) })
 	probes := distinctProbes(slices.Concat(derived[before], derived[after]))
 
-	var cells [2][][]cell
+	var groups [2][][]callerGroup
 	var errs [2]error
-	onBoth(func(which int) { cells[which], errs[which] = sides[which].sweep(probes, pairs, which) })
+	onBoth(func(which int) { groups[which], errs[which] = sides[which].traceAll(probes, pairs, which) })
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, 0, err
 	}
 
-	var paths ordered[string, *path]
+	var changes ordered[string, *trafficChange]
 	for i, p := range probes {
-		for _, found := range differing(cells[before][i], cells[after][i]) {
+		for _, found := range differing(groups[before][i], groups[after][i]) {
 			key := fmt.Sprintln(p.gateway, p.target(), found.key(), found.callers.Text(62))
-			known := paths.at(key, func() *path { return found })
+			known := changes.at(key, func() *trafficChange { return found })
 			known.probes = append(known.probes, p)
 		}
 	}
 	onBoth(func(which int) {
-		for _, p := range paths.values {
+		for _, p := range changes.values {
 			p.example[which] = pairs[p.callers.TrailingZeroBits()][which]
-			p.results[which], _ = sides[which].walk(p.example[which], p.probes[0]) // the sweep has made this request
+			p.results[which], _ = sides[which].walk(p.example[which], p.probes[0]) // traceAll has made this request without an error
 		}
 	})
-	// The sweep may have taken a header that names the caller from a different one on each side.
-	changed := slices.DeleteFunc(paths.values, func(p *path) bool { return fateOf(p.results[before]).same(fateOf(p.results[after])) })
+	// traceAll may have taken a header that names the caller from a different one on each side.
+	changed := slices.DeleteFunc(changes.values, func(p *trafficChange) bool {
+		return fateOf(p.results[before]).same(fateOf(p.results[after]))
+	})
 	return changed, len(probes), nil
 }
 
@@ -118,14 +120,16 @@ func (s *side) walk(from *trace.Party, p probe) (trace.Result, error) {
 	case from == nil || !from.Gateway():
 		from = trace.Outsider()
 	case p.byService && !exposes(s.c, from.Proxy, p.port):
-		step := trace.Step{Proxy: trace.Outside, Stage: trace.StageNetwork, Message: fmt.Sprintf("no Service leads port %d to the gateway", p.port)}
+		step := trace.Step{
+			Proxy: trace.Outside, Stage: trace.StageNetwork, Message: fmt.Sprintf("no Service leads port %d to the gateway", p.port),
+		}
 		return trace.Result{Outcomes: []trace.Outcome{{Percent: 100, Reason: step.Message, Steps: []trace.Step{step}}}}, nil
 	}
 	return s.tracer.Walk(from, p.request())
 }
 
-// sweep returns the cells of each probe.
-func (s *side) sweep(probes []probe, pairs []pair, which int) ([][]cell, error) {
+// traceAll returns, for each probe, the callers grouped by its fate.
+func (s *side) traceAll(probes []probe, pairs []pair, which int) ([][]callerGroup, error) {
 	callers := make([]*trace.Party, len(pairs))
 	for i, p := range pairs {
 		if isCaller(p) {
@@ -134,11 +138,11 @@ func (s *side) sweep(probes []probe, pairs []pair, which int) ([][]cell, error) 
 			s.tracer.ConfigOf(p[which]) // now, while the other side does the same
 		}
 	}
-	crowd, cells := s.tracer.CrowdOf(callers), make([][]cell, len(probes))
+	crowd, groups := s.tracer.CrowdOf(callers), make([][]callerGroup, len(probes))
 	for i, p := range probes {
 		var err error
 		add := func(callers *big.Int, result trace.Result) {
-			cells[i] = append(cells[i], cell{callers, fateOf(result)})
+			groups[i] = append(groups[i], callerGroup{callers, fateOf(result)})
 		}
 		if p.gateway == fromInside {
 			err = crowd.Walk(p.request(), add)
@@ -151,69 +155,70 @@ func (s *side) sweep(probes []probe, pairs []pair, which int) ([][]cell, error) 
 			return nil, fmt.Errorf("tracing a request to %s: %w", p.target(), err)
 		}
 	}
-	return cells, nil
+	return groups, nil
 }
 
 // differing returns the ways in which the fate of one probe changes.
-func differing(old, next []cell) []*path {
-	var paths ordered[string, *path]
+func differing(old, next []callerGroup) []*trafficChange {
+	var changes ordered[string, *trafficChange]
 	for _, a := range old {
 		for _, b := range next {
 			if a.fate.same(b.fate) {
 				continue
 			}
 			if both := new(big.Int).And(a.callers, b.callers); both.Sign() != 0 {
-				found := &path{callers: both, fates: [2]fate{a.fate, b.fate}}
-				known := paths.at(found.key(), func() *path { return found })
+				found := &trafficChange{callers: both, fates: [2]fate{a.fate, b.fate}}
+				known := changes.at(found.key(), func() *trafficChange { return found })
 				known.callers.Or(known.callers, both)
 			}
 		}
 	}
-	return paths.values
+	return changes.values
 }
 
 // key is the same for changes that read the same.
-func (p *path) key() string {
+func (p *trafficChange) key() string {
 	a, b := p.fates[before], p.fates[after]
-	return fmt.Sprintf("%q", [][]string{{a.summary, a.decider, b.summary, b.decider}, a.detailsBeyond(b), b.detailsBeyond(a)})
+	return fmt.Sprintf("%q", [][]string{{a.summary, a.refusedBy, b.summary, b.refusedBy}, a.detailsBeyond(b), b.detailsBeyond(a)})
 }
 
-// leads are the sources of the steps that only one side takes, the last steps of the new side first.
-func (p *path) leads() (leads []lead) {
+// origins are the sources of the steps that only one side takes, the last steps of the new side first.
+func (p *trafficChange) origins() (origins []sideOrigin) {
 	for _, which := range []int{after, before} {
 		for _, o := range p.results[which].Outcomes {
 			for _, step := range slices.Backward(o.Steps) {
 				for _, source := range step.Sources {
-					if !p.takes(1-which, func(s trace.Step) bool { return s.Message == step.Message && slices.Contains(s.Sources, source) }) {
-						leads = append(leads, lead{which, source.Origin})
+					sameStep := func(s trace.Step) bool { return s.Message == step.Message && slices.Contains(s.Sources, source) }
+					if !p.takes(1-which, sameStep) {
+						origins = append(origins, sideOrigin{which, source.Origin})
 					}
 				}
 			}
 		}
 	}
-	return leads
+	return origins
 }
 
-func (p *path) takes(which int, test func(trace.Step) bool) bool {
+func (p *trafficChange) takes(which int, test func(trace.Step) bool) bool {
 	return slices.ContainsFunc(p.results[which].Outcomes, func(o trace.Outcome) bool { return slices.ContainsFunc(o.Steps, test) })
 }
 
-// suspectPaths returns an inquiry for each path, since an edit that a request meets need not be what changes its fate.
-// Among very many edits that would take too long, and the last one that it meets is blamed.
-func (all *edits) suspectPaths(paths []*path) (inquiries []inquiry) {
+// blameTraffic returns the changes whose cause must be searched for: an edit that a request meets need not be what changes its fate.
+// With very many edits the search would take too long, so the last edit that the request meets is blamed.
+func (all *edits) blameTraffic(changes []*trafficChange) (rest []unexplained) {
 	const mostTried = 64
-	for _, p := range paths {
+	for _, p := range changes {
 		if len(all.list) > mostTried {
-			for _, l := range p.leads() {
-				p.cause = cmp.Or(p.cause, all.behind(l))
+			for _, origin := range p.origins() {
+				p.cause = cmp.Or(p.cause, all.behind(origin))
 			}
 		}
 		if p.cause != nil {
 			continue
 		}
 		wanted := fateOf(p.results[after])
-		inquiries = append(inquiries, inquiry{
-			shows: func(state *between) bool {
+		rest = append(rest, unexplained{
+			shows: func(state *partialSide) bool {
 				caller := state.party(p.example)
 				if caller == nil && p.probes[0].gateway == fromInside {
 					return false
@@ -224,13 +229,13 @@ func (all *edits) suspectPaths(paths []*path) (inquiries []inquiry) {
 			found: func(e *edit) { p.cause = e },
 		})
 	}
-	return inquiries
+	return rest
 }
 
-func trafficOf(paths []*path, names *roster) []Traffic {
+func trafficOf(changes []*trafficChange, names *workloadNames) []Traffic {
 	all, inside := []Traffic{}, names.where(isCaller)
-	for _, p := range paths {
-		t := Traffic{Kind: Altered, From: names.of(p.callers), To: p.probes[0].target(), Cause: p.cause.cause(p.leads())}
+	for _, p := range changes {
+		t := Traffic{Kind: Altered, From: names.of(p.callers), To: p.probes[0].target(), Cause: p.cause.cause(p.origins())}
 		t.Before, t.After = p.describe(before, len(t.From)), p.describe(after, len(t.From))
 		if more := t.After.Failing - t.Before.Failing; more > noise {
 			t.Kind = Broken
@@ -243,7 +248,7 @@ func trafficOf(paths []*path, names *roster) []Traffic {
 			t.Requests = append(t.Requests, request)
 		}
 		if p.probes[0].gateway == fromInside {
-			t.spared = names.of(new(big.Int).AndNot(inside, p.callers))
+			t.unaffected = names.of(new(big.Int).AndNot(inside, p.callers))
 		}
 		t.FirstAllow = t.Kind == Broken && p.cause.Kind == resource.AuthorizationPolicy && p.meetsFirstAllow()
 		all = append(all, t)
@@ -255,7 +260,7 @@ func trafficOf(paths []*path, names *roster) []Traffic {
 }
 
 // meetsFirstAllow reports whether ALLOW rules refuse the request at a proxy that had none.
-func (p *path) meetsFirstAllow() bool {
+func (p *trafficChange) meetsFirstAllow() bool {
 	return slices.ContainsFunc(p.results[after].Outcomes, func(o trace.Outcome) bool {
 		last := o.Steps[len(o.Steps)-1]
 		return o.Failed() && last.Stage == trace.StageAllow &&
@@ -263,20 +268,22 @@ func (p *path) meetsFirstAllow() bool {
 	})
 }
 
-func (p *path) describe(which, callers int) Fate {
+func (p *trafficChange) describe(which, callers int) Fate {
 	f := p.fates[which]
 	described := Fate{Summary: f.summary, Failing: f.failing, Details: f.detailsBeyond(p.fates[1-which])}
 	for _, o := range p.results[which].Outcomes {
 		if o.Failed() && described.Reason == "" {
 			described.Reason = o.Reason
-			if stage := o.Steps[len(o.Steps)-1].Stage; (stage == trace.StageAllow || stage == trace.StageDeny) && callers*len(p.probes) > 1 {
+			stage := o.Steps[len(o.Steps)-1].Stage
+			if byPolicy := stage == trace.StageAllow || stage == trace.StageDeny; byPolicy && callers*len(p.probes) > 1 {
 				// The rest is about one request from one caller.
 				verdict, _, _ := strings.Cut(o.Reason, " matches ")
 				described.Reason = verdict + " matches"
 			}
 		}
 		for _, step := range o.Steps {
-			if step.Assumed && step.Stage != trace.StageJWT && step.Stage != trace.StageEndpoint && !slices.Contains(described.Assumed, step.Message) {
+			routine := step.Stage == trace.StageJWT || step.Stage == trace.StageEndpoint // nearly every trace assumes these
+			if step.Assumed && !routine && !slices.Contains(described.Assumed, step.Message) {
 				described.Assumed = append(described.Assumed, step.Message)
 			}
 		}

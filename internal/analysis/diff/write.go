@@ -9,9 +9,10 @@ import (
 
 	"telltale/internal/analysis/trace"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 )
 
-// page is a format. The report's own words come as formats, and all that users wrote as their arguments.
+// page is an output format, text or Markdown. The report's own words come as formats, and all that users wrote as their arguments.
 type page interface {
 	heading(text string)
 	// line writes at a depth of 0 for a paragraph, 1 for an item, or 2 for a remark on the last item.
@@ -51,14 +52,14 @@ func count(n int, noun string) string {
 }
 
 func (w writer) headline() string {
-	p, blind := w.Proxies, ""
+	p, caveat := w.Proxies, ""
 	total := len(p.Changed) + len(p.Added) + len(p.Removed) + p.Unchanged
 	if total == 0 {
-		blind = " The input has no workload with a proxy, so neither traffic nor config could be compared."
+		caveat = " The input has no workload with a proxy, so neither traffic nor config could be compared."
 	}
 	switch {
 	case w.Empty() && total == 0:
-		return "No finding changes." + blind
+		return "No finding changes." + caveat
 	case w.Empty():
 		return "No change."
 	}
@@ -73,7 +74,7 @@ func (w writer) headline() string {
 		traffic = strings.Join(terms, ", ")
 	}
 	return fmt.Sprintf("Traffic: %s. Findings: %d new, %d resolved. Proxies: %d of %d change.%s",
-		traffic, len(w.Findings.New), len(w.Findings.Resolved), total-p.Unchanged, total, blind)
+		traffic, len(w.Findings.New), len(w.Findings.Resolved), total-p.Unchanged, total, caveat)
 }
 
 func (w writer) ofKind(kind Kind) []Traffic {
@@ -105,14 +106,14 @@ func (w writer) traffic(kind Kind, title string) {
 	}
 	each(w, changes, mostEntries, 1, func(t Traffic) {
 		switch many := len(t.From) > mostNames+1 && !w.all; {
-		case many && len(t.spared) == 0:
+		case many && len(t.unaffected) == 0:
 			w.line(1, fmt.Sprintf("all %d callers", len(t.From))+" → %s", t.To)
-		case many && len(t.spared) <= mostNames:
-			w.line(1, "all callers but %s → %s", w.names(t.spared), t.To)
+		case many && len(t.unaffected) <= mostNames:
+			w.line(1, "all callers but %s → %s", w.names(t.unaffected), t.To)
 		default:
 			w.line(1, "%s → %s", w.names(t.From), t.To)
 		}
-		each(w, plainest(t.Requests), mostRequests, 2, func(r trace.Request) { w.line(2, "%s", describeRequest(r)) })
+		each(w, simplest(t.Requests), mostRequests, 2, func(r trace.Request) { w.line(2, "%s", describeRequest(r)) })
 		w.line(2, "was %s", t.Before.String())
 		w.line(2, "now %s", t.After.String())
 		if t.FirstAllow {
@@ -134,13 +135,15 @@ func (f Fate) String() string {
 	return text
 }
 
-// plainest leaves out each request that only adds headers or claims to another.
-func plainest(requests []trace.Request) []trace.Request {
+// simplest leaves out each request that only adds headers or claims to another.
+func simplest(requests []trace.Request) []trace.Request {
 	return slices.DeleteFunc(slices.Clone(requests), func(r trace.Request) bool {
 		return slices.ContainsFunc(requests, func(plain trace.Request) bool {
-			return plain.URL == r.URL && plain.Method == r.Method && plain.SourceIP == r.SourceIP &&
-				(plain.Claims == "" || plain.Claims == r.Claims) && len(plain.Headers)+len(plain.Claims) < len(r.Headers)+len(r.Claims) &&
-				!slices.ContainsFunc(plain.Headers, func(header string) bool { return !slices.Contains(r.Headers, header) })
+			sameTarget := plain.URL == r.URL && plain.Method == r.Method && plain.SourceIP == r.SourceIP
+			sharesClaims := plain.Claims == "" || plain.Claims == r.Claims
+			sharesHeaders := lists.All(plain.Headers, func(header string) bool { return slices.Contains(r.Headers, header) })
+			shorter := len(plain.Headers)+len(plain.Claims) < len(r.Headers)+len(r.Claims)
+			return sameTarget && sharesClaims && sharesHeaders && shorter
 		})
 	})
 }

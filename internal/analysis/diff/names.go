@@ -5,14 +5,14 @@ import (
 	"slices"
 )
 
-// roster names sets of workloads, which are bits by the index of their pair.
-type roster struct {
+// workloadNames names sets of workloads, which are bits by the index of their pair.
+type workloadNames struct {
 	pairs []pair
 	lists map[string][]string // a change to the whole mesh has the same few sets a thousand times
 }
 
 // of returns sorted names, which the caller must not modify.
-func (r *roster) of(members *big.Int) []string {
+func (r *workloadNames) of(members *big.Int) []string {
 	key := string(members.Bytes())
 	if r.lists[key] == nil {
 		names := []string{}
@@ -28,7 +28,7 @@ func (r *roster) of(members *big.Int) []string {
 }
 
 // where returns the set of the pairs that pass a test.
-func (r *roster) where(test func(pair) bool) *big.Int {
+func (r *workloadNames) where(test func(pair) bool) *big.Int {
 	members := new(big.Int)
 	for i, p := range r.pairs {
 		if test(p) {
