@@ -22,7 +22,7 @@ var egressAliases = memo.Define("mesh.egressAliases", func(c *memo.Ctx, key egre
 	e := listeners[key.index]
 	for _, i := range e.Hosts(key.scope) {
 		for _, s := range i.candidates(c) {
-			if s.ExternalName != "" && s.VisibleIn(key.scope.Namespace) && e.takes(key.scope, s.ServiceID, hostname.Covers) {
+			if s.ExternalName != "" && s.VisibleIn(key.scope.Namespace) && e.importsService(key.scope, s.ServiceID, hostname.Covers) {
 				found = append(found, s)
 			}
 		}

@@ -22,7 +22,7 @@ const (
 // Workloads under the same policies have the same Audience, even across namespaces.
 type Audience struct {
 	Kind      string
-	Namespace string // empty if only the root namespace has a say
+	Namespace string // empty if only the root namespace's policies select it
 	Labels    Labels // only those that a matching selector asks for
 }
 

@@ -40,7 +40,7 @@ var meshConfig = memo.Define("mesh.config", func(c *memo.Ctx, _ struct{}) *meshc
 	return config
 }, func(a, b *meshconfig.MeshConfig) bool { return proto.Equal(a, b) })
 
-// defaultExportTo reads a default exportTo as istiod does: "." wins over "*", and names of namespaces count for nothing.
+// defaultExportTo reads a default exportTo as istiod does: "." wins over "*", and names of namespaces are ignored.
 func defaultExportTo(written []string, otherwise string) []string {
 	switch {
 	case slices.Contains(written, "."):
@@ -73,6 +73,7 @@ var configOrigin = memo.Define("mesh.configOrigin", func(c *memo.Ctx, _ struct{}
 
 // DefaultConfig returns a new copy of the mesh config that istiod has when given none.
 func DefaultConfig() *meshconfig.MeshConfig {
+	const anyHost = meshconfig.MeshConfig_OutboundTrafficPolicy_ALLOW_ANY
 	return &meshconfig.MeshConfig{
 		RootNamespace:                  "istio-system",
 		TrustDomain:                    "cluster.local",
@@ -84,7 +85,7 @@ func DefaultConfig() *meshconfig.MeshConfig {
 		EnableTracing:                  true,
 		EnableAutoMtls:                 wrapperspb.Bool(true),
 		EnablePrometheusMerge:          wrapperspb.Bool(true),
-		OutboundTrafficPolicy:          &meshconfig.MeshConfig_OutboundTrafficPolicy{Mode: meshconfig.MeshConfig_OutboundTrafficPolicy_ALLOW_ANY},
+		OutboundTrafficPolicy:          &meshconfig.MeshConfig_OutboundTrafficPolicy{Mode: anyHost},
 		LocalityLbSetting:              &networking.LocalityLoadBalancerSetting{Enabled: wrapperspb.Bool(true)},
 		DefaultServiceExportTo:         []string{"*"},
 		DefaultVirtualServiceExportTo:  []string{"*"},
@@ -159,8 +160,8 @@ func overwrite(base, over proto.Message) {
 	})
 }
 
-// Discovered reports whether the mesh config's discoverySelectors take in a namespace.
-// Objects elsewhere have no effect. A namespace whose labels are not known is taken in.
+// Discovered reports whether the mesh config's discoverySelectors select a namespace.
+// Objects elsewhere have no effect. A namespace whose labels are not known counts as selected.
 func Discovered(c *memo.Ctx, namespace string) bool { return discovered.Get(c, namespace) }
 
 var discovered = memo.Define("mesh.discovered", func(c *memo.Ctx, namespace string) bool {

@@ -179,7 +179,7 @@ func sliceEndpoints(c *memo.Ctx, o *resource.Object, portName string) []Endpoint
 	return found
 }
 
-// sliceWorkload is nil while the pod that a slice names is yet to be seen: without its labels, clients would send it plain text.
+// sliceWorkload is nil until the pod that a slice names has been seen: without its labels, clients would send it plain text.
 func sliceWorkload(c *memo.Ctx, namespace string, target *corev1.ObjectReference, address string) *Workload {
 	if target != nil && target.Kind == resource.Pod {
 		w := WorkloadOf(c, finding.Ref{Kind: resource.Pod, Namespace: cmp.Or(target.Namespace, namespace), Name: target.Name})
@@ -217,7 +217,8 @@ func entryEndpoints(c *memo.Ctx, ref finding.Ref, spec *networking.ServiceEntry,
 		if len(w.Addresses) == 0 || !w.Healthy {
 			return
 		}
-		if e := w.endpoint(w.Addresses[0], w.entryTarget(port), origin); byDNS || e.Port == 0 || hostname.IsIP(e.Address) {
+		e := w.endpoint(w.Addresses[0], w.entryTarget(port), origin)
+		if isSocket := e.Port == 0; byDNS || isSocket || hostname.IsIP(e.Address) {
 			if s.Resolution != networking.ServiceEntry_DNS_ROUND_ROBIN {
 				e.Repeats = max(len(spec.GetAddresses()), 1) - 1
 			}
@@ -234,13 +235,14 @@ func entryEndpoints(c *memo.Ctx, ref finding.Ref, spec *networking.ServiceEntry,
 			add(inlineWorkload(ref, entry, entry.GetLabels()), ref.At("spec.endpoints[%d]", i))
 		}
 	case byDNS:
-		add(&Workload{Object: ref, Addresses: []string{s.Host}, Healthy: true}, ref.At("spec.hosts[%d]", slices.Index(spec.GetHosts(), s.Host)))
+		add(&Workload{Object: ref, Addresses: []string{s.Host}, Healthy: true},
+			ref.At("spec.hosts[%d]", slices.Index(spec.GetHosts(), s.Host)))
 	}
 	return found
 }
 
 // Identities returns the SPIFFE names that a client accepts from a service, sorted.
-// They outlast most changes of endpoints, which so leave the service's clusters alone.
+// Most changes of endpoints leave them the same, and so rebuild none of the service's clusters.
 func Identities(c *memo.Ctx, id ServiceID) []string { return identities.Get(c, id) }
 
 var identities = memo.Define("mesh.identities", func(c *memo.Ctx, id ServiceID) []string {

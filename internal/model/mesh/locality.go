@@ -93,7 +93,8 @@ func Canonical(labels Labels, workload string) (name, revision string) {
 // Match reports whether the workload has every label of a subset.
 func (p Placement) Match(selector map[string]string) bool {
 	for key, want := range selector {
-		if _, written := p.Labels.Lookup(key); p.Label(key) != want || want == "" && !written {
+		_, written := p.Labels.Lookup(key)
+		if absent := want == "" && !written; absent || p.Label(key) != want {
 			return false
 		}
 	}

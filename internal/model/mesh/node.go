@@ -15,7 +15,7 @@ import (
 	"telltale/internal/base/hostname"
 )
 
-// ParseNode reads what a node says of itself.
+// ParseNode reads a proxy from the node in its xDS request.
 func ParseNode(node *corev3.Node, options Options) (*Proxy, error) {
 	parts := strings.Split(node.GetId(), "~")
 	if len(parts) != 4 {
@@ -23,7 +23,9 @@ func ParseNode(node *corev3.Node, options Options) (*Proxy, error) {
 	}
 	fields := node.GetMetadata().GetFields()
 	meta := scalars(node.GetMetadata())
-	p := &Proxy{ID: node.GetId(), Metadata: meta, Extensions: node.GetExtensions(), Annotations: scalars(fields["ANNOTATIONS"].GetStructValue())}
+	p := &Proxy{
+		ID: node.GetId(), Metadata: meta, Extensions: node.GetExtensions(), Annotations: scalars(fields["ANNOTATIONS"].GetStructValue()),
+	}
 	switch p.Type = ProxyType(parts[0]); {
 	case p.Type != Sidecar && p.Type != Router:
 		return nil, fmt.Errorf("node id %q: type %q is not supported; it must be sidecar or router", node.GetId(), parts[0])

@@ -26,9 +26,9 @@ const (
 
 var injectedLabels = []string{tlsModeLabel, canonicalNameLabel, canonicalRevisionLabel}
 
-// madeUpAddress depends on the name alone, so that it is the same in every run. It is in the
+// syntheticAddress depends on the name alone, so that it is the same in every run. It is in the
 // reserved 240.0.0.0/4, which no real address is in and which is wide enough to make clashes rare.
-func madeUpAddress(ref finding.Ref) string {
+func syntheticAddress(ref finding.Ref) string {
 	sum := sha256.Sum256([]byte(ref.String()))
 	first := 248 + sum[0]%7
 	if ref.Kind == resource.Service {

@@ -10,7 +10,7 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// Outbound is a service together with the rule by which a client calls it.
+// Outbound is a service together with the DestinationRule that a client applies to it.
 type Outbound struct {
 	Service *Service
 	Rule    DestinationRuleID
@@ -76,15 +76,16 @@ const (
 
 // Discovery says how a proxy finds the pool's endpoints. At a gateway the original destination is the gateway itself.
 func (p Pool) Discovery(gateway bool) Discovery {
-	passes := func(balancer *networking.LoadBalancerSettings) bool {
+	isPassthrough := func(balancer *networking.LoadBalancerSettings) bool {
 		return balancer.GetSimple() == networking.LoadBalancerSettings_PASSTHROUGH
 	}
-	// What a rule or a subset has turned on, neither a subset nor a subset's port can turn off.
-	inherited := p.Subset != "" && (passes(p.Rule.Policy(p.Port.Number, "").LoadBalancer.Value) || passes(p.Rule.Written(p.Subset).GetLoadBalancer()))
+	// A subset cannot turn off the PASSTHROUGH of its rule, nor a subset's port that of its subset.
+	inherited := p.Subset != "" &&
+		(isPassthrough(p.Rule.Policy(p.Port.Number, "").LoadBalancer.Value) || isPassthrough(p.Rule.Written(p.Subset).GetLoadBalancer()))
 	switch {
 	case p.Service.Resolution == networking.ServiceEntry_DYNAMIC_DNS: // only waypoints implement it
 		return Unreachable
-	case inherited, passes(p.Policy.LoadBalancer.Value):
+	case inherited, isPassthrough(p.Policy.LoadBalancer.Value):
 		return ByOriginalDst
 	case ResolvesByDNS(p.Service.Resolution):
 		return ByDNS

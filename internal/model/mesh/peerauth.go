@@ -92,7 +92,7 @@ func ResolvePeerPolicy(policies []*resource.Object, root string) *PeerPolicy {
 		case o.Invalid:
 			policy.Default = PeerMode{Strict, o.At("spec")}
 		default:
-			policy.Default = policy.Default.under(resource.Spec[*security.PeerAuthentication](o).GetMtls(), o.At("spec.mtls.mode"))
+			policy.Default = policy.Default.overriddenBy(resource.Spec[*security.PeerAuthentication](o).GetMtls(), o.At("spec.mtls.mode"))
 		}
 	}
 	if own == nil || own.Invalid {
@@ -100,14 +100,14 @@ func ResolvePeerPolicy(policies []*resource.Object, root string) *PeerPolicy {
 	}
 	ports := resource.Spec[*security.PeerAuthentication](own).GetPortLevelMtls()
 	for _, port := range slices.Sorted(maps.Keys(ports)) {
-		mode := policy.Default.under(ports[port], own.At("spec.portLevelMtls.%d.mode", port))
+		mode := policy.Default.overriddenBy(ports[port], own.At("spec.portLevelMtls.%d.mode", port))
 		policy.Ports = append(policy.Ports, PortMode{port, mode})
 	}
 	return policy
 }
 
-// under returns the mode that a narrower setting gives, which is m if that is UNSET.
-func (m PeerMode) under(setting *security.PeerAuthentication_MutualTLS, at finding.Origin) PeerMode {
+// overriddenBy returns the mode of a narrower setting, or m if that is UNSET.
+func (m PeerMode) overriddenBy(setting *security.PeerAuthentication_MutualTLS, at finding.Origin) PeerMode {
 	if setting.GetMode() == security.PeerAuthentication_MutualTLS_UNSET {
 		return m
 	}

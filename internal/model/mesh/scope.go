@@ -108,7 +108,7 @@ func egressListeners(c *memo.Ctx, scope Scope) []Egress {
 // Import is one of an egress listener's hosts. Namespace is a name or "*".
 type Import struct{ Namespace, Host string }
 
-// Hosts returns what the listener takes in, with "." resolved and "~" left out.
+// Hosts returns what the listener imports, with "." resolved and "~" left out.
 func (e Egress) Hosts(scope Scope) []Import {
 	if e.Listener == nil {
 		return []Import{{"*", "*"}}
@@ -130,20 +130,20 @@ func parseImport(written string, scope Scope) (Import, bool) {
 	return Import{namespace, host}, ok && namespace != "~"
 }
 
-// Imports reports whether an egress listener's hosts take in a host that is defined in that namespace.
-// A wildcard host is taken in if any part of it is, which is the rule for VirtualServices.
+// Imports reports whether an egress listener's hosts import a host that is defined in that namespace.
+// A wildcard host is imported if any part of it is, which is the rule for VirtualServices.
 func (e Egress) Imports(scope Scope, namespace, host string) bool {
-	return e.takes(scope, ServiceID{host, namespace}, hostname.Overlap)
+	return e.importsService(scope, ServiceID{host, namespace}, hostname.Overlap)
 }
 
-func (e Egress) takes(scope Scope, id ServiceID, match func(imported, host string) bool) bool {
+func (e Egress) importsService(scope Scope, id ServiceID, match func(imported, host string) bool) bool {
 	return e.Listener == nil || slices.ContainsFunc(e.Listener.GetHosts(), func(written string) bool {
 		i, ok := parseImport(written, scope)
 		return ok && (i.Namespace == "*" || i.Namespace == id.Namespace) && match(i.Host, id.Host)
 	})
 }
 
-// candidates returns the services that the import may take in. It reads as little of the registry as it can.
+// candidates returns the services that the import may match. It reads as little of the registry as it can.
 func (i Import) candidates(c *memo.Ctx) []*Service {
 	switch {
 	case !hostname.IsWildcard(i.Host):
@@ -177,7 +177,7 @@ func (e Egress) imported(c *memo.Ctx, scope Scope) []*Service {
 		for _, s := range candidates {
 			_, hasPort := s.Port(port)
 			portFits := port == 0 || hasPort && s.exportsPort(port, scope.Namespace)
-			if portFits && s.VisibleIn(scope.Namespace) && e.takes(scope, s.ServiceID, hostname.Covers) {
+			if portFits && s.VisibleIn(scope.Namespace) && e.importsService(scope, s.ServiceID, hostname.Covers) {
 				found = append(found, s)
 			}
 		}
@@ -187,10 +187,10 @@ func (e Egress) imported(c *memo.Ctx, scope Scope) []*Service {
 	}
 	found = slices.DeleteFunc(onePerHost(found, scope), func(s *Service) bool { return s.ExternalName != "" })
 	for i, s := range found {
-		if port != 0 || len(s.Aliases) > 0 || s.pooled != nil {
+		if port != 0 || len(s.Aliases) > 0 || s.mergedPorts != nil {
 			found[i] = narrow(c, s, s.portsFor(scope, port), func(alias ServiceID) bool {
 				// An alias is imported as if it were of its target's namespace.
-				return e.takes(scope, ServiceID{alias.Host, s.Namespace}, hostname.Covers)
+				return e.importsService(scope, ServiceID{alias.Host, s.Namespace}, hostname.Covers)
 			})
 		}
 	}

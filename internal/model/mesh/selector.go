@@ -63,14 +63,14 @@ func UsesTargetRefs(o *resource.Object) bool {
 	return hasOne && one.GetTargetRef() != nil || hasMany && len(many.GetTargetRefs()) > 0
 }
 
-// An anchor is the one pair of its selector under which an object is indexed. An empty selector has an empty pair.
-type anchor struct {
+// An indexLabel is the one pair of its selector under which an object is indexed. An empty selector has an empty pair.
+type indexLabel struct {
 	kindIn
 	key, value string
 }
 
-func anchorOf(o *resource.Object) anchor {
-	a, selector := anchor{kindIn: kindIn{o.Kind, o.Namespace}}, Selector(o)
+func indexLabelOf(o *resource.Object) indexLabel {
+	a, selector := indexLabel{kindIn: kindIn{o.Kind, o.Namespace}}, Selector(o)
 	if len(selector) > 0 {
 		a.key = slices.Min(slices.Collect(maps.Keys(selector)))
 		a.value = selector[a.key]
@@ -78,25 +78,25 @@ func anchorOf(o *resource.Object) anchor {
 	return a
 }
 
-var byAnchor = NewIndex("mesh.byAnchor", func(o *resource.Object, _ Options) []anchor {
+var byIndexLabel = NewIndex("mesh.byIndexLabel", func(o *resource.Object, _ Options) []indexLabel {
 	if UsesTargetRefs(o) && len(Selector(o)) == 0 { // with both it is invalid, and must still deny what it selects
 		return nil
 	}
-	return []anchor{anchorOf(o)}
+	return []indexLabel{indexLabelOf(o)}
 },
 	resource.AuthorizationPolicy, resource.DestinationRule, resource.EnvoyFilter, resource.Gateway,
 	resource.PeerAuthentication, resource.ProxyConfig, resource.RequestAuthentication, resource.Service,
 	resource.ServiceEntry, resource.Sidecar, resource.Telemetry, resource.WasmPlugin,
 )
 
-// anchorKeys spares a workload from looking up each of its labels, most of which nothing selects.
-var anchorKeys = memo.Define("mesh.anchorKeys", func(c *memo.Ctx, in kindIn) []string {
+// selectorKeys spares a workload from looking up each of its labels, most of which nothing selects.
+var selectorKeys = memo.Define("mesh.selectorKeys", func(c *memo.Ctx, in kindIn) []string {
 	if !Discovered(c, in.namespace) {
 		return nil
 	}
 	keys := map[string]bool{}
 	for _, ref := range byNamespace.Refs(c, in) {
-		keys[anchorOf(Object(c, ref)).key] = true
+		keys[indexLabelOf(Object(c, ref)).key] = true
 	}
 	return slices.Sorted(maps.Keys(keys))
 }, slices.Equal)
@@ -107,12 +107,12 @@ var anchorKeys = memo.Define("mesh.anchorKeys", func(c *memo.Ctx, in kindIn) []s
 func Selecting(c *memo.Ctx, kind, namespace string, labels Labels) []*resource.Object {
 	in := kindIn{kind, namespace}
 	var found []*resource.Object
-	for _, key := range anchorKeys.Get(c, in) {
+	for _, key := range selectorKeys.Get(c, in) {
 		value, ok := labels.Lookup(key)
 		if !ok && key != "" {
 			continue
 		}
-		for _, ref := range byAnchor.Refs(c, anchor{in, key, value}) {
+		for _, ref := range byIndexLabel.Refs(c, indexLabel{in, key, value}) {
 			if o := Object(c, ref); labels.Match(Selector(o)) {
 				found = append(found, o)
 			}

@@ -40,11 +40,11 @@ type Service struct {
 	// Prefer is Kubernetes' traffic distribution, such as PreferClose, or empty.
 	Prefer string
 
-	pooled map[uint32]pooledPort // only if several ServiceEntries have the host
+	mergedPorts map[uint32]mergedPort // only if several ServiceEntries have the host
 }
 
-// pooledPort is what the ServiceEntries that have a port say of it together.
-type pooledPort struct{ addresses, exportTo []string }
+// mergedPort is what the ServiceEntries that have a port say of it together.
+type mergedPort struct{ addresses, exportTo []string }
 
 // Port is a port of a service.
 type Port struct {
@@ -66,7 +66,7 @@ func (s *Service) Port(number uint32) (Port, bool) {
 // AddressesOf returns the addresses at which a port is served. They differ from Addresses only
 // where several ServiceEntries give ports to one host.
 func (s *Service) AddressesOf(port uint32) []string {
-	if p, ok := s.pooled[port]; ok {
+	if p, ok := s.mergedPorts[port]; ok {
 		return p.addresses
 	}
 	return s.Addresses
@@ -82,7 +82,7 @@ func (s *Service) VisibleIn(namespace string) bool {
 
 // exportsPort reports whether a namespace that sees the service also sees this port of it.
 func (s *Service) exportsPort(port uint32, namespace string) bool {
-	return Exported(s.pooled[port].exportTo, nil, s.Namespace, namespace)
+	return Exported(s.mergedPorts[port].exportTo, nil, s.Namespace, namespace)
 }
 
 func compareServices(a, b *Service) int {
@@ -181,7 +181,7 @@ func (s *Service) readService(o *resource.Object, service *corev1.Service, optio
 	case spec.ClusterIP != "":
 		s.Addresses = []string{spec.ClusterIP}
 	case options.Offline:
-		s.Addresses = []string{madeUpAddress(o.Ref)}
+		s.Addresses = []string{syntheticAddress(o.Ref)}
 	}
 	for i, port := range spec.Ports {
 		s.Ports = append(s.Ports, Port{port.Name, uint32(port.Port), PortProtocol(port), o.At("spec.ports[%d]", i)})
@@ -197,13 +197,13 @@ func splitList(text string) []string {
 	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-// readEntries lets the oldest ServiceEntry define the service. Later ones with the same resolution add their ports, addresses and reach.
+// readEntries lets the oldest ServiceEntry define the service. Later ones with the same resolution add their ports, addresses and exportTo.
 func (s *Service) readEntries(entries []*resource.Object, defaultExport []string) {
 	first := resource.Spec[*networking.ServiceEntry](entries[0])
 	s.Name, s.Addresses = s.Host, entryAddresses(first)
 	s.Resolution, s.External = first.GetResolution(), first.GetLocation() == networking.ServiceEntry_MESH_EXTERNAL
 	if len(entries) > 1 {
-		s.pooled = map[uint32]pooledPort{}
+		s.mergedPorts = map[uint32]mergedPort{}
 	}
 	for _, o := range entries {
 		spec := resource.Spec[*networking.ServiceEntry](o)
@@ -220,9 +220,9 @@ func (s *Service) readEntries(entries []*resource.Object, defaultExport []string
 			if _, taken := s.Port(number); !taken {
 				s.Ports = append(s.Ports, Port{port.GetName(), number, ParseProtocol(port.GetProtocol()), o.At("spec.ports[%d]", i)})
 			}
-			if s.pooled != nil {
-				before := s.pooled[number]
-				s.pooled[number] = pooledPort{appendNew(before.addresses, entryAddresses(spec)), appendNew(before.exportTo, exportTo)}
+			if s.mergedPorts != nil {
+				before := s.mergedPorts[number]
+				s.mergedPorts[number] = mergedPort{appendNew(before.addresses, entryAddresses(spec)), appendNew(before.exportTo, exportTo)}
 			}
 		}
 	}

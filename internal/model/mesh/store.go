@@ -1,6 +1,9 @@
 // Package mesh resolves names and selectors once, for every later stage: the
 // registry, what each proxy can see, and which policy applies to which workload.
 //
+// Routing is held in a model of its own, which is not Istio's API: a Listener of a gateway, and a Route whose rules have
+// matches and backends. Gateways and VirtualServices are lowered into it, and every part keeps its origin.
+//
 // Every question is asked through a memo.Ctx, so an answer is recomputed only
 // when an object that it read has changed. The package does no I/O.
 package mesh

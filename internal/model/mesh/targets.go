@@ -21,7 +21,7 @@ type Target struct {
 	TargetPort uint32
 }
 
-// Targets returns the service ports that lead to the proxy, UDP ones too, in the order that settles clashes.
+// Targets returns the service ports that lead to the proxy, UDP ones too, in the order that decides conflicts.
 // The caller must not modify them.
 func Targets(c *memo.Ctx, p *Proxy) []Target {
 	key := member{namespace: p.Namespace, labels: p.Labels, workload: p.Workload}

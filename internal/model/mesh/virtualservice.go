@@ -68,7 +68,8 @@ func WrittenRoute(o *resource.Object, options Options) *Route {
 		route.TLS = append(route.TLS, rule)
 	}
 	for i, written := range spec.GetTcp() {
-		route.TCP = append(route.TCP, lowerConnectionRule(TCPRules, written.GetMatch(), written.GetRoute(), entryAt(whole, "tcp", i), options))
+		route.TCP = append(route.TCP,
+			lowerConnectionRule(TCPRules, written.GetMatch(), written.GetRoute(), entryAt(whole, "tcp", i), options))
 	}
 	return route
 }
@@ -139,7 +140,9 @@ func lowerHTTPRule(in *networking.HTTPRoute, at finding.Origin, inherited map[st
 		rule.Mirrors = append(rule.Mirrors, lowerMirror(mirror.GetDestination(), mirror.GetPercentage(), entry, ".destination", options))
 	}
 	if to := in.GetDelegate(); to != nil {
-		rule.Delegate = finding.Ref{Kind: resource.VirtualService, Namespace: cmp.Or(to.GetNamespace(), at.Object.Namespace), Name: to.GetName()}
+		rule.Delegate = finding.Ref{
+			Kind: resource.VirtualService, Namespace: cmp.Or(to.GetNamespace(), at.Object.Namespace), Name: to.GetName(),
+		}
 	}
 	return rule
 }

@@ -107,7 +107,8 @@ func (m CallerMatch) confinedTo(bound CallerMatch) (CallerMatch, bool) {
 	return both, samePort && sameWorkloads && !otherParent
 }
 
-// staysWithin reports whether a delegate may put s in the place of limit. A regex is never known to be within anything, or to hold anything.
+// staysWithin reports whether a delegate may put s in the place of limit.
+// A regex is never known to be within anything, or to hold anything.
 func (s StringMatch) staysWithin(limit StringMatch) bool {
 	switch {
 	case s.Value == "" || limit.Value == "":

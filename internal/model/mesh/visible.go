@@ -44,7 +44,8 @@ func (e Egress) routed(c *memo.Ctx, scope Scope) []*Service {
 	for _, binding := range EgressBindings(c, scope, e.Index) {
 		for _, d := range binding.Ports {
 			s, port := routedService(c, scope, d.Host), cmp.Or(e.onlyPort(), d.Port)
-			if s == nil || s.ExternalName != "" || d.onlyFrom != "" && d.onlyFrom != scope.Namespace {
+			forOthers := d.onlyFrom != "" && d.onlyFrom != scope.Namespace
+			if s == nil || s.ExternalName != "" || forOthers {
 				continue
 			}
 			if _, ok := s.Port(port); ok || port == 0 {
@@ -121,7 +122,9 @@ func visibleService(c *memo.Ctx, scope Scope, host string) *Service {
 	}
 	visible := slices.DeleteFunc(slices.Clone(named), func(s *Service) bool { return !s.VisibleIn(scope.Namespace) })
 	for _, e := range egressListeners(c, scope) {
-		imported := slices.DeleteFunc(slices.Clone(visible), func(s *Service) bool { return !e.takes(scope, s.ServiceID, hostname.Covers) })
+		imported := slices.DeleteFunc(slices.Clone(visible), func(s *Service) bool {
+			return !e.importsService(scope, s.ServiceID, hostname.Covers)
+		})
 		if len(imported) > 0 {
 			return onePerHost(imported, scope)[0]
 		}
@@ -133,23 +136,24 @@ func visibleService(c *memo.Ctx, scope Scope, host string) *Service {
 // then a Kubernetes Service, then the oldest that is exported to the namespace by name, then the oldest.
 // It overwrites the list, which must be oldest first.
 func onePerHost(list []*Service, scope Scope) []*Service {
-	holders := map[string]*Service{} // only of hosts that a ServiceEntry has, since no two Services clash
+	winners := map[string]*Service{} // only of hosts that a ServiceEntry has, since no two Services clash
 	byName := func(s *Service) bool { return slices.Contains(s.ExportTo, scope.Namespace) }
 	for _, s := range list {
-		if holder := holders[s.Host]; !s.Kubernetes() && (holder == nil || byName(s) && !byName(holder)) {
-			holders[s.Host] = s
+		winner := winners[s.Host]
+		if wins := winner == nil || byName(s) && !byName(winner); wins && !s.Kubernetes() {
+			winners[s.Host] = s
 		}
 	}
-	if len(holders) == 0 {
+	if len(winners) == 0 {
 		return list
 	}
 	own := func(s *Service) bool { return !scope.Gateway && s.Namespace == scope.Namespace }
 	for _, s := range list {
-		if holder := holders[s.Host]; holder != nil && !own(holder) && (own(s) || s.Kubernetes()) {
-			holders[s.Host] = s
+		if winner := winners[s.Host]; winner != nil && !own(winner) && (own(s) || s.Kubernetes()) {
+			winners[s.Host] = s
 		}
 	}
-	return slices.DeleteFunc(list, func(s *Service) bool { return holders[s.Host] != nil && holders[s.Host] != s })
+	return slices.DeleteFunc(list, func(s *Service) bool { return winners[s.Host] != nil && winners[s.Host] != s })
 }
 
 // A serviceView is a service with some of its ports and aliases left out. Each mask has one byte for each entry: 1 to keep it.
@@ -181,7 +185,7 @@ func everyAlias(ServiceID) bool { return true }
 
 // asSeenIn leaves out the ports of a service that are not exported to a scope. s must be the whole service, or nil.
 func asSeenIn(c *memo.Ctx, scope Scope, s *Service) *Service {
-	if s == nil || s.pooled == nil {
+	if s == nil || s.mergedPorts == nil {
 		return s
 	}
 	return narrow(c, s, s.portsFor(scope, 0), everyAlias)

@@ -211,7 +211,7 @@ func (w *Workload) readPodSpec(c *memo.Ctx, labels map[string]string, spec *core
 	}
 	w.findProxy(spec)
 	if OptionsOf(c).Offline && w.Addresses == nil {
-		w.Addresses = []string{madeUpAddress(w.Object)}
+		w.Addresses = []string{syntheticAddress(w.Object)}
 		w.inject(c, spec)
 	}
 }

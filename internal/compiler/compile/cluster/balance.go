@@ -15,7 +15,7 @@ import (
 	"telltale/internal/model/mesh"
 )
 
-func (b *builder) balance(pool mesh.Pool) {
+func (b *builder) applyLoadBalancer(pool mesh.Pool) {
 	b.CommonLbConfig = b.commonBalancing(pool)
 	if b.GetType() == clusterv3.Cluster_ORIGINAL_DST {
 		return
@@ -31,11 +31,15 @@ func (b *builder) balance(pool mesh.Pool) {
 		b.LbPolicy = clusterv3.Cluster_RANDOM
 	case written.GetSimple() == networking.LoadBalancerSettings_ROUND_ROBIN:
 		if slowStart != nil {
-			b.LbConfig = &clusterv3.Cluster_RoundRobinLbConfig_{RoundRobinLbConfig: &clusterv3.Cluster_RoundRobinLbConfig{SlowStartConfig: slowStart}}
+			b.LbConfig = &clusterv3.Cluster_RoundRobinLbConfig_{
+				RoundRobinLbConfig: &clusterv3.Cluster_RoundRobinLbConfig{SlowStartConfig: slowStart},
+			}
 		}
 	default:
 		if b.LbPolicy = clusterv3.Cluster_LEAST_REQUEST; slowStart != nil {
-			b.LbConfig = &clusterv3.Cluster_LeastRequestLbConfig_{LeastRequestLbConfig: &clusterv3.Cluster_LeastRequestLbConfig{SlowStartConfig: slowStart}}
+			b.LbConfig = &clusterv3.Cluster_LeastRequestLbConfig_{
+				LeastRequestLbConfig: &clusterv3.Cluster_LeastRequestLbConfig{SlowStartConfig: slowStart},
+			}
 		}
 	}
 	if hash := written.GetConsistentHash(); hash != nil {
@@ -67,7 +71,7 @@ func (b *builder) commonBalancing(pool mesh.Pool) *clusterv3.Cluster_CommonLbCon
 	return common
 }
 
-func (b *builder) keepSessions(pool mesh.Pool) {
+func (b *builder) persistSessions(pool mesh.Pool) {
 	labels := pool.Service.Labels
 	if pool.Subset == "" && (labels.Get(endpoint.SessionCookie) != "" || labels.Get("istio.io/persistent-session-header") != "") {
 		b.CommonLbConfig.OverrideHostStatus = &corev3.HealthStatusSet{Statuses: []corev3.HealthStatus{
@@ -87,11 +91,13 @@ func (b *builder) hash(written *networking.LoadBalancerSettings_ConsistentHashLB
 	}
 	b.LbPolicy = clusterv3.Cluster_RING_HASH
 	if size := RingSize(written); size != 0 {
-		b.LbConfig = &clusterv3.Cluster_RingHashLbConfig_{RingHashLbConfig: &clusterv3.Cluster_RingHashLbConfig{MinimumRingSize: wrapperspb.UInt64(size)}}
+		b.LbConfig = &clusterv3.Cluster_RingHashLbConfig_{
+			RingHashLbConfig: &clusterv3.Cluster_RingHashLbConfig{MinimumRingSize: wrapperspb.UInt64(size)},
+		}
 	}
 }
 
-// RingSize is the least size of a hash ring, or 0 to leave it to the proxy.
+// RingSize is the minimum size of a hash ring, or 0 to leave it to the proxy.
 func RingSize(written *networking.LoadBalancerSettings_ConsistentHashLB) uint64 {
 	if ring := written.GetRingHash(); ring != nil {
 		return ring.GetMinimumRingSize()
@@ -104,8 +110,9 @@ func slowStart(written *networking.LoadBalancerSettings) *clusterv3.Cluster_Slow
 		return &clusterv3.Cluster_SlowStartConfig{
 			SlowStartWindow:  warmup.GetDuration(),
 			MinWeightPercent: &typev3.Percent{Value: cmp.Or(warmup.GetMinimumPercent(), wrapperspb.Double(10)).GetValue()},
-			// The key is one that no runtime can set.
-			Aggression: &corev3.RuntimeDouble{DefaultValue: cmp.Or(warmup.GetAggression(), wrapperspb.Double(1)).GetValue(), RuntimeKey: "("},
+			// Istio's runtime key, chosen so that no runtime layer can set it.
+			Aggression: &corev3.RuntimeDouble{DefaultValue: cmp.Or(warmup.GetAggression(), wrapperspb.Double(1)).GetValue(),
+				RuntimeKey: "("},
 		}
 	}
 	if window := written.GetWarmupDurationSecs(); window != nil { //nolint:staticcheck // Deprecated, but still honoured.
@@ -115,7 +122,7 @@ func slowStart(written *networking.LoadBalancerSettings) *clusterv3.Cluster_Slow
 }
 
 func byUtilization(written *networking.LoadBalancerSettings_BackendUtilizationLB) *clusterv3.LoadBalancingPolicy {
-	return &clusterv3.LoadBalancingPolicy{Policies: []*clusterv3.LoadBalancingPolicy_Policy{{TypedExtensionConfig: &corev3.TypedExtensionConfig{
+	policy := &corev3.TypedExtensionConfig{
 		Name: "envoy.load_balancing_policies.client_side_weighted_round_robin",
 		TypedConfig: compiled.Any(&utilizationv3.ClientSideWeightedRoundRobin{
 			BlackoutPeriod:                     written.GetWeightStabilizationPeriod(),
@@ -124,5 +131,6 @@ func byUtilization(written *networking.LoadBalancerSettings_BackendUtilizationLB
 			ErrorUtilizationPenalty:            wrapperspb.Float(float32(written.GetErrorUtilizationPenaltyPercent()) / 100),
 			MetricNamesForComputingUtilization: written.GetMetricNamesForComputingUtilization(),
 		}),
-	}}}}
+	}
+	return &clusterv3.LoadBalancingPolicy{Policies: []*clusterv3.LoadBalancingPolicy_Policy{{TypedExtensionConfig: policy}}}
 }

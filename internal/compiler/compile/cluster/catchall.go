@@ -15,15 +15,15 @@ import (
 
 type catchAllKey struct {
 	gateway bool
-	traits
+	proxySettings
 }
 
 var catchAlls = memo.Define("cluster.catchAlls", func(c *memo.Ctx, key catchAllKey) *compiled.Set {
 	all := []*compiled.Resource{newBuilder(c, clustername.BlackHole, clusterv3.Cluster_STATIC).seal()}
 	if !key.gateway {
 		out, in := passthrough(c, clustername.Passthrough), passthrough(c, clustername.InboundPassthrough)
-		out.keepCase(mesh.Auto, key.traits)
-		in.keepCase(mesh.Auto, key.traits)
+		out.preserveHeaderCase(mesh.Auto, key.proxySettings)
+		in.preserveHeaderCase(mesh.Auto, key.proxySettings)
 		out.Filters = exchangeFilters
 		in.bindAsInbound(key.family)
 		all = append(all, out.seal(), in.seal())
@@ -35,7 +35,7 @@ func passthrough(c *memo.Ctx, name string) *builder {
 	b := newBuilder(c, name, clusterv3.Cluster_ORIGINAL_DST)
 	b.AltStatName = StatName(clustername.Passthrough)
 	b.marks.Add("", mesh.ConfigOrigin(c))
-	b.limit(mesh.Policy{})
+	b.applyConnectionPool(mesh.Policy{})
 	b.http = httpOptions{followClient: true, common: &corev3.HttpProtocolOptions{IdleTimeout: durationpb.New(5 * time.Minute)}}
 	return b
 }

@@ -22,24 +22,24 @@ import (
 
 // Compile returns the clusters of a sidecar or a gateway.
 func Compile(c *memo.Ctx, p *mesh.Proxy) compiled.Layers {
-	client, traits := mesh.ClientOf(c, p.Class), traitsOf(c, p)
-	layers := compiled.Layers{catchAlls.Get(c, catchAllKey{p.Type == mesh.Router, traits}), inbound(c, p, client.Scope)}
+	client, proxySettings := mesh.ClientOf(c, p.Class), settingsOf(c, p)
+	layers := compiled.Layers{catchAlls.Get(c, catchAllKey{p.Type == mesh.Router, proxySettings}), inbound(c, p, client.Scope)}
 	for _, role := range endpoint.Roles(c, p) {
 		for _, group := range endpoint.Split(c, mesh.Outbounds(c, client), role, mesh.ByDNS, p) {
-			layers = append(layers, outboundSets.Get(c, outboundSetKey{group, traits}))
+			layers = append(layers, outboundSets.Get(c, outboundSetKey{group, proxySettings}))
 		}
 	}
 	return layers
 }
 
-// traits are what a proxy's own settings change in every cluster.
-type traits struct {
+// proxySettings are the settings of a proxy that affect every one of its clusters.
+type proxySettings struct {
 	family       family
 	preserveCase bool
 }
 
-func traitsOf(c *memo.Ctx, p *mesh.Proxy) traits {
-	return traits{familyOf(p), filter.ProxyConfig(c, p).GetProxyHeaders().GetPreserveHttp1HeaderCase().GetValue()}
+func settingsOf(c *memo.Ctx, p *mesh.Proxy) proxySettings {
+	return proxySettings{familyOf(p), filter.ProxyConfig(c, p).GetProxyHeaders().GetPreserveHttp1HeaderCase().GetValue()}
 }
 
 // family is the IP versions of a proxy. Where only one can be used, a proxy that has both uses IPv4.
@@ -69,7 +69,7 @@ func (f family) pick(v4, v6 string) string {
 	return v4
 }
 
-// A builder is one cluster on its way to being sealed.
+// A builder is a cluster that is being built.
 type builder struct {
 	*clusterv3.Cluster
 	marks  compiled.Marks
@@ -89,7 +89,7 @@ func newBuilder(c *memo.Ctx, name string, discovery clusterv3.Cluster_DiscoveryT
 	return b
 }
 
-// StatName ends a name with the mark by which the bootstrap's tag rules find the end of a name that has dots in it.
+// StatName appends the delimiter by which the bootstrap's stats tags find the end of a cluster name that has dots in it.
 func StatName(name string) string { return name + ";" }
 
 func (b *builder) seal() *compiled.Resource {

@@ -18,12 +18,12 @@ import (
 )
 
 const (
-	cart     = "Service shop/cart | spec: {selector: {app: cart}, ports: [{name: http, port: 80, targetPort: 8080}]}"
-	headless = "Service shop/cart | spec: {clusterIP: None, selector: {app: cart}, ports: [{name: http, port: 80}]}"
-	meshPod  = "Pod shop/a labels: {app: cart, security.istio.io/tlsMode: istio} | status: {podIP: 10.0.0.1}"
-	plainPod = "Pod shop/b labels: {app: cart} | status: {podIP: 10.0.0.2}"
-	keepCase = "ConfigMap istio-system/istio | data: {mesh: 'defaultConfig: {proxyHeaders: {preserveHttp1HeaderCase: true}}'}"
-	toCart   = "outbound|80||cart.shop.svc.cluster.local"
+	cart               = "Service shop/cart | spec: {selector: {app: cart}, ports: [{name: http, port: 80, targetPort: 8080}]}"
+	headless           = "Service shop/cart | spec: {clusterIP: None, selector: {app: cart}, ports: [{name: http, port: 80}]}"
+	meshPod            = "Pod shop/a labels: {app: cart, security.istio.io/tlsMode: istio} | status: {podIP: 10.0.0.1}"
+	plainPod           = "Pod shop/b labels: {app: cart} | status: {podIP: 10.0.0.2}"
+	preserveHeaderCase = "ConfigMap istio-system/istio | data: {mesh: 'defaultConfig: {proxyHeaders: {preserveHttp1HeaderCase: true}}'}"
+	toCart             = "outbound|80||cart.shop.svc.cluster.local"
 )
 
 func policy(fields string) string {
@@ -59,9 +59,9 @@ func TestWhatEachSettingBecomes(t *testing.T) {
 		"a secret needs a rule that selects":        {[]string{cart, policy("tls: {mode: MUTUAL, credentialName: key}")}, toCart, "", "kubernetes://key", "", ""},
 		"port settings replace the whole policy":    {[]string{cart, policy("outlierDetection: {interval: 1s}, portLevelSettings: [{port: {number: 80}, loadBalancer: {simple: RANDOM}}]")}, toCart, "RANDOM", "outlierDetection", "lb_policy", "spec.trafficPolicy.portLevelSettings[0].loadBalancer"},
 		"a table size is blamed on its rule":        {[]string{cart, policy("loadBalancer: {consistentHash: {useSourceIp: true, maglev: {tableSize: 7}}}")}, toCart, "tableSize:7", "", "maglev_lb_config.table_size", "spec.trafficPolicy.loadBalancer"},
-		"header case is kept towards a service":     {[]string{cart, keepCase}, toCart, "preserve_case", "", "", ""},
-		"and towards the application":               {[]string{cart, keepCase}, inbound, "preserve_case", "", "", ""},
-		"and towards an unknown host":               {[]string{keepCase}, "PassthroughCluster", "preserve_case", "", "", ""},
+		"header case is kept towards a service":     {[]string{cart, preserveHeaderCase}, toCart, "preserve_case", "", "", ""},
+		"and towards the application":               {[]string{cart, preserveHeaderCase}, inbound, "preserve_case", "", "", ""},
+		"and towards an unknown host":               {[]string{preserveHeaderCase}, "PassthroughCluster", "preserve_case", "", "", ""},
 		"the server's side gets the limits alone":   {[]string{cart, policy("connectionPool: {tcp: {maxConnections: 3}}, tls: {mode: SIMPLE}")}, inbound, "maxConnections:3,", "transportSocket", "", ""},
 		"an unspecified endpoint is the workload's": {[]string{"Sidecar shop/s | spec: {ingress: [{port: {name: a, number: 8080, protocol: HTTP}, defaultEndpoint: '0.0.0.0:9'}]}"}, inbound, "address:10.9.9.9,portValue:9", "", "load_assignment", "spec.ingress[0].defaultEndpoint"},
 	} {

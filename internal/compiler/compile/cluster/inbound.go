@@ -28,7 +28,7 @@ type inboundPort struct {
 	rule        mesh.DestinationRuleID
 	sidecar     finding.Ref
 	ingress     int // in the Sidecar's spec.ingress, or -1
-	traits
+	proxySettings
 	// address is where the application listens, if not where the client sent to. With no port it is a socket's path.
 	address string
 	port    uint32
@@ -43,9 +43,9 @@ func inbound(c *memo.Ctx, p *mesh.Proxy, scope mesh.Scope) *compiled.Set {
 		if slices.ContainsFunc(ports, func(older inboundPort) bool { return older.TargetPort == port.TargetPort }) {
 			return
 		}
-		port.sidecar, port.traits = scope.Sidecar, traitsOf(c, p)
-		if port.Service != (mesh.ServiceID{}) && mesh.InScope(c, scope, port.Service.Host) { // a scope prunes rules too
-			// a rule's selector picks callers, not servers
+		port.sidecar, port.proxySettings = scope.Sidecar, settingsOf(c, p)
+		if port.Service != (mesh.ServiceID{}) && mesh.InScope(c, scope, port.Service.Host) { // a Sidecar hides DestinationRules too
+			// a workloadSelector picks callers, not servers
 			port.rule = mesh.DestinationRuleIDFor(c, mesh.Client{Scope: scope}, port.Service)
 		}
 		ports = append(ports, port)
@@ -57,7 +57,7 @@ func inbound(c *memo.Ctx, p *mesh.Proxy, scope mesh.Scope) *compiled.Set {
 	// Without capture, only a Sidecar's ingress listeners receive anything.
 	if len(ingress) == 0 && p.Interception != "NONE" {
 		for _, target := range targets {
-			port := inboundPort{Target: target, services: alike(targets, target), ingress: -1}
+			port := inboundPort{Target: target, services: servicesOnPort(targets, target), ingress: -1}
 			if mesh.Config(c).GetInboundTrafficPolicy().GetMode() == meshconfig.MeshConfig_InboundTrafficPolicy_LOCALHOST {
 				port.address, port.port = familyOf(p).loopback(), target.TargetPort
 			}
@@ -67,7 +67,8 @@ func inbound(c *memo.Ctx, p *mesh.Proxy, scope mesh.Scope) *compiled.Set {
 	return inboundSets.Get(c, memo.ListOf(ports...))
 }
 
-func alike(targets []mesh.Target, first mesh.Target) memo.List[mesh.ServiceID] {
+// servicesOnPort returns the services that lead from the same port number to the same target port as the first.
+func servicesOnPort(targets []mesh.Target, first mesh.Target) memo.List[mesh.ServiceID] {
 	var services []mesh.ServiceID
 	for _, t := range targets {
 		if t.TargetPort == first.TargetPort && t.Port.Number == first.Port.Number && !slices.Contains(services, t.Service) {
@@ -126,7 +127,7 @@ var inboundSets = memo.Define("cluster.inboundSet", func(c *memo.Ctx, ports memo
 }, (*compiled.Set).Equal)
 
 func (in inboundPort) build(c *memo.Ctx) *compiled.Resource {
-	b, rule := in.discovering(c), mesh.DestinationRuleOf(c, in.rule)
+	b, rule := in.start(c), mesh.DestinationRuleOf(c, in.rule)
 	b.marks.Add("", in.Port.Origin)
 	b.CommonLbConfig = &clusterv3.Cluster_CommonLbConfig{}
 	s := mesh.ServiceOf(c, in.Service)
@@ -139,20 +140,20 @@ func (in inboundPort) build(c *memo.Ctx) *compiled.Resource {
 	if pattern := b.config.GetInboundClusterStatName(); pattern != "" {
 		b.AltStatName = statName(pattern, s, in.Port, in.TargetPort, "")
 	}
-	// Of the rule, only its limits bear on the server's side.
+	// Of the DestinationRule, only the limits apply on the server's side.
 	policy := rule.Policy(in.Port.Number, "")
 	if pool := in.sidecarPool(c); pool.Value != nil {
 		policy.Pool = pool
 	}
-	b.limit(policy)
+	b.applyConnectionPool(policy)
 	b.chooseProtocol(in.Port.Protocol, true)
-	b.keepCase(in.Port.Protocol, in.traits)
+	b.preserveHeaderCase(in.Port.Protocol, in.proxySettings)
 	return b.seal()
 }
 
 func (in inboundPort) describe(c *memo.Ctx, b *builder, rule *mesh.DestinationRule) {
 	if rule.Written("") != nil {
-		b.noteRule(rule)
+		b.addRuleMetadata(rule)
 	}
 	var services []*mesh.Service
 	for id := range in.services.All() {
@@ -161,11 +162,12 @@ func (in inboundPort) describe(c *memo.Ctx, b *builder, rule *mesh.DestinationRu
 		}
 	}
 	if services != nil {
-		b.noteServices(services...)
+		b.addServiceMetadata(services...)
 	}
 }
 
-func (in inboundPort) discovering(c *memo.Ctx) *builder {
+// start begins the cluster with how it reaches the application.
+func (in inboundPort) start(c *memo.Ctx) *builder {
 	name := clustername.Inbound(in.TargetPort)
 	if in.address == "" {
 		b := newBuilder(c, name, clusterv3.Cluster_ORIGINAL_DST)

@@ -12,8 +12,8 @@ import (
 	"telltale/internal/model/mesh"
 )
 
-// noteServices tells Istio's stats filter which services the cluster is for.
-func (b *builder) noteServices(services ...*mesh.Service) {
+// addServiceMetadata tells Istio's stats filter which services the cluster is for.
+func (b *builder) addServiceMetadata(services ...*mesh.Service) {
 	list := &structpb.ListValue{}
 	for _, s := range services {
 		list.Values = append(list.Values, structpb.NewStructValue(&structpb.Struct{Fields: map[string]*structpb.Value{
@@ -22,27 +22,27 @@ func (b *builder) noteServices(services ...*mesh.Service) {
 			"namespace": structpb.NewStringValue(s.Namespace),
 		}}))
 	}
-	b.note("services", structpb.NewListValue(list))
+	b.setMetadata("services", structpb.NewListValue(list))
 }
 
-func (b *builder) noteRule(rule *mesh.DestinationRule) {
+func (b *builder) addRuleMetadata(rule *mesh.DestinationRule) {
 	if rule != nil {
-		b.note("config", compiled.ConfigPath(rule.Object))
+		b.setMetadata("config", compiled.ConfigPath(rule.Object))
 	}
 }
 
-func (b *builder) describeOutbound(pool mesh.Pool) {
+func (b *builder) addOutboundMetadata(pool mesh.Pool) {
 	if pool.Subset != "" {
-		b.note("subset", structpb.NewStringValue(pool.Subset))
+		b.setMetadata("subset", structpb.NewStringValue(pool.Subset))
 	} else if pool.Service.External {
-		b.note("external", structpb.NewBoolValue(true))
+		b.setMetadata("external", structpb.NewBoolValue(true))
 	}
 	if originates(pool.Policy.TLS.Value) { // a server outside the mesh would not know the mesh's ALPN values
-		b.note("alpn_override", structpb.NewStringValue("false"))
+		b.setMetadata("alpn_override", structpb.NewStringValue("false"))
 	}
 }
 
-func (b *builder) note(key string, value *structpb.Value) {
+func (b *builder) setMetadata(key string, value *structpb.Value) {
 	if b.Metadata == nil {
 		b.Metadata = &corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{"istio": {Fields: map[string]*structpb.Value{}}}}
 	}

@@ -21,25 +21,25 @@ import (
 
 type outboundSetKey struct {
 	group endpoint.Group
-	traits
+	proxySettings
 }
 
 var outboundSets = memo.Define("cluster.outboundSet", func(c *memo.Ctx, key outboundSetKey) *compiled.Set {
 	return key.group.Set(c, mesh.ByDNS, func(m endpoint.Member) []*compiled.Resource {
-		return outbounds.Get(c, outboundKey{m, key.traits})
+		return outbounds.Get(c, outboundKey{m, key.proxySettings})
 	})
 }, (*compiled.Set).Equal)
 
 type outboundKey struct {
 	endpoint.Member
-	traits
+	proxySettings
 }
 
 var outbounds = memo.Define("cluster.outbound", func(c *memo.Ctx, key outboundKey) []*compiled.Resource {
 	var all []*compiled.Resource
 	for pool := range key.Pools(c) {
-		if b := discovering(c, pool, key); b != nil {
-			b.configure(c, pool, key.Role, key.traits)
+		if b := startCluster(c, pool, key); b != nil {
+			b.configure(c, pool, key.Role, key.proxySettings)
 			all = append(all, b.seal())
 		}
 	}
@@ -62,14 +62,14 @@ var (
 	}
 )
 
-// discovering starts a pool's cluster with how it finds endpoints. A DNS pool with no name to resolve has no cluster.
-func discovering(c *memo.Ctx, pool mesh.Pool, key outboundKey) *builder {
+// startCluster begins a pool's cluster with how it finds endpoints. A DNS pool with no name to resolve has no cluster.
+func startCluster(c *memo.Ctx, pool mesh.Pool, key outboundKey) *builder {
 	name := key.Role.ClusterName(pool)
 	switch key.Role.Discovery(pool) {
 	case mesh.Unreachable:
 		return nil
 	case mesh.ByDNS:
-		return resolving(c, name, pool, key)
+		return startDNSCluster(c, name, pool, key)
 	case mesh.ByOriginalDst:
 		b := newBuilder(c, name, clusterv3.Cluster_ORIGINAL_DST)
 		if pool.Subset == "" && mesh.ResolvesByDNS(pool.Service.Resolution) { // unused, but Istio leaves it in
@@ -95,7 +95,7 @@ func entryTargetPort(c *memo.Ctx, pool mesh.Pool) uint32 {
 	return 0
 }
 
-func resolving(c *memo.Ctx, name string, pool mesh.Pool, key outboundKey) *builder {
+func startDNSCluster(c *memo.Ctx, name string, pool mesh.Pool, key outboundKey) *builder {
 	assignment := endpoint.Assign(c, pool, key.Role, key.From)
 	if len(assignment.Value.GetEndpoints()) == 0 {
 		return nil
@@ -121,28 +121,29 @@ func (b *builder) tuneDNS(f family) {
 		b.DnsLookupFamily = clusterv3.Cluster_V4_PREFERRED
 	}
 	//nolint:staticcheck // Istio sets the deprecated fields, and patches are written against them.
-	b.DnsRefreshRate, b.DnsJitter, b.RespectDnsTtl, b.TypedDnsResolverConfig = b.config.GetDnsRefreshRate(), durationpb.New(100*time.Millisecond), true, resolver
+	b.DnsRefreshRate, b.DnsJitter = b.config.GetDnsRefreshRate(), durationpb.New(100*time.Millisecond)
+	b.RespectDnsTtl, b.TypedDnsResolverConfig = true, resolver //nolint:staticcheck // As above.
 }
 
-func (b *builder) configure(c *memo.Ctx, pool mesh.Pool, role endpoint.Role, t traits) {
+func (b *builder) configure(c *memo.Ctx, pool mesh.Pool, role endpoint.Role, t proxySettings) {
 	b.markOutbound(pool)
 	b.Filters = exchangeFilters
-	b.noteServices(pool.Service)
-	b.noteRule(pool.Rule)
-	b.describeOutbound(pool)
+	b.addServiceMetadata(pool.Service)
+	b.addRuleMetadata(pool.Rule)
+	b.addOutboundMetadata(pool)
 	if pattern := b.config.GetOutboundClusterStatName(); pattern != "" {
 		b.AltStatName = statName(pattern, pool.Service, pool.Port, 0, pool.Subset)
 	}
-	b.limit(pool.Policy)
+	b.applyConnectionPool(pool.Policy)
 	b.chooseProtocol(pool.Port.Protocol, role == endpoint.Sidecar)
-	b.upgrade(pool.Port.Protocol, pool.Policy)
-	b.keepCase(pool.Port.Protocol, t)
+	b.applyH2Upgrade(pool.Port.Protocol, pool.Policy)
+	b.preserveHeaderCase(pool.Port.Protocol, t)
 	b.detectOutliers(pool.Policy.Outlier)
-	b.balance(pool)
+	b.applyLoadBalancer(pool)
 	if role != endpoint.MeshSNI {
-		b.keepSessions(pool)
+		b.persistSessions(pool)
 		b.secure(c, pool, role)
-		b.announceClient(pool.Policy.ProxyProtocol)
+		b.sendProxyProtocol(pool.Policy.ProxyProtocol)
 	}
 }
 

@@ -37,8 +37,8 @@ type httpOptions struct {
 
 func (h httpOptions) alwaysHTTP2() bool { return h.http2 && !h.followClient }
 
-// limit applies the connection pool and the retry budget. Istio has no limit where Envoy's default is 1,024.
-func (b *builder) limit(policy mesh.Policy) {
+// applyConnectionPool applies the connection pool and the retry budget. Istio has no limit where Envoy's default is 1,024.
+func (b *builder) applyConnectionPool(policy mesh.Policy) {
 	tcp, http := policy.Pool.Value.GetTcp(), policy.Pool.Value.GetHttp()
 	orUnlimited := func(n int32) *wrapperspb.UInt32Value { return cmp.Or(positive(n), wrapperspb.UInt32(math.MaxUint32)) }
 	b.CircuitBreakers = &clusterv3.CircuitBreakers{Thresholds: []*clusterv3.CircuitBreakers_Thresholds{{
@@ -115,7 +115,7 @@ func (b *builder) chooseProtocol(protocol mesh.Protocol, sniffs bool) {
 	b.http.followClient = b.http.followClient || sniffs && protocol == mesh.Auto
 }
 
-func (b *builder) upgrade(protocol mesh.Protocol, policy mesh.Policy) {
+func (b *builder) applyH2Upgrade(protocol mesh.Protocol, policy mesh.Policy) {
 	switch policy.Pool.Value.GetHttp().GetH2UpgradePolicy() {
 	case networking.ConnectionPoolSettings_HTTPSettings_UPGRADE:
 		b.http.http2 = true
@@ -124,8 +124,8 @@ func (b *builder) upgrade(protocol mesh.Protocol, policy mesh.Policy) {
 	}
 }
 
-// keepCase also cancels an upgrade, since HTTP/2 has only lower-case header names.
-func (b *builder) keepCase(protocol mesh.Protocol, t traits) {
+// preserveHeaderCase also cancels an upgrade, since HTTP/2 has only lower-case header names.
+func (b *builder) preserveHeaderCase(protocol mesh.Protocol, t proxySettings) {
 	if t.preserveCase && (protocol == mesh.HTTP || protocol == mesh.Auto) {
 		b.http.headerCase, b.http.http2 = filter.PreserveCase, false
 	}
@@ -136,7 +136,9 @@ func (b *builder) packHTTPOptions() {
 	if h == (httpOptions{}) {
 		return
 	}
-	options := &httpv3.HttpProtocolOptions{CommonHttpProtocolOptions: h.common, UpstreamHttpProtocolOptions: h.fromHost, OutlierDetection: h.errors}
+	options := &httpv3.HttpProtocolOptions{
+		CommonHttpProtocolOptions: h.common, UpstreamHttpProtocolOptions: h.fromHost, OutlierDetection: h.errors,
+	}
 	http1 := &corev3.Http1ProtocolOptions{HeaderKeyFormat: h.headerCase}
 	explicit := &httpv3.HttpProtocolOptions_ExplicitHttpConfig{}
 	options.UpstreamProtocolOptions = &httpv3.HttpProtocolOptions_ExplicitHttpConfig_{ExplicitHttpConfig: explicit}

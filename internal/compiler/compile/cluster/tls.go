@@ -140,8 +140,8 @@ func (b *builder) originate(c *memo.Ctx, pool mesh.Pool, role endpoint.Role) {
 	b.TransportSocket = b.tlsSocket(&tlsv3.UpstreamTlsContext{Sni: tls.GetSni(), CommonTlsContext: common})
 }
 
-// announceClient puts a PROXY protocol header before whatever each socket sends.
-func (b *builder) announceClient(setting mesh.Setting[networking.TrafficPolicy_ProxyProtocol]) {
+// sendProxyProtocol puts a PROXY protocol header before whatever each socket sends.
+func (b *builder) sendProxyProtocol(setting mesh.Setting[networking.TrafficPolicy_ProxyProtocol]) {
 	if setting.Value == nil {
 		return
 	}

@@ -20,7 +20,7 @@ import (
 // entryKey describes the listeners through which an application's traffic enters the proxy.
 type entryKey struct {
 	host          host
-	unlisted      unlisted
+	catchAll      catchAll
 	stack         filter.Stack
 	httpProxyPort uint32
 }
@@ -28,7 +28,7 @@ type entryKey struct {
 func entryKeyOf(c *memo.Ctx, p *mesh.Proxy, scope mesh.Scope, stack filter.Stack) entryKey {
 	key := entryKey{
 		host:          hostOf(p),
-		unlisted:      unlistedOf.Get(c, scope),
+		catchAll:      catchAllOf.Get(c, scope),
 		stack:         filter.Stack{Network: stack.Network},
 		httpProxyPort: httpProxyPort(c, p),
 	}
@@ -68,7 +68,7 @@ func (key entryKey) virtualOutbound(port uint32) *compiled.Resource {
 	}
 	var marks compiled.Marks
 	key.stack.Log(l, &marks)
-	rest := key.unlisted.filters(key.stack.Network)
+	rest := key.catchAll.filters(key.stack.Network)
 	return compiled.JoinListener(l, marks, []*compiled.Piece{
 		loopGuard("virtualOutbound-blackhole", port, key.stack.Network),
 		compiled.SealChain(&listenerv3.FilterChain{Name: "virtualOutbound-catchall-tcp", Filters: rest.Value}, rest.Marks),
@@ -98,14 +98,14 @@ func (key entryKey) httpProxy() *compiled.Resource {
 	return compiled.JoinListener(l, nil, []*compiled.Piece{compiled.SealChain(chain, filters.Marks)})
 }
 
-// unlisted is where connections go that match no service.
-type unlisted struct {
+// catchAll is where connections go that match no service.
+type catchAll struct {
 	cluster string
 	origin  finding.Origin
 }
 
-var unlistedOf = memo.Define("listener.unlisted", func(c *memo.Ctx, scope mesh.Scope) unlisted {
-	u := unlisted{cluster: clustername.Passthrough}
+var catchAllOf = memo.Define("listener.unlisted", func(c *memo.Ctx, scope mesh.Scope) catchAll {
+	u := catchAll{cluster: clustername.Passthrough}
 	if mesh.SidecarOf(c, scope).GetOutboundTrafficPolicy() != nil {
 		u.origin = scope.Sidecar.At("spec.outboundTrafficPolicy")
 	}
@@ -119,7 +119,7 @@ var unlistedOf = memo.Define("listener.unlisted", func(c *memo.Ctx, scope mesh.S
 	return u
 }, memo.Same)
 
-func (u unlisted) filters(network filter.Network) filter.Filters {
+func (u catchAll) filters(network filter.Network) filter.Filters {
 	filters := network.Unlisted(filter.ToCluster(u.cluster))
 	filters.Marks.Add("", u.origin)
 	return filters

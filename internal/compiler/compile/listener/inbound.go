@@ -17,16 +17,16 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// inboundKey is as much of a proxy as decides its inbound listeners. Replicas share one, unless a Sidecar lists their ports.
+// inboundKey is the part of a proxy that decides its inbound listeners. Replicas share one, unless a Sidecar lists their ports.
 type inboundKey struct {
 	host  host
 	stack filter.Stack
 	peers *mesh.PeerPolicy
 
-	targets memo.List[mesh.Target] // the ports that services lead to, or else:
-	sidecar finding.Ref            // the Sidecar that lists them
-	own     finding.Ref            // the same in the workload's namespace, where Istio names even the root namespace's
-	address string                 // and the workload's own address
+	targets memo.List[mesh.Target] // the ports that services lead to, if no Sidecar lists ports
+	sidecar finding.Ref            // the Sidecar that lists the ports
+	own     finding.Ref            // that Sidecar as Istio names it: always in the workload's namespace
+	address string                 // the workload's own address, if a Sidecar lists the ports
 }
 
 func inboundKeyOf(c *memo.Ctx, p *mesh.Proxy, scope mesh.Scope) inboundKey {
@@ -67,11 +67,12 @@ var inboundSets = memo.Define("listener.inboundSet", func(c *memo.Ctx, key inbou
 	return compiled.NewSet(listeners)
 }, (*compiled.Set).Equal)
 
-// ports returns the workload's declared ports in order of number. Of two claims on a port, the first holds.
+// ports returns the workload's declared ports in order of number. If two declare the same port, the first wins.
 func (key inboundKey) ports(c *memo.Ctx) []inboundPort {
 	ports := slices.Concat(key.servicePorts(c), key.ingressPorts(c))
 	ports = slices.DeleteFunc(ports, func(p inboundPort) bool {
-		return p.number == 0 || p.bound && !key.host.canBind(p.number) || key.host.reserved(c, p.number)
+		unbindable := p.bound && !key.host.canBind(p.number)
+		return p.number == 0 || unbindable || key.host.reserved(c, p.number)
 	})
 	slices.SortStableFunc(ports, func(a, b inboundPort) int { return cmp.Compare(a.number, b.number) })
 	return slices.CompactFunc(ports, func(a, b inboundPort) bool { return a.number == b.number })

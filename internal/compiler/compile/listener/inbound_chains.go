@@ -46,8 +46,9 @@ type variant struct {
 
 func (p inboundPort) variants() []variant {
 	http, sniffed := p.protocol.IsHTTP(), p.protocol == mesh.Auto
-	meshHTTP := variant{encrypted, []string{filter.MeshHTTP10, filter.MeshHTTP11, filter.MeshHTTP2}, true, true}
-	sniffedHTTP := variant{plainText, plainHTTP(), false, true}
+	meshHTTP := variant{transport: encrypted, terminate: true, http: true}
+	meshHTTP.protocols = []string{filter.MeshHTTP10, filter.MeshHTTP11, filter.MeshHTTP2}
+	sniffedHTTP := variant{transport: plainText, protocols: plainHTTP(), http: true}
 	plain := variant{transport: plainText, http: http}
 	terminated := variant{transport: encrypted, terminate: true, http: http}
 	passed := variant{transport: encrypted}
@@ -71,7 +72,7 @@ func (p inboundPort) variants() []variant {
 	return []variant{terminated, passed, plain}
 }
 
-// chains keys the TCP chains on less than the HTTP ones, so that different workloads share them.
+// chains returns the port's filter chains. The TCP ones are keyed without the HTTP filters, so that workloads share them.
 func (p inboundPort) chains(c *memo.Ctx, stack filter.Stack) []*compiled.Piece {
 	var chains []*compiled.Piece
 	if p.protocol == mesh.Auto || p.protocol.IsHTTP() {

@@ -53,7 +53,9 @@ func anyPort(ports []uint32) *predicate {
 	var rules []*predicate
 	for _, port := range ports {
 		only := &typev3.Int32Range{Start: int32(port), End: int32(port) + 1}
-		rules = append(rules, &predicate{Rule: &listenerv3.ListenerFilterChainMatchPredicate_DestinationPortRange{DestinationPortRange: only}})
+		rules = append(rules, &predicate{
+			Rule: &listenerv3.ListenerFilterChainMatchPredicate_DestinationPortRange{DestinationPortRange: only},
+		})
 	}
 	switch len(rules) {
 	case 0:

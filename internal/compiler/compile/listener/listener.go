@@ -1,7 +1,7 @@
 // Package listener compiles a sidecar's listeners.
 //
 // Outbound listeners are planned once for all the proxies of a scope, as plain
-// data that is compared before anything is rebuilt. A plan is then dressed with
+// data that is compared before anything is rebuilt. A plan is then combined with
 // a workload's filter.Stack. Listeners with no HTTP in them need only the part
 // of the stack that workloads share, and so are shared too.
 package listener
@@ -48,7 +48,7 @@ type host struct {
 	uncaptured   bool // no iptables rule sends traffic to the proxy
 	transparent  bool // TPROXY
 	unprivileged bool // cannot bind a port below 1024
-	// Whether connections are dealt evenly to worker threads, at the cost of a lock.
+	// Whether connections are spread evenly over worker threads, at the cost of a lock.
 	balanceInbound, balanceOutbound bool
 }
 
@@ -107,7 +107,10 @@ func inboundCapturePort(c *memo.Ctx) uint32 {
 
 // reserved reports whether the proxy itself listens on the port, on every address.
 func (h host) reserved(c *memo.Ctx, port uint32) bool {
-	return port == statusPort || port == prometheusPort || !h.uncaptured && (port == outboundCapturePort(c) || port == inboundCapturePort(c))
+	if port == statusPort || port == prometheusPort {
+		return true
+	}
+	return !h.uncaptured && (port == outboundCapturePort(c) || port == inboundCapturePort(c))
 }
 
 func decimal(port uint32) string { return strconv.FormatUint(uint64(port), 10) }

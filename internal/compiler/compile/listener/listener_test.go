@@ -38,8 +38,8 @@ func TestListeners(t *testing.T) {
 			testbed.Must(t, err)
 			m := newMesh(t, string(archive.Files[0].Data))
 			for i, section := range archive.Files[1:] {
-				words := strings.Fields(section.Name)
-				got := describe(t, Compile(m.graph.Read(), m.proxy(words[0], words[2:]...)), strings.Split(words[1], ","))
+				stringSet := strings.Fields(section.Name)
+				got := describe(t, Compile(m.graph.Read(), m.proxy(stringSet[0], stringSet[2:]...)), strings.Split(stringSet[1], ","))
 				if diff := gocmp.Diff(string(section.Data), got); diff != "" && !*update {
 					t.Errorf("%s (-want +got):\n%s", section.Name, diff)
 				}
@@ -130,40 +130,40 @@ func describe(t *testing.T, layers compiled.Layers, prefixes []string) string {
 }
 
 func describeMatch(match *listenerv3.FilterChainMatch) string {
-	words := []string{match.GetTransportProtocol(), strings.Join(match.GetServerNames(), ","), strings.Join(match.GetApplicationProtocols(), ",")}
+	stringSet := []string{match.GetTransportProtocol(), strings.Join(match.GetServerNames(), ","), strings.Join(match.GetApplicationProtocols(), ",")}
 	if port := match.GetDestinationPort(); port != nil {
-		words = slices.Insert(words, 0, fmt.Sprint(":", port.GetValue()))
+		stringSet = slices.Insert(stringSet, 0, fmt.Sprint(":", port.GetValue()))
 	}
 	for _, subnet := range match.GetPrefixRanges() {
-		words = append(words, fmt.Sprint(subnet.GetAddressPrefix(), "/", subnet.GetPrefixLen().GetValue()))
+		stringSet = append(stringSet, fmt.Sprint(subnet.GetAddressPrefix(), "/", subnet.GetPrefixLen().GetValue()))
 	}
-	return cmp.Or(strings.Join(strings.Fields(strings.Join(words, " ")), " "), "all")
+	return cmp.Or(strings.Join(strings.Fields(strings.Join(stringSet, " ")), " "), "all")
 }
 
 func describeTarget(t *testing.T, chain *listenerv3.FilterChain) string {
 	config, err := chain.GetFilters()[len(chain.GetFilters())-1].GetTypedConfig().UnmarshalNew()
 	testbed.Must(t, err)
-	var words []string
+	var stringSet []string
 	if chain.GetTransportSocket() != nil {
-		words = append(words, "decrypt")
+		stringSet = append(stringSet, "decrypt")
 	}
 	switch config := config.(type) {
 	case *hcmv3.HttpConnectionManager:
-		words = append(words, "http", config.GetRds().GetRouteConfigName()+config.GetRouteConfig().GetName())
+		stringSet = append(stringSet, "http", config.GetRds().GetRouteConfigName()+config.GetRouteConfig().GetName())
 	case *tcpv3.TcpProxy:
-		words = append(words, config.GetCluster())
+		stringSet = append(stringSet, config.GetCluster())
 		for _, share := range config.GetWeightedClusters().GetClusters() {
-			words = append(words, fmt.Sprint(share.GetName(), "=", share.GetWeight()))
+			stringSet = append(stringSet, fmt.Sprint(share.GetName(), "=", share.GetWeight()))
 		}
 		if idle := config.GetIdleTimeout(); idle != nil {
-			words = append(words, "idle="+idle.AsDuration().String())
+			stringSet = append(stringSet, "idle="+idle.AsDuration().String())
 		}
 		if len(config.GetHashPolicy()) > 0 {
-			words = append(words, "hashed")
+			stringSet = append(stringSet, "hashed")
 		}
 		if tunnel := config.GetTunnelingConfig(); tunnel != nil {
-			words = append(words, "tunnel="+tunnel.GetHostname())
+			stringSet = append(stringSet, "tunnel="+tunnel.GetHostname())
 		}
 	}
-	return strings.TrimSpace(strings.Join(words, " "))
+	return strings.TrimSpace(strings.Join(stringSet, " "))
 }

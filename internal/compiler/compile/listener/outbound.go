@@ -38,27 +38,28 @@ var outboundSets = memo.Define("listener.outboundSet", func(c *memo.Ctx, key set
 	return compiled.NewSet(listeners)
 }, (*compiled.Set).Equal)
 
-// listenerKey describes a listener but for its HTTP chain, so that every scope that plans the same one shares it.
+// listenerKey describes a listener apart from its HTTP chain, so that every scope that plans the same one shares it.
 type listenerKey struct {
 	outbound
 	network  filter.Network
-	chains   memo.List[stream]
-	fallback stream // for what no chain takes
-	unlisted unlisted
+	chains   memo.List[tcpChain]
+	fallback tcpChain // for what no chain takes
+	catchAll catchAll
 	balance  bool
 }
 
 func outboundListener(c *memo.Ctx, l *planned, set setKey) *compiled.Resource {
 	key := listenerKey{outbound: l.outbound, network: set.stack.Network, balance: set.plan.host.balanceOutbound}
-	streams := l.streams
-	switch i := slices.IndexFunc(streams, stream.matchesAll); {
-	case i >= 0 && (len(streams) > 1 || l.routes != ""):
-		key.fallback = streams[i]
-		streams = slices.Concat(streams[:i], streams[i+1:])
-	case i < 0 && (l.routes == "" || l.sniffed):
-		key.unlisted = unlistedOf.Get(c, set.plan.client.Scope)
+	chains := l.chains
+	hasOtherChains, httpTakesAll := len(chains) > 1 || l.routes != "", l.routes != "" && !l.sniffed
+	switch i := slices.IndexFunc(chains, tcpChain.matchesAll); {
+	case i >= 0 && hasOtherChains:
+		key.fallback = chains[i]
+		chains = slices.Concat(chains[:i], chains[i+1:])
+	case i < 0 && !httpTakesAll:
+		key.catchAll = catchAllOf.Get(c, set.plan.client.Scope)
 	}
-	key.chains = memo.ListOf(streams...)
+	key.chains = memo.ListOf(chains...)
 	base := outboundListeners.Get(c, key)
 	if l.routes == "" {
 		return base
@@ -95,7 +96,7 @@ var outboundListeners = memo.Define("listener.outbound", func(c *memo.Ctx, key l
 	var chains []*compiled.Piece
 	byName := false
 	for s := range key.chains.All() {
-		chains = append(chains, streamChains.Get(c, streamKey{s, key.network}))
+		chains = append(chains, tcpChains.Get(c, tcpChainKey{s, key.network}))
 		byName = byName || s.serverNames != ""
 	}
 	if chain, chainMarks := key.defaultChain(); chain != nil {
@@ -129,8 +130,8 @@ func (key listenerKey) defaultChain() (*listenerv3.FilterChain, compiled.Marks) 
 	switch {
 	case key.fallback.to != nil:
 		return key.fallback.chain(key.network)
-	case key.unlisted.cluster != "":
-		filters := key.unlisted.filters(key.network)
+	case key.catchAll.cluster != "":
+		filters := key.catchAll.filters(key.network)
 		return &listenerv3.FilterChain{
 			Name:             "PassthroughFilterChain",
 			FilterChainMatch: &listenerv3.FilterChainMatch{},
@@ -140,16 +141,16 @@ func (key listenerKey) defaultChain() (*listenerv3.FilterChain, compiled.Marks) 
 	return nil, nil
 }
 
-type streamKey struct {
-	stream
+type tcpChainKey struct {
+	tcpChain
 	network filter.Network
 }
 
-var streamChains = memo.Define("listener.streamChain", func(_ *memo.Ctx, key streamKey) *compiled.Piece {
+var tcpChains = memo.Define("listener.streamChain", func(_ *memo.Ctx, key tcpChainKey) *compiled.Piece {
 	return compiled.SealChain(key.chain(key.network))
 }, nil)
 
-func (s stream) chain(network filter.Network) (*listenerv3.FilterChain, compiled.Marks) {
+func (s tcpChain) chain(network filter.Network) (*listenerv3.FilterChain, compiled.Marks) {
 	filters := network.TCP(s.to, s.port, s.protocol)
 	chain := &listenerv3.FilterChain{
 		Filters:                       filters.Value,
@@ -157,7 +158,9 @@ func (s stream) chain(network filter.Network) (*listenerv3.FilterChain, compiled
 		TransportSocketConnectTimeout: durationpb.New(handshakeTimeout),
 	}
 	if !s.matchesAll() {
-		chain.FilterChainMatch = &listenerv3.FilterChainMatch{ServerNames: s.serverNames.list(), PrefixRanges: filter.Ranges(s.subnets.list())}
+		chain.FilterChainMatch = &listenerv3.FilterChainMatch{
+			ServerNames: s.serverNames.list(), PrefixRanges: filter.Ranges(s.subnets.list()),
+		}
 	}
 	filters.Marks.Add("", s.origin)
 	return chain, filters.Marks

@@ -14,7 +14,7 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// planKey is as much of a proxy as decides which outbound listeners it has and where they lead.
+// planKey is the part of a proxy that decides which outbound listeners it has and where they lead.
 type planKey struct {
 	client mesh.Client
 	source mesh.Labels // those that some tcp or tls route asks for
@@ -40,9 +40,9 @@ type outbound struct {
 
 type planned struct {
 	outbound
-	streams []stream
-	pod     bool // for one pod of a headless service
-	egress  int  // the egress listener that it belongs to
+	chains []tcpChain
+	pod    bool // for one pod of a headless service
+	egress int  // the egress listener that it belongs to
 }
 
 // group is a part of a plan that becomes one shared set.
@@ -85,13 +85,13 @@ type groupKey struct {
 	group group
 }
 
-// plannedGroups is where most edits stop: they leave every group as it was.
+// plannedGroups compares each group with its last version. Most edits change none, and so rebuild no listener.
 var plannedGroups = memo.Define("listener.plannedGroup", func(c *memo.Ctx, key groupKey) []*planned {
 	listeners := slices.Clone(plans.Get(c, key.plan)[key.group])
 	slices.SortFunc(listeners, func(a, b *planned) int { return cmp.Or(cmp.Compare(a.bind, b.bind), cmp.Compare(a.port, b.port)) })
 	return listeners
 }, func(a, b []*planned) bool {
-	return slices.EqualFunc(a, b, func(a, b *planned) bool { return a.outbound == b.outbound && slices.Equal(a.streams, b.streams) })
+	return slices.EqualFunc(a, b, func(a, b *planned) bool { return a.outbound == b.outbound && slices.Equal(a.chains, b.chains) })
 })
 
 // claimSecondBind drops a listener's second address if another listener has it, since Envoy would reject both.
@@ -106,10 +106,11 @@ func (p *planner) claimSecondBind(l *planned) {
 // ownPodListener returns the proxy's address if a headless service has listeners on it.
 // The proxy must not have those: its own inbound traffic would loop through them.
 func ownPodListener(c *memo.Ctx, key planKey, p *mesh.Proxy) string {
+	byBind := func(l *planned, ip string) int { return cmp.Compare(l.bind, ip) }
 	for _, g := range []group{podTCP, podHTTP} {
 		listeners := plannedGroups.Get(c, groupKey{key, g})
 		for _, ip := range p.IPs {
-			if _, found := slices.BinarySearchFunc(listeners, ip, func(l *planned, ip string) int { return cmp.Compare(l.bind, ip) }); found {
+			if _, found := slices.BinarySearchFunc(listeners, ip, byBind); found {
 				return ip
 			}
 		}
@@ -123,7 +124,7 @@ type planner struct {
 	listeners []*planned
 	taken     map[socket]*planned
 
-	// Of the egress listener at hand:
+	// Of the egress listener that is being planned:
 	egress int
 	bind   string // empty lets each service choose
 	bound  bool
@@ -157,7 +158,9 @@ func isUnixSocket(bind string) bool { return strings.HasPrefix(bind, "unix://") 
 
 // addDeclaredPort serves a service on the port of an egress listener, whose protocol overrides the service's.
 func (p *planner) addDeclaredPort(service *mesh.Service, declared *networking.SidecarPort) {
-	port := mesh.Port{Name: declared.GetName(), Number: declared.GetNumber(), Protocol: mesh.ParseProtocol(declared.GetProtocol()), Origin: p.origin}
+	port := mesh.Port{
+		Name: declared.GetName(), Number: declared.GetNumber(), Protocol: mesh.ParseProtocol(declared.GetProtocol()), Origin: p.origin,
+	}
 	p.addAddresses(service, port)
 }
 
@@ -174,7 +177,7 @@ func (p *planner) addPort(service *mesh.Service, port mesh.Port) {
 	}
 	for _, e := range endpoints {
 		if _, err := netip.ParseAddr(e.Address); err == nil {
-			p.add(service, port, place{bind: e.Address, pod: true})
+			p.add(service, port, destination{bind: e.Address, pod: true})
 		}
 	}
 }
@@ -183,8 +186,8 @@ func selectsWorkloads(c *memo.Ctx, service *mesh.Service) bool {
 	return resource.Spec[*networking.ServiceEntry](mesh.Object(c, service.Object)).GetWorkloadSelector() != nil
 }
 
-// place is how connections to a service are told from others on the same port.
-type place struct {
+// destination is how connections to a service are told from others on the same port.
+type destination struct {
 	bind   string
 	subnet string // if the service's address is a range, which no listener can bind
 	byName bool   // the address says nothing, so TLS goes by server name
@@ -198,15 +201,15 @@ func (p *planner) addAddresses(service *mesh.Service, port mesh.Port) {
 	case p.bind != "" || port.Protocol.IsHTTP():
 		bind := cmp.Or(p.bind, wildcard)
 		byName := len(addresses) == 0 && bind == wildcard || slices.ContainsFunc(addresses, isRange)
-		p.add(service, port, place{bind: bind, byName: byName})
+		p.add(service, port, destination{bind: bind, byName: byName})
 	case len(addresses) == 0:
-		p.add(service, port, place{bind: wildcard, byName: true})
+		p.add(service, port, destination{bind: wildcard, byName: true})
 	default:
 		for _, address := range addresses {
 			if isRange(address) {
-				p.add(service, port, place{bind: wildcard, subnet: address, byName: true})
+				p.add(service, port, destination{bind: wildcard, subnet: address, byName: true})
 			} else {
-				p.add(service, port, place{bind: address, byName: address == wildcard})
+				p.add(service, port, destination{bind: address, byName: address == wildcard})
 			}
 		}
 	}
@@ -214,26 +217,26 @@ func (p *planner) addAddresses(service *mesh.Service, port mesh.Port) {
 
 func isRange(address string) bool { return strings.Contains(address, "/") }
 
-// add gives a service port its share of a listener. In a clash the older service keeps what it has.
-func (p *planner) add(service *mesh.Service, port mesh.Port, at place) {
+// add puts a service port on a listener. In a conflict the older service wins.
+func (p *planner) add(service *mesh.Service, port mesh.Port, at destination) {
 	l := p.listener(socket{at.bind, port.Number}, port, at.pod)
-	sniffed := port.Protocol == mesh.Auto
-	if l == nil || l.routes != "" && (sniffed || port.Protocol.IsHTTP()) {
+	mayBeHTTP := port.Protocol == mesh.Auto || port.Protocol.IsHTTP()
+	if l == nil || l.routes != "" && mayBeHTTP {
 		return
 	}
 	l.secondBind = cmp.Or(l.secondBind, p.secondBind(service, at))
-	if sniffed || port.Protocol.IsHTTP() {
+	if mayBeHTTP {
 		p.addHTTP(l, service, port)
 	}
 	if !port.Protocol.IsHTTP() {
-		for _, s := range p.streams(service, port, at) {
-			l.addStream(s)
+		for _, s := range p.chains(service, port, at) {
+			l.addChain(s)
 		}
 	}
 }
 
-// secondBind is where a proxy with both families also takes captured connections for a place.
-func (p *planner) secondBind(service *mesh.Service, at place) string {
+// secondBind is where a proxy with both families also takes captured connections for a destination.
+func (p *planner) secondBind(service *mesh.Service, at destination) string {
 	switch {
 	case p.bound || !p.host.dualStack:
 		return ""
@@ -249,7 +252,7 @@ func (p *planner) addHTTP(l *planned, service *mesh.Service, port mesh.Port) {
 	// A wildcard listener also catches other traffic to its port number, which must pass.
 	wildcard := l.bind == p.host.wildcard()
 	sniffed := port.Protocol == mesh.Auto || wildcard && port.Protocol != mesh.HTTPProxy
-	if !sniffed && slices.ContainsFunc(l.streams, stream.matchesAll) {
+	if !sniffed && slices.ContainsFunc(l.chains, tcpChain.matchesAll) {
 		return
 	}
 	l.sniffed, l.protocol = sniffed, port.Protocol
@@ -263,16 +266,19 @@ func (p *planner) addHTTP(l *planned, service *mesh.Service, port mesh.Port) {
 	}
 }
 
-// listener returns the listener on a socket, which it may have to start, or nil if the port can have no share in it.
+// listener returns the listener on a socket, which it creates if need be, or nil if the port cannot use that socket.
 func (p *planner) listener(at socket, port mesh.Port, pod bool) *planned {
 	if l := p.taken[at]; l != nil {
-		if l.egress != p.egress || l.protocol != port.Protocol && (speaksFirst(l.protocol) || speaksFirst(port.Protocol)) {
+		cannotSniff := isServerFirst(l.protocol) || isServerFirst(port.Protocol)
+		if l.egress != p.egress || l.protocol != port.Protocol && cannotSniff {
 			return nil
 		}
 		return l
 	}
 	wildcard := at.bind == p.host.wildcard()
-	if p.bound && !p.host.canBind(at.port) || (wildcard || p.bound) && p.host.reserved(p.c, at.port) {
+	unbindable := p.bound && !p.host.canBind(at.port)
+	clashesWithProxy := (wildcard || p.bound) && p.host.reserved(p.c, at.port)
+	if unbindable || clashesWithProxy {
 		return nil
 	}
 	l := &planned{outbound: outbound{socket: at, bound: p.bound, protocol: port.Protocol, origin: p.origin}, pod: pod, egress: p.egress}
@@ -285,7 +291,7 @@ func (p *planner) listener(at socket, port mesh.Port, pod bool) *planned {
 	return l
 }
 
-// speaksFirst reports whether clients wait for the server, so that sniffing their port would hang them.
-func speaksFirst(protocol mesh.Protocol) bool {
+// isServerFirst reports whether clients wait for the server, so that sniffing their port would hang them.
+func isServerFirst(protocol mesh.Protocol) bool {
 	return protocol == mesh.MySQL || protocol == mesh.Mongo
 }

@@ -12,10 +12,10 @@ import (
 	"telltale/internal/model/mesh"
 )
 
-// stream is the plan of an outbound chain that forwards bytes.
-type stream struct {
-	serverNames words
-	subnets     words
+// tcpChain is the plan of an outbound chain that forwards bytes.
+type tcpChain struct {
+	serverNames stringSet
+	subnets     stringSet
 	to          *filter.Target
 	port        uint32
 	protocol    mesh.Protocol
@@ -23,23 +23,23 @@ type stream struct {
 	origin      finding.Origin // of the match
 }
 
-func (s stream) matchesAll() bool { return s.serverNames == "" && s.subnets == "" }
+func (s tcpChain) matchesAll() bool { return s.serverNames == "" && s.subnets == "" }
 
-// words is a set of names or addresses in a comparable form.
-type words string
+// stringSet is a set of names or addresses in a comparable form.
+type stringSet string
 
-func wordsOf(list ...string) words {
-	return words(strings.Join(slices.Compact(slices.Sorted(slices.Values(list))), " "))
+func setOf(list ...string) stringSet {
+	return stringSet(strings.Join(slices.Compact(slices.Sorted(slices.Values(list))), " "))
 }
 
-func (w words) list() []string { return strings.Fields(string(w)) }
+func (w stringSet) list() []string { return strings.Fields(string(w)) }
 
-// addStream keeps the first of two chains with the same match, since Envoy refuses a listener that has both.
-func (l *planned) addStream(s stream) {
-	taken := s.matchesAll() && l.routes != "" && !l.sniffed ||
-		slices.ContainsFunc(l.streams, func(o stream) bool { return o.serverNames == s.serverNames && o.subnets == s.subnets })
-	if !taken {
-		l.streams = append(l.streams, s)
+// addChain keeps the first of two chains with the same match, since Envoy refuses a listener that has both.
+func (l *planned) addChain(s tcpChain) {
+	takenByHTTP := s.matchesAll() && l.routes != "" && !l.sniffed
+	sameMatch := func(o tcpChain) bool { return o.serverNames == s.serverNames && o.subnets == s.subnets }
+	if !takenByHTTP && !slices.ContainsFunc(l.chains, sameMatch) {
+		l.chains = append(l.chains, s)
 	}
 }
 
@@ -66,22 +66,22 @@ func (index routeIndex) find(host string) (found []*mesh.Route) {
 	return found
 }
 
-// streams returns the chains of a service port: those of its routes, and then the service itself if they leave room.
-func (p *planner) streams(service *mesh.Service, port mesh.Port, at place) []stream {
-	base := stream{subnets: words(at.subnet), port: port.Number, protocol: port.Protocol}
-	routed := p.tcpStreams
+// chains returns the chains of a service port: those of its routes, and then one to the service itself unless they take everything.
+func (p *planner) chains(service *mesh.Service, port mesh.Port, at destination) []tcpChain {
+	base := tcpChain{subnets: stringSet(at.subnet), port: port.Number, protocol: port.Protocol}
+	routed := p.tcpRuleChains
 	if port.Protocol.IsTLS() {
-		routed = p.tlsStreams
+		routed = p.tlsRuleChains
 	}
-	streams, complete := routed(p.routes.find(service.Host), port, base)
-	streams = slices.DeleteFunc(streams, func(s stream) bool { return s.to == nil })
+	chains, complete := routed(p.routes.find(service.Host), port, base)
+	chains = slices.DeleteFunc(chains, func(s tcpChain) bool { return s.to == nil })
 	if complete {
-		return streams
+		return chains
 	}
 	if port.Protocol.IsTLS() && at.byName {
 		names := []string{service.Host}
 		for _, alias := range service.Aliases {
-			names = append(names, p.spellings(alias)...)
+			names = append(names, p.dnsNames(alias)...)
 		}
 		base.serverNames = serverNames(names)
 	}
@@ -90,11 +90,11 @@ func (p *planner) streams(service *mesh.Service, port mesh.Port, at place) []str
 		port.Number = service.Ports[0].Number
 	}
 	base.to, base.origin = filter.ToService(p.c, p.client, service, port), port.Origin
-	return append(streams, base)
+	return append(chains, base)
 }
 
-// spellings are the names that the caller's DNS search path resolves to a Kubernetes Service.
-func (p *planner) spellings(id mesh.ServiceID) []string {
+// dnsNames are the names that the caller's DNS search path resolves to a Kubernetes Service.
+func (p *planner) dnsNames(id mesh.ServiceID) []string {
 	name, _, _ := strings.Cut(id.Host, ".")
 	names := []string{id.Host, id.Host + ".", name + "." + id.Namespace, name + "." + id.Namespace + ".svc"}
 	if id.Namespace == p.client.Namespace {
@@ -104,14 +104,14 @@ func (p *planner) spellings(id mesh.ServiceID) []string {
 }
 
 // serverNames is empty, and so matches any name, if one of the names is *.
-func serverNames(names []string) words {
+func serverNames(names []string) stringSet {
 	if slices.Contains(names, "*") {
 		return ""
 	}
-	return wordsOf(names...)
+	return setOf(names...)
 }
 
-func (p *planner) tlsStreams(routes []*mesh.Route, port mesh.Port, base stream) (streams []stream, complete bool) {
+func (p *planner) tlsRuleChains(routes []*mesh.Route, port mesh.Port, base tcpChain) (chains []tcpChain, complete bool) {
 	for _, route := range routes {
 		for _, rule := range route.TLS {
 			for _, match := range rule.Matches {
@@ -120,19 +120,19 @@ func (p *planner) tlsStreams(routes []*mesh.Route, port mesh.Port, base stream) 
 				}
 				// As in Istio, subnets carry over to later matches that name none.
 				if len(match.Subnets) > 0 {
-					base.subnets = wordsOf(match.Subnets...)
+					base.subnets = setOf(match.Subnets...)
 				}
 				s := p.routed(base, rule, port)
 				s.serverNames, s.origin = serverNames(match.ServerNames), match.Origin
-				streams = append(streams, s)
+				chains = append(chains, s)
 			}
 		}
 	}
-	return streams, len(streams) > 0
+	return chains, len(chains) > 0
 }
 
-// tcpStreams stops at the first rule that takes every connection.
-func (p *planner) tcpStreams(routes []*mesh.Route, port mesh.Port, base stream) (streams []stream, complete bool) {
+// tcpRuleChains stops at the first rule that takes every connection.
+func (p *planner) tcpRuleChains(routes []*mesh.Route, port mesh.Port, base tcpChain) (chains []tcpChain, complete bool) {
 	for _, route := range routes {
 		for _, rule := range route.TCP {
 			takesAll := len(rule.Matches) == 0
@@ -144,57 +144,59 @@ func (p *planner) tcpStreams(routes []*mesh.Route, port mesh.Port, base stream) 
 				}
 			}
 			if takesAll {
-				return append(streams, p.routed(base, rule, port)), true
+				return append(chains, p.routed(base, rule, port)), true
 			}
 			if len(subnets) == 0 {
 				continue
 			}
 			s := p.routed(base, rule, port)
-			s.subnets, s.config = wordsOf(subnets...), finding.Ref{}
-			if streams = append(streams, s); s.subnets == base.subnets {
-				return streams, true
+			s.subnets, s.config = setOf(subnets...), finding.Ref{}
+			if chains = append(chains, s); s.subnets == base.subnets {
+				return chains, true
 			}
 		}
 	}
-	return streams, false
+	return chains, false
 }
 
-func (p *planner) routed(base stream, rule *mesh.RouteRule, port mesh.Port) stream {
+func (p *planner) routed(base tcpChain, rule *mesh.RouteRule, port mesh.Port) tcpChain {
 	base.to, base.config, base.origin = filter.ToRule(p.c, p.client, rule, port), rule.Origin.Object, rule.Origin
 	return base
 }
 
 // accepts reports whether a match of a TLS or TCP rule applies to this sidecar and port.
 func (p *planner) accepts(rule *mesh.RouteRule, match mesh.Match, port mesh.Port) bool {
-	return match.Caller.Accepts(rule.Kind, mesh.Caller{Parent: mesh.Sidecars, Namespace: p.client.Namespace, Labels: p.source, Port: port.Number})
+	return match.Caller.Accepts(rule.Kind, mesh.Caller{
+		Parent: mesh.Sidecars, Namespace: p.client.Namespace, Labels: p.source, Port: port.Number,
+	})
 }
 
 type label struct{ key, value string }
 
-// askedLabels are the labels that the scope's tcp and tls routes match callers by.
-var askedLabels = memo.Define("listener.askedLabels", func(c *memo.Ctx, scope mesh.Scope) map[label]bool {
-	asked := map[label]bool{}
+// matchedLabels are the labels that the scope's tcp and tls routes match callers by.
+var matchedLabels = memo.Define("listener.askedLabels", func(c *memo.Ctx, scope mesh.Scope) map[label]bool {
+	matched := map[label]bool{}
 	for _, egress := range mesh.Egresses(c, scope) {
 		for _, route := range mesh.EgressL4(c, scope, egress.Index) {
 			for _, rule := range slices.Concat(route.TLS, route.TCP) {
 				for _, match := range rule.Matches {
 					for key, value := range match.Caller.Labels {
-						asked[label{key, value}] = true
+						matched[label{key, value}] = true
 					}
 				}
 			}
 		}
 	}
-	return asked
+	return matched
 }, maps.Equal)
 
 // sourceLabels keeps the labels that could change a plan.
 func sourceLabels(c *memo.Ctx, scope mesh.Scope, labels mesh.Labels) mesh.Labels {
-	asked := askedLabels.Get(c, scope)
-	if len(asked) == 0 {
+	matched := matchedLabels.Get(c, scope)
+	if len(matched) == 0 {
 		return mesh.Labels{}
 	}
 	kept := labels.Map()
-	maps.DeleteFunc(kept, func(key, value string) bool { return !asked[label{key, value}] })
+	maps.DeleteFunc(kept, func(key, value string) bool { return !matched[label{key, value}] })
 	return mesh.LabelsOf(kept)
 }

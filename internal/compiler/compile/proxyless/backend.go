@@ -87,7 +87,9 @@ func clusterOf(c *memo.Ctx, pool mesh.Pool) *compiled.Resource {
 		marks.Add("transport_socket", policy.TLS.Origin)
 	}
 	if most := policy.Pool.Value.GetHttp().GetHttp2MaxRequests(); most > 0 {
-		built.CircuitBreakers = &clusterv3.CircuitBreakers{Thresholds: []*clusterv3.CircuitBreakers_Thresholds{{MaxRequests: wrapperspb.UInt32(uint32(most))}}}
+		built.CircuitBreakers = &clusterv3.CircuitBreakers{
+			Thresholds: []*clusterv3.CircuitBreakers_Thresholds{{MaxRequests: wrapperspb.UInt32(uint32(most))}},
+		}
 		marks.Add("circuit_breakers", policy.Pool.Origin.At(".http.http2MaxRequests"))
 	}
 	if policy.LoadBalancer.Value.GetSimple() == networking.LoadBalancerSettings_LEAST_REQUEST {
@@ -98,24 +100,29 @@ func clusterOf(c *memo.Ctx, pool mesh.Pool) *compiled.Resource {
 	if hash := policy.LoadBalancer.Value.GetConsistentHash(); hash != nil {
 		built.LbPolicy = clusterv3.Cluster_RING_HASH
 		if size := cluster.RingSize(hash); size != 0 {
-			built.LbConfig = &clusterv3.Cluster_RingHashLbConfig_{RingHashLbConfig: &clusterv3.Cluster_RingHashLbConfig{MinimumRingSize: wrapperspb.UInt64(size)}}
+			built.LbConfig = &clusterv3.Cluster_RingHashLbConfig_{
+				RingHashLbConfig: &clusterv3.Cluster_RingHashLbConfig{MinimumRingSize: wrapperspb.UInt64(size)},
+			}
 		}
 		marks.Add("lb_policy", policy.LoadBalancer.Origin)
 	}
 	return compiled.Seal(built, marks)
 }
 
-// meshSocket names the certificate provider of the client's bootstrap, in the old fields and the new, since clients of both ages exist.
+// meshSocket names the certificate provider of the client's bootstrap, in the old fields and the new, since old and
+// new clients are both in use.
 //
 //nolint:staticcheck // The old fields are deprecated.
 func meshSocket(names []string) *corev3.TransportSocket {
 	const provider, cert, roots = "default", "default", "ROOTCA"
 	return security.Socket(&tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
-		TlsCertificateProviderInstance:            &tlsv3.CertificateProviderPluginInstance{InstanceName: provider, CertificateName: cert},
-		TlsCertificateCertificateProviderInstance: &tlsv3.CommonTlsContext_CertificateProviderInstance{InstanceName: provider, CertificateName: cert},
+		TlsCertificateProviderInstance: &tlsv3.CertificateProviderPluginInstance{InstanceName: provider, CertificateName: cert},
+		TlsCertificateCertificateProviderInstance: &tlsv3.CommonTlsContext_CertificateProviderInstance{InstanceName: provider,
+			CertificateName: cert},
 		ValidationContextType: &tlsv3.CommonTlsContext_CombinedValidationContext{
 			CombinedValidationContext: &tlsv3.CommonTlsContext_CombinedCertificateValidationContext{
-				ValidationContextCertificateProviderInstance: &tlsv3.CommonTlsContext_CertificateProviderInstance{InstanceName: provider, CertificateName: roots},
+				ValidationContextCertificateProviderInstance: &tlsv3.CommonTlsContext_CertificateProviderInstance{InstanceName: provider,
+					CertificateName: roots},
 				DefaultValidationContext: &tlsv3.CertificateValidationContext{
 					CaCertificateProviderInstance: &tlsv3.CertificateProviderPluginInstance{InstanceName: provider, CertificateName: roots},
 					MatchSubjectAltNames:          security.ExactSANs(names),

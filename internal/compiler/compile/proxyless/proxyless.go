@@ -95,7 +95,8 @@ var listeners = memo.Define("proxyless.listener", func(_ *memo.Ctx, key listener
 		}},
 	}
 	return compiled.Seal(&listenerv3.Listener{
-		Name: key.name, Address: endpoint.Address(address, key.port.Number), ApiListener: &listenerv3.ApiListener{ApiListener: compiled.Any(manager)},
+		Name: key.name, Address: endpoint.Address(address, key.port.Number),
+		ApiListener: &listenerv3.ApiListener{ApiListener: compiled.Any(manager)},
 	}, compiled.Marks{{Origin: key.port.Origin}})
 }, (*compiled.Resource).Equal)
 
