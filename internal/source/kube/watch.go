@@ -15,15 +15,19 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/retry"
 	"telltale/internal/model/resource"
 )
 
 // crdPoll is how often a kind whose CRD is missing is looked for.
 const crdPoll = 3 * time.Second
 
-// retries stay shorter than client-go's 30 s, since until a watch is back, endpoints are stale.
-func retries() *wait.Backoff {
-	return &wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 1, Cap: 3 * time.Second, Steps: math.MaxInt32}
+// Pauses stay shorter than client-go's 30 s, since until a watch is back, endpoints are stale.
+const firstRetry, lastRetry = 400 * time.Millisecond, 6 * time.Second
+
+// reflectorRetries are the same pauses in the form that client-go takes, whose jitter adds up to as much again.
+func reflectorRetries() *wait.Backoff {
+	return &wait.Backoff{Duration: firstRetry / 2, Factor: 2, Jitter: 1, Cap: lastRetry / 2, Steps: math.MaxInt32}
 }
 
 // kindWatch follows one kind. It is its reflector's store, so no second copy of an object is kept.
@@ -44,19 +48,16 @@ type kindWatch struct {
 
 func (w *kindWatch) run(ctx context.Context) {
 	ctx = logr.NewContext(ctx, logr.Discard()) // note does the logging
-	for backoff := retries(); ctx.Err() == nil; {
+	for pauses := retry.NewBackoff(firstRetry, lastRetry); ctx.Err() == nil; {
 		started, pause := time.Now(), crdPoll
 		if found, err := w.follow(ctx); found || err != nil {
 			w.note(ctx, err)
 			if time.Since(started) > time.Minute {
-				backoff = retries()
+				pauses.Reset()
 			}
-			pause = backoff.Step()
+			pause = pauses.Next()
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-		}
+		retry.Sleep(ctx, pause)
 	}
 }
 
@@ -95,7 +96,7 @@ func (w *kindWatch) follow(ctx context.Context) (found bool, err error) {
 			}
 			return events, err
 		},
-	}, w.example, w, cache.ReflectorOptions{Name: w.kind, Backoff: retries()})
+	}, w.example, w, cache.ReflectorOptions{Name: w.kind, Backoff: reflectorRetries()})
 	return true, reflector.ListAndWatchWithContext(ctx)
 }
 
