@@ -1,34 +1,15 @@
 package cli
 
 import (
-	"bytes"
-	"encoding/json"
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"telltale/internal/analysis/render"
 	"telltale/internal/base/display"
-	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/resource"
-	"telltale/internal/protocol/proxyconfig"
 )
-
-type placedValue struct {
-	Value json.RawMessage `json:"value"`
-	Layer string          `json:"layer"`
-	// Both are nil for a built-in default.
-	*finding.Origin
-	*finding.Position
-}
-
-type placedSetting struct {
-	Name string `json:"name"`
-	placedValue
-	Overrides []placedValue `json:"overrides"`
-}
 
 func proxySettingsCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -47,12 +28,12 @@ func proxySettingsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var settings []placedSetting
+		var settings []render.Setting
 		var problems []string
 		e.Read(func(c *memo.Ctx) {
 			var p *mesh.Proxy
 			if p, err = input.proxyNamed(c, *name); err == nil {
-				settings, problems, err = settingsOf(c, p)
+				settings, problems, err = render.Settings(c, p)
 			}
 		})
 		if err != nil {
@@ -72,59 +53,10 @@ func proxySettingsCommand() *cobra.Command {
 	return cmd
 }
 
-func settingsOf(c *memo.Ctx, p *mesh.Proxy) (placed []placedSetting, problems []string, err error) {
-	workload, metadata := mesh.Object(c, p.Workload), "metadata"
-	if template := resource.Spec[*resource.PodTemplate](workload); template != nil {
-		metadata = template.Field + ".metadata"
-	}
-	annotated := p.Workload.At("%s.annotations[%q]", metadata, proxyconfig.Annotation)
-	key := mesh.ProxyConfigKey{Namespace: p.Namespace, Labels: p.Labels, Annotation: p.Annotations[proxyconfig.Annotation]}
-	layers, err := mesh.ProxyConfigLayers(c, key, annotated)
-	where := fmt.Sprintf("%s: the annotation %s", workload.Position(annotated.Field), proxyconfig.Annotation)
-	if err != nil {
-		problems = append(problems, fmt.Sprintf("%s is left out: %v", where, err))
-	}
-	for _, layer := range layers {
-		for _, ignored := range layer.Ignored {
-			problems = append(problems, fmt.Sprintf("%s sets %q, which is no setting", where, ignored))
-		}
-	}
-	settings, err := proxyconfig.Explain(layers...)
-	for _, setting := range settings {
-		next := placedSetting{setting.Name, placeValue(c, setting.Source), []placedValue{}}
-		for _, hidden := range setting.Overrides {
-			next.Overrides = append(next.Overrides, placeValue(c, hidden))
-		}
-		placed = append(placed, next)
-	}
-	return placed, problems, err
-}
-
-func placeValue(c *memo.Ctx, source proxyconfig.Source) placedValue {
-	placed := placedValue{Value: source.Value, Layer: source.Layer}
-	if object := mesh.Object(c, source.Object); object != nil {
-		position := object.Position(source.Field)
-		placed.Origin, placed.Position = &source.Origin, &position
-	}
-	return placed
-}
-
-func (v placedValue) text() string {
-	var word string
-	var compact bytes.Buffer
-	if json.Unmarshal(v.Value, &word) == nil && word != "" {
-		return word
-	}
-	if json.Compact(&compact, v.Value) != nil {
-		return string(v.Value)
-	}
-	return compact.String()
-}
-
-func printSettings(cmd *cobra.Command, settings []placedSetting, format string) error {
+func printSettings(cmd *cobra.Command, settings []render.Setting, format string) error {
 	if format == "json" {
 		return printJSON(cmd.OutOrStdout(), struct {
-			Settings []placedSetting `json:"settings"`
+			Settings []render.Setting `json:"settings"`
 		}{settings})
 	}
 	rows := [][]string{{"SETTING", "VALUE", "FROM", "AT", "OVERRIDES"}}
@@ -135,9 +67,9 @@ func printSettings(cmd *cobra.Command, settings []placedSetting, format string) 
 		}
 		var hidden []string
 		for _, value := range setting.Overrides {
-			hidden = append(hidden, value.text()+" ("+value.Layer+")")
+			hidden = append(hidden, value.Text()+" ("+value.Layer+")")
 		}
-		rows = append(rows, []string{setting.Name, setting.text(), setting.Layer, at, strings.Join(hidden, ", ")})
+		rows = append(rows, []string{setting.Name, setting.Text(), setting.Layer, at, strings.Join(hidden, ", ")})
 	}
 	return printRows(cmd.OutOrStdout(), rows)
 }

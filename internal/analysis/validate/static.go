@@ -110,7 +110,9 @@ func extensionCarrier(name string, e *corev3.TypedExtensionConfig) *listenerv3.L
 	switch kind, terminal := verdict.KindOfFilter(config); {
 	case kind == verdict.ListenerFilter:
 		l := carrier(name)
-		l.ListenerFilters = []*listenerv3.ListenerFilter{{Name: e.GetName(), ConfigType: &listenerv3.ListenerFilter_TypedConfig{TypedConfig: config}}}
+		l.ListenerFilters = []*listenerv3.ListenerFilter{
+			{Name: e.GetName(), ConfigType: &listenerv3.ListenerFilter_TypedConfig{TypedConfig: config}},
+		}
 		return l
 	case kind == verdict.NetworkFilter && terminal:
 		return carrier(name, config)
