@@ -12,7 +12,7 @@ CONCURRENT := ./internal/agent/... ./internal/control/ca/... ./internal/compiler
 .PHONY: crds dist build demo test race lint fuzz bench agreement trace-agreement soak tools
 
 build:
-	go build -ldflags '$(LDFLAGS)' -o bin/telltale ./cmd/telltale
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 demo: build
 	examples/demo.sh

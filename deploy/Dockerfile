@@ -14,13 +14,13 @@ COPY cmd cmd
 COPY internal internal
 ARG TARGETOS TARGETARCH VERSION=devel
 RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags "-s -w -X telltale/internal/cli/command.Version=$VERSION" -o /telltale ./cmd/telltale
+    go build -trimpath -ldflags "-s -w -X telltale/internal/cli/command.Version=$VERSION" -o /out/ ./cmd/...
 
 FROM scratch AS control-plane
 COPY LICENSE NOTICE /usr/share/doc/telltale/
 # For the HTTPS URLs that JWT keys are fetched from.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /telltale /usr/local/bin/telltale
+COPY --from=build /out/telltale /usr/local/bin/telltale
 ENV PATH=/usr/local/bin
 USER 1337:1337
 ENTRYPOINT ["telltale"]
@@ -29,7 +29,8 @@ ENTRYPOINT ["telltale"]
 FROM $ENVOY_IMAGE AS proxy
 COPY LICENSE NOTICE /usr/share/doc/telltale/
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates iproute2 iptables && rm -rf /var/lib/apt/lists/*
-COPY --from=build /telltale /usr/local/bin/telltale
+# Under the name by which pods call it. The whole telltale would serve as well.
+COPY --from=build /out/telltale-agent /usr/local/bin/telltale
 USER 1337:1337
 ENTRYPOINT ["telltale"]
 CMD ["agent"]

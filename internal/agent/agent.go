@@ -33,17 +33,18 @@ import (
 
 type agent struct {
 	// Fixed before any task starts.
-	config     *Config
-	env        environment
-	proxy      *meshconfig.ProxyConfig
-	log        *slog.Logger
-	plane      *controlPlane
-	metrics    *metrics
-	secrets    *sds.Server
-	selfSigned *sds.Bundle // only on the plain port
-	envoy      *envoy
-	appProbes  *appProbes
-	appMetrics *appMetrics // nil if there are none to merge
+	config      *Config
+	env         environment
+	proxy       *meshconfig.ProxyConfig
+	log         *slog.Logger
+	plane       *controlPlane
+	metrics     *metrics
+	secrets     *sds.Server
+	selfSigned  *sds.Bundle // only on the plain port
+	envoy       *envoy
+	wasmFilters *wasm.Proxy
+	appProbes   *appProbes
+	appMetrics  *appMetrics // nil if there are none to merge
 
 	tasks      sync.WaitGroup
 	delay      reason // what Envoy's start waits for; empty once it has started
@@ -173,9 +174,10 @@ func (a *agent) serveSocket(life context.Context, socket string) error {
 	server := grpc.NewServer(grpc.MaxRecvMsgSize(math.MaxInt32))
 	a.secrets.Register(server)
 	cacheDir := cmp.Or(a.config.WasmCacheDir, filepath.Join(a.config.WorkDir, "wasm"))
+	a.wasmFilters = wasm.NewProxy(wasm.NewCache(cacheDir, a.config.InsecureRegistries), a)
 	(&relay{
 		plane: a.plane, envoy: a.envoy, metrics: a.metrics, log: a.log,
-		modules: wasm.NewCache(cacheDir, a.config.InsecureRegistries),
+		filters: a.wasmFilters,
 		tries:   newAttempts(a.log, "no config from the control plane; Envoy keeps what it has"),
 	}).register(server)
 	context.AfterFunc(life, server.Stop)

@@ -21,7 +21,8 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/agent/sds"
-	"telltale/internal/control/ca"
+	"telltale/internal/protocol/pod"
+	"telltale/internal/protocol/spiffe"
 	"telltale/test/testbed"
 )
 
@@ -76,17 +77,20 @@ func clusterWithTLS(t *testing.T, name string, settings *networking.ClientTLSSet
 
 func TestOnThePlainPortEnvoyGetsItsSecretsAndRidesOutAnOutage(t *testing.T) {
 	dir := t.TempDir()
-	client, err := sds.SelfSigned(ca.Identity{Namespace: "bank", ServiceAccount: "client"}, "test")
+	client, err := sds.SelfSigned(spiffe.Identity{Namespace: "bank", ServiceAccount: "client"}, "test")
 	testbed.Must(t, err)
 	files := &networking.ClientTLSSettings{
 		Mode: networking.ClientTLSSettings_MUTUAL, CaCertificates: filepath.Join(dir, "ca"),
 		ClientCertificate: filepath.Join(dir, "cert"), PrivateKey: filepath.Join(dir, "key"),
 	}
-	for file, content := range map[string][]byte{files.CaCertificates: client.Roots, files.ClientCertificate: client.Chain, files.PrivateKey: client.Key} {
+	for file, content := range map[string][]byte{
+		files.CaCertificates: client.Roots, files.ClientCertificate: client.Chain, files.PrivateKey: client.Key,
+	} {
 		testbed.WriteFile(t, file, string(content))
 	}
 	ads := &bareADS{clusters: []*anypb.Any{
-		clusterWithTLS(t, "mesh", &networking.ClientTLSSettings{Mode: networking.ClientTLSSettings_ISTIO_MUTUAL}), clusterWithTLS(t, "bank", files),
+		clusterWithTLS(t, "mesh", &networking.ClientTLSSettings{Mode: networking.ClientTLSSettings_ISTIO_MUTUAL}),
+		clusterWithTLS(t, "bank", files),
 	}}
 	config := Config{
 		Name: "cart", IPs: []string{"127.0.0.1"}, PlainAddr: testbed.FreeAddr(t), StateOfTheWorld: true,
@@ -110,7 +114,7 @@ func TestOnThePlainPortEnvoyGetsItsSecretsAndRidesOutAnOutage(t *testing.T) {
 	}
 
 	stop := ads.serve(t, config.PlainAddr)
-	testbed.Must(t, WaitReady(ctx, status+ReadyPath))
+	testbed.Must(t, WaitReady(ctx, status+pod.ReadyPath))
 	shows(admin+"/certs", "spiffe://cluster.local/ns/default/sa/default")
 	shows(admin+"/certs", "spiffe://test/ns/bank/sa/client")
 
@@ -121,10 +125,10 @@ func TestOnThePlainPortEnvoyGetsItsSecretsAndRidesOutAnOutage(t *testing.T) {
 	}
 
 	stop()
-	shows(status+statsPath, "\ntelltale_agent_connected 0")
-	shows(status+ReadyPath, "")
+	shows(status+pod.StatsPath, "\ntelltale_agent_connected 0")
+	shows(status+pod.ReadyPath, "")
 	ads.serve(t, config.PlainAddr)
-	shows(status+statsPath, "\ntelltale_agent_connected 1")
+	shows(status+pod.StatsPath, "\ntelltale_agent_connected 1")
 	if streams := ads.streams.Load(); streams != 2 {
 		t.Errorf("the server saw %d streams, want one before the outage and one after", streams)
 	}

@@ -12,14 +12,15 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"telltale/internal/agent/capture"
+	"telltale/internal/agent/iptables"
 	"telltale/internal/agent/probe"
+	"telltale/internal/protocol/pod"
 )
 
 func (a *agent) prober() probe.Prober {
 	prober := probe.Prober{Host: a.config.IPs[0]}
 	if a.captured() {
-		prober.Source = capture.FamilyOf(a.config.ip()).Passthrough()
+		prober.Source = iptables.FamilyOf(a.config.ip()).Passthrough()
 	}
 	return prober
 }
@@ -32,7 +33,7 @@ func (a *agent) captured() bool {
 // addOtherFamily gives a captured workload an address of each family that it has. Capture takes both families,
 // and the control plane has the proxy listen only on those of its addresses.
 func (a *agent) addOtherFamily() {
-	for _, family := range []capture.Family{capture.IPv4, capture.IPv6} {
+	for _, family := range []iptables.Family{iptables.IPv4, iptables.IPv6} {
 		if address, found := family.Address(); found && a.captured() && !a.config.hasAddressIn(family) {
 			a.config.IPs = append(a.config.IPs, address.String())
 		}
@@ -59,7 +60,7 @@ func newAppProbes(text string, prober probe.Prober, log *slog.Logger) (*appProbe
 		if err != nil {
 			return nil, fmt.Errorf("$ISTIO_KUBE_APP_PROBERS: %s (a port must be a number): %w", path, err)
 		}
-		if parsed.GetHealthCheckMethod() == nil || parsed.GetExec() != nil || !strings.HasPrefix(path, "/app-health/") {
+		if parsed.GetHealthCheckMethod() == nil || parsed.GetExec() != nil || !strings.HasPrefix(path, pod.ProbePrefix) {
 			return nil, fmt.Errorf("$ISTIO_KUBE_APP_PROBERS: %s must be under /app-health/ and have httpGet, tcpSocket or grpc", path)
 		}
 		probes.byPath[path] = parsed
@@ -74,7 +75,7 @@ func (p *appProbes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	run, name := p.prober.Once, path.Base(r.URL.Path)
-	isHook := name == "poststartz" || name == "prestopz"
+	isHook := name == pod.PostStartHook || name == pod.PreStopHook
 	if isHook {
 		run = p.runHook
 	}

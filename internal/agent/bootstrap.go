@@ -40,10 +40,11 @@ func (b bootstrap) marshal() ([]byte, error) {
 		return nil, err
 	}
 	pipe := object{"pipe": object{"path": b.socket}}
+	layers := list{object{"name": "bootstrap", "static_layer": b.runtime()}, object{"name": "admin", "admin_layer": object{}}}
 	config := object{
 		"node":              json.RawMessage(node),
 		"admin":             object{"address": socketAddress(b.adminHost, b.adminPort)},
-		"layered_runtime":   object{"layers": list{object{"name": "bootstrap", "static_layer": b.runtime()}, object{"name": "admin", "admin_layer": object{}}}},
+		"layered_runtime":   object{"layers": layers},
 		"dynamic_resources": b.dynamicResources(),
 		// Without a limit Envoy warns at every start.
 		"overload_manager": object{"resource_monitors": list{extension("envoy.resource_monitors.global_downstream_max_connections",
@@ -130,9 +131,10 @@ func extension(name, messageType string, config object) object {
 
 func grpcCluster(name, discovery string, address object) object {
 	const options = "extensions.upstreams.http.v3.HttpProtocolOptions"
+	endpoint := object{"endpoint": object{"address": address}}
 	return object{
 		"name": name, "type": discovery, "connect_timeout": "1s",
-		"load_assignment": object{"cluster_name": name, "endpoints": list{object{"lb_endpoints": list{object{"endpoint": object{"address": address}}}}}},
+		"load_assignment": object{"cluster_name": name, "endpoints": list{object{"lb_endpoints": list{endpoint}}}},
 		// Every secret takes a stream, and the default limit is 1,024.
 		"circuit_breakers": object{"thresholds": list{object{"max_pending_requests": 100000, "max_requests": 100000}}},
 		"typed_extension_protocol_options": object{"envoy." + options: object{
@@ -186,7 +188,8 @@ func upstreamTLS(settings *networking.ClientTLSSettings) object {
 	if !settings.GetInsecureSkipVerify().GetValue() {
 		names := list{}
 		for _, name := range settings.GetSubjectAltNames() {
-			names = append(names, object{"san_type": "URI", "matcher": object{"exact": name}}, object{"san_type": "DNS", "matcher": object{"exact": name}})
+			exactly := object{"exact": name}
+			names = append(names, object{"san_type": "URI", "matcher": exactly}, object{"san_type": "DNS", "matcher": exactly})
 		}
 		common["combined_validation_context"] = object{
 			"default_validation_context":           object{"match_typed_subject_alt_names": names},

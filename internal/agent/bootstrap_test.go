@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"telltale/internal/control/ca"
 	"telltale/internal/protocol/proxyconfig"
+	"telltale/internal/protocol/spiffe"
 	"telltale/test/testbed"
 )
 
@@ -26,7 +26,7 @@ proxyStatsMatcher: {inclusionPrefixes: [cluster.outbound], inclusionSuffixes: [u
 			layer, err := proxyconfig.Parse("test", settings)
 			testbed.Must(t, err)
 			proxy := proxyconfig.Merge(proxyconfig.Defaults(), layer)
-			config := &Config{Name: "web", Identity: ca.Identity{Namespace: "shop"}, IPs: []string{"127.0.0.1"}}
+			config := &Config{Name: "web", Identity: spiffe.Identity{Namespace: "shop"}, IPs: []string{"127.0.0.1"}}
 			node, err := newNode(config, proxy, nil)
 			testbed.Must(t, err)
 			text, err := bootstrap{node: node, proxy: proxy, adminHost: "127.0.0.1", socket: "/unused", annotations: map[string]string{

@@ -16,23 +16,18 @@ import (
 	"strings"
 	"time"
 
-	"telltale/internal/agent/capture"
-	"telltale/internal/control/ca"
-)
-
-// Where an injected pod has its files.
-const (
-	podTokenFile = "/var/run/secrets/tokens/istio-token"
-	podRootFile  = "/var/run/secrets/istio/root-cert.pem"
-	// PodInfoDir holds the downward API's files "labels" and "annotations".
-	PodInfoDir = "/etc/istio/pod"
+	"telltale/internal/agent/iptables"
+	"telltale/internal/protocol/jointoken"
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/pod"
+	"telltale/internal/protocol/spiffe"
 )
 
 // Config is what an agent is told. Run fills in what is empty from Environ, the join token and the ProxyConfig.
 type Config struct {
 	Router bool // a gateway, not a sidecar
 	Name   string
-	ca.Identity
+	spiffe.Identity
 	IPs          []string
 	Domain       string // the cluster's DNS suffix
 	Labels       map[string]string
@@ -81,13 +76,13 @@ func environmentOf(environ []string) environment {
 // complete fills in who the workload is.
 func (c *Config) complete(env environment) error {
 	c.CertDir = cmp.Or(c.CertDir, env["OUTPUT_CERTS"])
-	c.TokenFile = cmp.Or(c.TokenFile, ifExists(podTokenFile))
+	c.TokenFile = cmp.Or(c.TokenFile, ifExists(pod.TokenFile))
 	claims, err := c.joinClaims()
 	if err != nil {
 		return err
 	}
 	if c.RootFile == "" && claims.Root == nil {
-		c.RootFile = ifExists(podRootFile)
+		c.RootFile = ifExists(pod.RootFile)
 	}
 	proved := cmp.Or(claims.Identity, keptName(c.CertDir))
 	hostname, _ := os.Hostname()
@@ -95,7 +90,7 @@ func (c *Config) complete(env environment) error {
 	c.Namespace = cmp.Or(c.Namespace, env["POD_NAMESPACE"], proved.Namespace, "default")
 	c.ServiceAccount = cmp.Or(c.ServiceAccount, env["SERVICE_ACCOUNT"], proved.ServiceAccount, "default")
 	c.Group = cmp.Or(c.Group, env["ISTIO_META_AUTO_REGISTER_GROUP"])
-	c.ServerName = cmp.Or(c.ServerName, env["ISTIOD_SAN"], ca.ServerName)
+	c.ServerName = cmp.Or(c.ServerName, env["ISTIOD_SAN"], pki.ServerName)
 	c.Domain = cmp.Or(c.Domain, "cluster.local")
 	if len(c.InsecureRegistries) == 0 {
 		c.InsecureRegistries = fields(env["WASM_INSECURE_REGISTRIES"])
@@ -131,19 +126,19 @@ func (c *Config) validate() error {
 }
 
 // joinClaims returns zero claims if there is no token, or if it is of another kind.
-func (c *Config) joinClaims() (ca.Claims, error) {
+func (c *Config) joinClaims() (jointoken.Claims, error) {
 	if c.TokenFile == "" {
-		return ca.Claims{}, nil
+		return jointoken.Claims{}, nil
 	}
 	token, err := readToken(c.TokenFile)
 	if errors.Is(err, fs.ErrNotExist) && c.CertDir != "" {
-		return ca.Claims{}, nil // a kept certificate may do
+		return jointoken.Claims{}, nil // a kept certificate may do
 	} else if err != nil {
-		return ca.Claims{}, err
+		return jointoken.Claims{}, err
 	}
-	claims, err := ca.ReadToken(token)
-	if err != nil && !errors.Is(err, ca.ErrNotJoinToken) {
-		return ca.Claims{}, fmt.Errorf("%s: %w", c.TokenFile, err)
+	claims, err := jointoken.Read(token)
+	if err != nil && !errors.Is(err, jointoken.ErrNotJoinToken) {
+		return jointoken.Claims{}, fmt.Errorf("%s: %w", c.TokenFile, err)
 	}
 	return claims, nil
 }
@@ -196,8 +191,8 @@ func (c *Config) controlPlaneAddr() string { return cmp.Or(c.TLSAddr, c.PlainAdd
 // ip is the workload's main address.
 func (c *Config) ip() netip.Addr { return netip.MustParseAddr(c.IPs[0]) }
 
-func (c *Config) hasAddressIn(family capture.Family) bool {
-	return slices.ContainsFunc(c.IPs, func(ip string) bool { return capture.FamilyOf(netip.MustParseAddr(ip)) == family })
+func (c *Config) hasAddressIn(family iptables.Family) bool {
+	return slices.ContainsFunc(c.IPs, func(ip string) bool { return iptables.FamilyOf(netip.MustParseAddr(ip)) == family })
 }
 
 // withPodInfo returns a downward API file's pairs, overlaid by a JSON object and then by given.

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"telltale/internal/base/retry"
-	"telltale/internal/control/ca"
+	"telltale/internal/protocol/pki"
 	"telltale/internal/protocol/roothint"
 )
 
@@ -118,7 +118,7 @@ func (p *controlPlane) withToken(ctx context.Context, needed bool) (context.Cont
 
 // trust adds the roots in PEM text, names them to the server, and reports whether there are any.
 func trust(config *tls.Config, text []byte) (found bool) {
-	roots, _ := ca.ParseCertificates(text) // without a hint, the server shows its usual certificate
+	roots, _ := pki.ParseCertificates(text) // without a hint, the server shows its usual certificate
 	for _, root := range roots {
 		config.NextProtos = append(config.NextProtos, roothint.Of(root))
 	}

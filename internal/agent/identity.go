@@ -26,7 +26,8 @@ import (
 	"telltale/internal/agent/sds"
 	"telltale/internal/base/atomicfile"
 	"telltale/internal/base/retry"
-	"telltale/internal/control/ca"
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/spiffe"
 )
 
 // workloadCert is a certificate with its key, and when to replace it.
@@ -36,12 +37,12 @@ type workloadCert struct {
 	renewAt time.Time
 }
 
-func newWorkloadCert(bundle sds.Bundle, want ca.Identity) (*workloadCert, error) {
+func newWorkloadCert(bundle sds.Bundle, want spiffe.Identity) (*workloadCert, error) {
 	pair, err := tls.X509KeyPair(bundle.Chain, bundle.Key)
 	if err != nil {
 		return nil, err
 	}
-	if got, _, err := ca.IdentityOf(pair.Leaf); err != nil {
+	if got, _, err := spiffe.IdentityOf(pair.Leaf); err != nil {
 		return nil, err
 	} else if got != want {
 		return nil, fmt.Errorf("the certificate is for %s, not for %s", got, want)
@@ -75,7 +76,7 @@ func (a *agent) firstIdentity(ctx context.Context) error {
 		if kept := a.plane.identity.Load(); err == nil || status.Code(err) == codes.Unavailable && kept != nil && kept.valid() {
 			return nil
 		}
-		if a.hopeless(err) {
+		if a.isPermanent(err) {
 			return fmt.Errorf("cannot get a certificate from %s: %s", a.config.TLSAddr, status.Convert(err).Message())
 		}
 		if !a.waitToStart(ctx, tries, err) {
@@ -84,8 +85,9 @@ func (a *agent) firstIdentity(ctx context.Context) error {
 	}
 }
 
-// hopeless reports whether an error at start needs a person. A Kubernetes token may be refused for a while; a join token's refusal is final.
-func (a *agent) hopeless(err error) bool {
+// isPermanent reports whether an error at start needs a person.
+// A Kubernetes token may be refused for a while; a join token's refusal is final.
+func (a *agent) isPermanent(err error) bool {
 	switch _, fromServer := status.FromError(err); status.Code(err) {
 	case codes.PermissionDenied, codes.InvalidArgument:
 		return true
@@ -122,7 +124,7 @@ func (a *agent) rotate(ctx context.Context) {
 
 // renew makes a new key and has it signed.
 func (a *agent) renew(ctx context.Context) error {
-	key, keyPEM, err := ca.NewKey()
+	key, keyPEM, err := pki.NewKey()
 	if err != nil {
 		return err
 	}
@@ -139,7 +141,8 @@ func (a *agent) renew(ctx context.Context) error {
 		return errors.New("the CA's answer lacks the root")
 	}
 	last := len(chain) - 1
-	id, err := newWorkloadCert(sds.Bundle{Chain: []byte(strings.Join(chain[:last], "\n")), Key: keyPEM, Roots: []byte(chain[last])}, a.config.Identity)
+	bundle := sds.Bundle{Chain: []byte(strings.Join(chain[:last], "\n")), Key: keyPEM, Roots: []byte(chain[last])}
+	id, err := newWorkloadCert(bundle, a.config.Identity)
 	if err != nil {
 		return fmt.Errorf("the CA's answer: %w", err)
 	}
@@ -210,8 +213,8 @@ func (a *agent) keep(id *workloadCert) error {
 		atomicfile.Write(filepath.Join(dir, keptFile), text, 0o600),
 		// Istio's names, for programs that share the workload's identity.
 		atomicfile.Write(filepath.Join(dir, "key.pem"), id.Key, 0o640),
-		atomicfile.Write(filepath.Join(dir, ca.ChainFile), id.Chain, 0o644),
-		atomicfile.Write(filepath.Join(dir, ca.RootFile), id.Roots, 0o644),
+		atomicfile.Write(filepath.Join(dir, pki.ChainFile), id.Chain, 0o644),
+		atomicfile.Write(filepath.Join(dir, pki.RootFile), id.Roots, 0o644),
 	)
 }
 
@@ -244,10 +247,10 @@ func readKept(dir string) (*sds.Bundle, error) {
 }
 
 // keptName is the identity in a kept certificate, or zero.
-func keptName(dir string) (id ca.Identity) {
+func keptName(dir string) (id spiffe.Identity) {
 	if bundle, _ := readKept(dir); bundle != nil {
-		if chain, err := ca.ParseCertificates(bundle.Chain); err == nil {
-			id, _, _ = ca.IdentityOf(chain[0])
+		if chain, err := pki.ParseCertificates(bundle.Chain); err == nil {
+			id, _, _ = spiffe.IdentityOf(chain[0])
 		}
 	}
 	return id

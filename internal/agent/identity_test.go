@@ -13,22 +13,25 @@ import (
 	"time"
 
 	"telltale/internal/control/ca"
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/pod"
+	"telltale/internal/protocol/spiffe"
 	"telltale/test/testbed"
 )
 
 // Version 1 of identity.json as released. Every later telltale must read it.
 const keptVersion1 = `{"version": 1, "chain": %q, "key": %q, "roots": %q}`
 
-var cart = ca.Identity{Namespace: "shop", ServiceAccount: "cart"}
+var cart = spiffe.Identity{Namespace: "shop", ServiceAccount: "cart"}
 
 // withKept configures an agent that has a kept certificate, no token and no control plane. It never gets as far as to run its Envoy.
 func withKept(t *testing.T, lifetime time.Duration) Config {
 	material, materialErr := ca.NewMaterial()
 	root, rootErr := material.Parse()
-	key, keyPEM, keyErr := ca.NewKey()
+	key, keyPEM, keyErr := pki.NewKey()
 	program, programErr := os.Executable()
 	testbed.Must(t, errors.Join(materialErr, rootErr, keyErr, programErr))
-	chain, err := root.Issue(cart, ca.DefaultTrustDomain, key.Public(), lifetime)
+	chain, err := root.Issue(cart, spiffe.DefaultTrustDomain, key.Public(), lifetime)
 	testbed.Must(t, err)
 	config := Config{Name: "cart", IPs: []string{"127.0.0.1"}, TLSAddr: testbed.FreeAddr(t), CertDir: t.TempDir(), Envoy: program}
 	config.TokenFile = filepath.Join(config.CertDir, "no-token")
@@ -63,7 +66,7 @@ func TestTheHealthPortSaysWhyEnvoyHasYetToStart(t *testing.T) {
 	ended := make(chan error, 1)
 	go func() { ended <- Run(ctx, config, slog.New(slog.DiscardHandler)) }()
 	testbed.Eventually(t, func() error {
-		_, err := fetch(ctx, http.MethodGet, "http://"+testbed.Loopback(config.HealthPort)+ReadyPath)
+		_, err := fetch(ctx, http.MethodGet, "http://"+testbed.Loopback(config.HealthPort)+pod.ReadyPath)
 		if err == nil || !strings.Contains(err.Error(), "cannot reach the control plane yet") {
 			return errors.Join(errors.New("no reason is given"), err)
 		}

@@ -29,8 +29,10 @@ func newMetrics(plane *controlPlane) *metrics {
 		return 0
 	})
 	return &metrics{
-		registry:        registry,
-		connected:       factory.NewGauge(prometheus.GaugeOpts{Name: "telltale_agent_connected", Help: "1 while the control plane answers on the xDS stream."}),
+		registry: registry,
+		connected: factory.NewGauge(prometheus.GaugeOpts{
+			Name: "telltale_agent_connected", Help: "1 while the control plane answers on the xDS stream.",
+		}),
 		streamFailures:  counter("telltale_agent_stream_failures_total", "xDS streams that broke or could not be opened."),
 		renewals:        counter("telltale_agent_certificates_total", "Certificates got from the CA."),
 		renewalFailures: counter("telltale_agent_certificate_failures_total", "Attempts to renew the certificate that failed."),

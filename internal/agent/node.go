@@ -10,8 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 	meshconfig "istio.io/api/mesh/v1alpha1"
 
-	"telltale/internal/control/ca"
 	"telltale/internal/protocol/link"
+	"telltale/internal/protocol/proxyconfig"
+	"telltale/internal/protocol/spiffe"
 	"telltale/internal/protocol/tap"
 )
 
@@ -74,7 +75,7 @@ func nodeMetadata(c *Config, proxy *meshconfig.ProxyConfig, env environment) (ma
 }
 
 func (env environment) trustDomain() string {
-	return cmp.Or(env["TRUST_DOMAIN"], ca.DefaultTrustDomain)
+	return cmp.Or(env["TRUST_DOMAIN"], spiffe.DefaultTrustDomain)
 }
 
 func (c *Config) interception(proxy *meshconfig.ProxyConfig) string {
@@ -94,7 +95,7 @@ func mapValue(pairs map[string]string) *structpb.Value {
 
 // serviceCluster is the name under which the workload's spans appear.
 func serviceCluster(c *Config, proxy *meshconfig.ProxyConfig) string {
-	const unnamed = "istio-proxy"
+	const unnamed = proxyconfig.DefaultServiceCluster
 	if name := proxy.GetServiceCluster(); name != "" && name != unnamed {
 		return name
 	}

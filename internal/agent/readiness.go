@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -55,10 +56,37 @@ func (a *agent) ready(ctx context.Context) error {
 			return a.withObstacle("the proxy rejected its first config (" + manager + ")")
 		}
 	}
+	if a.wasmFilters.Incomplete() {
+		return a.withObstacle("the proxy lacks a Wasm module of its first config")
+	}
 	if !a.plane.configured.Swap(true) {
 		a.log.Info("the proxy is ready")
 	}
 	return nil
+}
+
+// Serving reports whether the proxy has been ready.
+func (a *agent) Serving() bool { return a.plane.configured.Load() }
+
+// OpensListener reports whether a listener with no active version is warming up. If Envoy does not say, one may be.
+func (a *agent) OpensListener(ctx context.Context) bool {
+	const path = "/config_dump?resource=dynamic_listeners&mask=name,active_state.last_updated,warming_state.last_updated"
+	var dump struct {
+		Configs []struct {
+			Active  json.RawMessage `json:"active_state"`
+			Warming json.RawMessage `json:"warming_state"`
+		}
+	}
+	page, err := a.envoy.admin(ctx, http.MethodGet, path)
+	if err != nil || json.Unmarshal(page, &dump) != nil {
+		return true
+	}
+	for _, listener := range dump.Configs {
+		if listener.Warming != nil && listener.Active == nil {
+			return true
+		}
+	}
+	return false
 }
 
 // withObstacle adds to a state its cause, if the control plane or the way to it is known to be one.

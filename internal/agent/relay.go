@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -29,7 +30,7 @@ const settledAfter = 2 * time.Second
 type relay struct {
 	plane   *controlPlane
 	envoy   *envoy
-	modules *wasm.Cache
+	filters *wasm.Proxy
 	metrics *metrics
 	log     *slog.Logger
 
@@ -57,16 +58,22 @@ func (r *relay) serve(envoy grpc.ServerStream, method string) error {
 	for retry.Sleep(envoy.Context(), time.Until(r.notBefore)) {
 		var began time.Time
 		err := r.plane.callForConfig(envoy.Context(), func(ctx context.Context, conn *grpc.ClientConn) error {
+			ctx, cancel := context.WithCancelCause(ctx)
+			defer cancel(nil)
 			upstream, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
 			if err != nil {
 				return err
 			}
 			began = time.Now()
 			delta := method == discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResources_FullMethodName
-			return (&session{relay: r, conn: conn, down: envoy, up: upstream, delta: delta}).run(ctx)
+			return (&session{relay: r, conn: conn, down: envoy, up: upstream, delta: delta}).run(ctx, cancel)
 		})
 		if envoy.Context().Err() != nil {
 			break
+		}
+		if errors.Is(err, wasm.ErrRecovered) {
+			r.log.Info("reconnecting to the control plane", "reason", err)
+			return status.Error(codes.Unavailable, err.Error())
 		}
 		if !began.IsZero() && time.Since(began) > settledAfter {
 			r.tries.reset()
@@ -95,22 +102,23 @@ type session struct {
 // A raw message is all unknown fields, which proto passes on byte for byte.
 type raw = emptypb.Empty
 
-func (s *session) run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
+// run takes the upstream call's context, and the function that ends it.
+func (s *session) run(ctx context.Context, cancel context.CancelCauseFunc) error {
+	extensions := wasm.NewRewriter(s.filters, s.delta, s.toEnvoy, s.log)
 	var background sync.WaitGroup
 	defer background.Wait()
-	defer cancel()
+	defer extensions.Wait()
+	defer cancel(nil)
 	defer s.metrics.connected.Set(0)
 
-	extensions := wasm.NewRewriter(s.modules, s.delta, s.toEnvoy, s.log)
-	background.Go(func() { extensions.Run(ctx) })
+	background.Go(func() { cancel(extensions.Run(ctx)) })
 	go s.forwardRequests(extensions)
 	for first := true; ; first = false {
 		response := &raw{}
 		if err := s.up.RecvMsg(response); errors.Is(err, io.EOF) {
 			return errors.New("the control plane closed the stream")
 		} else if err != nil {
-			return err
+			return cmp.Or(context.Cause(ctx), err)
 		}
 		if first {
 			s.metrics.connected.Set(1)
@@ -130,7 +138,7 @@ func (s *session) forwardResponse(ctx context.Context, response *raw, extensions
 	}
 	switch peek(response, shape, "type_url") {
 	case wasm.TypeURL:
-		return extensions.Offer(response.ProtoReflect().GetUnknown())
+		return extensions.Offer(ctx, response.ProtoReflect().GetUnknown())
 	case tap.TypeURL:
 		go s.answer(ctx, tap.Page(peek(response, shape, version)), peek(response, shape, "nonce"))
 		return nil
@@ -157,9 +165,7 @@ func (s *session) forwardRequests(extensions *wasm.Rewriter) {
 			return
 		}
 		if peek(request, shape, "type_url") == wasm.TypeURL {
-			// Bytes appended to a message are merged into it.
-			refusal := extensions.Refusal(peek(request, shape, "response_nonce"))
-			request.ProtoReflect().SetUnknown(append(request.ProtoReflect().GetUnknown(), refusal...))
+			request.ProtoReflect().SetUnknown(extensions.Forward(request.ProtoReflect().GetUnknown()))
 		}
 		if s.up.SendMsg(request) != nil {
 			return

@@ -60,7 +60,7 @@ func (a *agent) remoteSettings(ctx context.Context) error {
 			return nil
 		case status.Code(err) == codes.Unimplemented: // another xDS server
 			return nil
-		case a.hopeless(err):
+		case a.isPermanent(err):
 			return fmt.Errorf("%s refused this workload: %s", a.config.controlPlaneAddr(), status.Convert(err).Message())
 		case !a.waitToStart(ctx, tries, err):
 			return ctx.Err()

@@ -13,14 +13,10 @@ import (
 
 	"github.com/prometheus/common/expfmt"
 
-	"telltale/internal/agent/capture"
+	"telltale/internal/agent/iptables"
 	"telltale/internal/base/retry"
+	"telltale/internal/protocol/pod"
 )
-
-// ReadyPath answers 200 once the proxy can take traffic, and 503 with the reason before that and while it drains.
-const ReadyPath = "/healthz/ready"
-
-const statsPath = "/stats/prometheus"
 
 // WaitReady polls an agent's readiness URL until it answers 200. If ctx ends first, the error is the last reason.
 func WaitReady(ctx context.Context, url string) error {
@@ -48,7 +44,7 @@ func Drain(ctx context.Context, statusAddr string) error {
 // serveHealth needs nothing from the control plane, and so can say why that is being waited for.
 func (a *agent) serveHealth(ctx context.Context) error {
 	health := http.NewServeMux()
-	health.HandleFunc("GET "+ReadyPath, a.handleReady)
+	health.HandleFunc("GET "+pod.ReadyPath, a.handleReady)
 	return a.servePort(ctx, "--health-port", a.config.HealthPort, health)
 }
 
@@ -61,12 +57,12 @@ func (a *agent) serveStatus(ctx context.Context) (err error) {
 		return err
 	}
 	stats, all := http.NewServeMux(), http.NewServeMux()
-	stats.HandleFunc("GET "+statsPath, func(w http.ResponseWriter, r *http.Request) { a.handleStats(w, r, nil) })
-	all.HandleFunc("GET "+ReadyPath, a.handleReady)
-	all.HandleFunc("GET "+statsPath, func(w http.ResponseWriter, r *http.Request) { a.handleStats(w, r, a.appMetrics) })
+	stats.HandleFunc("GET "+pod.StatsPath, func(w http.ResponseWriter, r *http.Request) { a.handleStats(w, r, nil) })
+	all.HandleFunc("GET "+pod.ReadyPath, a.handleReady)
+	all.HandleFunc("GET "+pod.StatsPath, func(w http.ResponseWriter, r *http.Request) { a.handleStats(w, r, a.appMetrics) })
 	all.HandleFunc("POST /drain", fromThisHost(a.beginDrain))
 	all.HandleFunc("POST /quitquitquit", fromThisHost(a.quit))
-	all.Handle("GET /app-health/", a.appProbes)
+	all.Handle("GET "+pod.ProbePrefix, a.appProbes)
 	if err := a.servePort(ctx, "--status-port", orElse(a.config.StatusPort, int(a.proxy.GetStatusPort())), all); err != nil {
 		return err
 	}
@@ -103,7 +99,7 @@ func fromThisHost(action func()) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		caller, err := netip.ParseAddrPort(r.RemoteAddr)
 		ip := caller.Addr().Unmap()
-		isLocal := err == nil && ip.IsLoopback() && ip != capture.IPv4.Passthrough()
+		isLocal := err == nil && ip.IsLoopback() && ip != iptables.IPv4.Passthrough()
 		if !isLocal || r.Header.Get("Origin") != "" {
 			http.Error(w, "only a program on this host may ask for that", http.StatusForbidden)
 			return
@@ -117,7 +113,7 @@ func (a *agent) handleStats(w http.ResponseWriter, r *http.Request, app *appMetr
 		http.Error(w, "Envoy has not started: "+delay, http.StatusServiceUnavailable)
 		return
 	}
-	page, err := a.envoy.admin(r.Context(), http.MethodGet, statsPath)
+	page, err := a.envoy.admin(r.Context(), http.MethodGet, pod.StatsPath)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return

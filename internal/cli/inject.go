@@ -28,10 +28,12 @@ type installFlags struct {
 
 func (f *installFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.inject.Revision, "revision", "telltale", "the installation's name: its istio.io/rev, its Service, and the audience of its tokens")
+	flags.StringVar(&f.inject.Revision, "revision", "telltale",
+		"the installation's name: its istio.io/rev, its Service, and the audience of its tokens")
 	flags.StringVar(&f.systemNamespace, "system-namespace", "telltale-system", "the namespace that the control plane is installed in")
 	flags.StringVar(&f.inject.Image, "proxy-image", "", "the image with the agent and Envoy, for injected pods")
-	flags.StringVar(&f.inject.Address, "discovery-address", "", "where injected pods reach the TLS port (default REVISION.NAMESPACE.svc:15012)")
+	flags.StringVar(&f.inject.Address, "discovery-address", "",
+		"where injected pods reach the TLS port (default REVISION.NAMESPACE.svc:15012)")
 	flags.BoolVar(&f.inject.Native, "native-sidecars", true, "inject the proxy as an init container that keeps running")
 }
 
@@ -88,7 +90,9 @@ func injectCommand() *cobra.Command {
 	return cmd
 }
 
-func injectAll(cmd *cobra.Command, c *memo.Ctx, objects []*resource.Object, options inject.Options) (documents []json.RawMessage, failed error) {
+func injectAll(
+	cmd *cobra.Command, c *memo.Ctx, objects []*resource.Object, options inject.Options,
+) (documents []json.RawMessage, failed error) {
 	for _, o := range objects {
 		document, result, err := inject.Manifest(c, o, options)
 		say := func(level finding.Severity, text string) {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"telltale/internal/control/ca"
+	"telltale/internal/protocol/spiffe"
 )
 
 func tokenCommand() *cobra.Command {
@@ -20,7 +21,7 @@ func tokenCommand() *cobra.Command {
 func tokenCreateCommand() *cobra.Command {
 	var (
 		stateDir, caDir string
-		id              ca.Identity
+		id              spiffe.Identity
 		ttl             time.Duration
 	)
 	cmd := &cobra.Command{
@@ -61,7 +62,7 @@ func tokenCreateCommand() *cobra.Command {
 		if output.value == "json" {
 			return printJSON(cmd.OutOrStdout(), struct {
 				Token string `json:"token"`
-				ca.Identity
+				spiffe.Identity
 				Expires time.Time `json:"expires"`
 			}{token, id, expires})
 		}

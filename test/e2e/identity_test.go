@@ -14,6 +14,8 @@ import (
 	"telltale/internal/agent/sds"
 	"telltale/internal/control/ca"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/spiffe"
 	"telltale/test/testbed"
 )
 
@@ -88,7 +90,7 @@ func TestAnAgentThatCannotProveItsIdentityStops(t *testing.T) {
 	testbed.Must(t, err)
 	stranger, err := material.Parse()
 	testbed.Must(t, err)
-	foreign, err := stranger.NewToken(ca.Identity{Namespace: "default", ServiceAccount: "till"}, time.Now().Add(time.Hour))
+	foreign, err := stranger.NewToken(spiffe.Identity{Namespace: "default", ServiceAccount: "till"}, time.Now().Add(time.Hour))
 	testbed.Must(t, err)
 	forged := filepath.Join(t.TempDir(), "token")
 	testbed.WriteFile(t, forged, foreign)
@@ -158,7 +160,7 @@ func TestAGatewayCertificateIsReplacedLive(t *testing.T) {
 	t.Parallel()
 	m := testbed.NewMesh(t, testbed.MeshOptions{Capture: true, Files: map[string]string{"greeting.yaml": greeting}})
 	install := func() sds.Bundle {
-		site, err := sds.SelfSigned(ca.Identity{Namespace: "shop", ServiceAccount: "site"}, "test")
+		site, err := sds.SelfSigned(spiffe.Identity{Namespace: "shop", ServiceAccount: "site"}, "test")
 		testbed.Must(t, err)
 		m.Write("secure.yaml", fmt.Sprintf(tlsGateway, site.Chain, site.Key))
 		return site
@@ -175,7 +177,7 @@ func TestAGatewayCertificateIsReplacedLive(t *testing.T) {
 			}
 			defer func() { _ = response.Body.Close() }()
 			for _, site := range sites {
-				if want, _ := ca.ParseCertificates(site.Chain); response.StatusCode == http.StatusOK && bytes.Equal(want[0].Raw, response.TLS.PeerCertificates[0].Raw) {
+				if want, _ := pki.ParseCertificates(site.Chain); response.StatusCode == http.StatusOK && bytes.Equal(want[0].Raw, response.TLS.PeerCertificates[0].Raw) {
 					return nil
 				}
 			}

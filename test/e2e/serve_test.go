@@ -27,6 +27,8 @@ import (
 
 	"telltale/internal/control/ca"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/spiffe"
 	"telltale/test/testbed"
 )
 
@@ -326,12 +328,12 @@ stringData: {tls.crt: %q, tls.key: %q}
 func provenAs(t *testing.T, s *testbed.Serve, namespace string) grpc.DialOption {
 	root, err := ca.Load(t.Context(), ca.StateFolder(s.StateDir))
 	testbed.Must(t, err)
-	config := &tls.Config{ServerName: ca.ServerName, RootCAs: x509.NewCertPool()}
+	config := &tls.Config{ServerName: pki.ServerName, RootCAs: x509.NewCertPool()}
 	config.RootCAs.AppendCertsFromPEM(root.RootsPEM())
 	if namespace != "" {
-		key, keyPEM, err := ca.NewKey()
+		key, keyPEM, err := pki.NewKey()
 		testbed.Must(t, err)
-		chain, err := root.Issue(ca.Identity{Namespace: namespace, ServiceAccount: "default"}, ca.DefaultTrustDomain, key.Public(), time.Hour)
+		chain, err := root.Issue(spiffe.Identity{Namespace: namespace, ServiceAccount: "default"}, spiffe.DefaultTrustDomain, key.Public(), time.Hour)
 		testbed.Must(t, err)
 		pair, err := tls.X509KeyPair([]byte(strings.Join(chain, "\n")), keyPEM)
 		testbed.Must(t, err)

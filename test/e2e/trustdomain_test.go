@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"telltale/internal/control/ca"
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/spiffe"
 	"telltale/test/testbed"
 )
 
@@ -104,9 +106,9 @@ func testTrustDomainChange(t *testing.T, change func(*testbed.Mesh)) {
 func callWithCertificate(t *testing.T, m *testbed.Mesh, to *testbed.Workload, trustDomain string) error {
 	root, err := ca.Load(t.Context(), ca.StateFolder(m.StateDir))
 	testbed.Must(t, err)
-	key, keyPEM, err := ca.NewKey()
+	key, keyPEM, err := pki.NewKey()
 	testbed.Must(t, err)
-	chain, err := root.Issue(ca.Identity{Namespace: "default", ServiceAccount: "till"}, trustDomain, key.Public(), time.Hour)
+	chain, err := root.Issue(spiffe.Identity{Namespace: "default", ServiceAccount: "till"}, trustDomain, key.Public(), time.Hour)
 	testbed.Must(t, err)
 	pair, err := tls.X509KeyPair([]byte(strings.Join(chain, "\n")), keyPEM)
 	testbed.Must(t, err)

@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"telltale/internal/base/finding"
-	"telltale/internal/control/ca"
 	"telltale/internal/control/incluster/identity"
+	"telltale/internal/protocol/spiffe"
 	"telltale/test/testbed"
 )
 
@@ -93,7 +93,7 @@ func testAbsentCredentials(c *cluster) {
 	there := finding.Ref{Kind: "Secret", Namespace: "nobody", Name: "there"}
 	access := identity.NewAccess(c.client, func(ref finding.Ref) bool { return ref == there }, slog.New(slog.NewTextHandler(&log, nil)))
 	for _, name := range []string{"kubernetes://made-up", "kubernetes://shop/there", "configmap://there", "other://there", "kubernetes://there"} {
-		if access.Allows(c.t.Context(), ca.Identity{Namespace: "nobody", ServiceAccount: "gateway"}, name) {
+		if access.Allows(c.t.Context(), spiffe.Identity{Namespace: "nobody", ServiceAccount: "gateway"}, name) {
 			c.t.Errorf("an account with no Role may have %s", name)
 		}
 		// Each review ends in a refusal, which is logged.

@@ -90,7 +90,7 @@ func (n *node) run(wanted *corev1.Pod) *pod {
 		case c.Image != controlPlaneImage && c.Image != proxyImage:
 			n.serveEcho(p, c)
 		case i < len(p.Spec.InitContainers) && c.RestartPolicy == nil: // it needs this machine's iptables, and mounts nothing
-			_, err := p.Run(exec.Command("setpriv", slices.Concat([]string{"--no-new-privs", capabilities(c), testbed.Binary(n.t)}, c.Args)...))
+			_, err := p.Run(exec.Command("setpriv", slices.Concat([]string{"--no-new-privs", capabilities(c), n.programOf(c)}, c.Args)...))
 			n.must(err)
 		default:
 			if p.main = p.Start(n.t, p.Name, n.container(p, c)); i < len(p.Spec.InitContainers) {
@@ -101,6 +101,14 @@ func (n *node) run(wanted *corev1.Pod) *pod {
 	_, err = pods.UpdateStatus(n.t.Context(), created, metav1.UpdateOptions{})
 	n.must(err)
 	return p
+}
+
+// programOf returns what a container's image has installed as telltale.
+func (n *node) programOf(c corev1.Container) string {
+	if c.Image == proxyImage {
+		return testbed.AgentBinary(n.t)
+	}
+	return testbed.Binary(n.t)
 }
 
 // capabilities is setpriv's flag for a container that drops all but those that it adds.
@@ -154,7 +162,7 @@ func (n *node) container(p *pod, c corev1.Container) *exec.Cmd {
 			env[v.Name] = p.field(v.ValueFrom.FieldRef.FieldPath)
 		}
 	}
-	cmd := exec.Command("unshare", "--mount", "sh", "-ec", enter, "sh", root, testbed.Binary(n.t), testbed.EnvoyPath(n.t),
+	cmd := exec.Command("unshare", "--mount", "sh", "-ec", enter, "sh", root, n.programOf(c), testbed.EnvoyPath(n.t),
 		fmt.Sprint(*c.SecurityContext.RunAsUser), fmt.Sprint(*c.SecurityContext.RunAsGroup), capabilities(c))
 	for _, arg := range c.Args {
 		cmd.Args = append(cmd.Args, expand(arg))

@@ -23,6 +23,7 @@ import (
 	"telltale/internal/control/incluster/identity"
 	"telltale/internal/control/incluster/lastgood"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/protocol/spiffe"
 	"telltale/test/testbed"
 )
 
@@ -143,7 +144,7 @@ func testTokens(c *cluster) {
 	}
 	testbed.Eventually(c.t, func() error { // the API server looks the account up in a cache
 		who, err := tokens.Authenticate(c.t.Context(), tokenFor("telltale"))
-		if err == nil && who != (ca.Identity{Namespace: "tokens", ServiceAccount: "cart"}) {
+		if err == nil && who != (spiffe.Identity{Namespace: "tokens", ServiceAccount: "cart"}) {
 			err = fmt.Errorf("the token proves %s", who)
 		}
 		return err

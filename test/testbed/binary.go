@@ -10,11 +10,10 @@ import (
 	"testing"
 )
 
-var built struct {
-	once sync.Once
-	path string
-	err  error
-}
+var built = struct {
+	sync.Mutex
+	paths map[string]string // by program
+}{paths: map[string]string{}}
 
 // Binary returns $TELLTALE_BIN, or else telltale as built from the checkout, once a run.
 func Binary(t testing.TB) string {
@@ -24,23 +23,38 @@ func Binary(t testing.TB) string {
 		Must(t, err)
 		return path
 	}
-	repo := Repo(t)
-	built.once.Do(func() { built.path, built.err = build(repo) })
-	Must(t, built.err)
-	return built.path
+	return buildOnce(t, "telltale")
+}
+
+// AgentBinary returns the program of the proxy image, telltale-agent, as built from the checkout.
+func AgentBinary(t testing.TB) string {
+	t.Helper()
+	return buildOnce(t, "telltale-agent")
+}
+
+func buildOnce(t testing.TB, program string) string {
+	t.Helper()
+	built.Lock()
+	defer built.Unlock()
+	if built.paths[program] == "" {
+		path, err := build(Repo(t), program)
+		Must(t, err)
+		built.paths[program] = path
+	}
+	return built.paths[program]
 }
 
 // build writes to the same place each time, so that Go links only when something has changed.
-func build(repo string) (string, error) {
+func build(repo, program string) (string, error) {
 	// go test reuses a result unless a file that the test itself looked at has changed.
 	if err := filepath.WalkDir(filepath.Join(repo, "internal"), func(string, fs.DirEntry, error) error { return nil }); err != nil {
 		return "", err
 	}
-	path := filepath.Join(repo, ".tools", "test", "telltale")
-	cmd := exec.Command("go", "build", "-ldflags", "-s -w", "-o", path, "./cmd/telltale")
+	path := filepath.Join(repo, ".tools", "test", program)
+	cmd := exec.Command("go", "build", "-ldflags", "-s -w", "-o", path, "./cmd/"+program)
 	cmd.Dir = repo
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building telltale: %w\n%s", err, output)
+		return "", fmt.Errorf("building %s: %w\n%s", program, err, output)
 	}
 	return path, nil
 }

@@ -11,7 +11,7 @@ import (
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 
-	"telltale/internal/control/ca"
+	"telltale/internal/protocol/spiffe"
 )
 
 func TestFilesAreSentOnlyWholeAndWhenChanged(t *testing.T) {
@@ -25,7 +25,7 @@ func TestFilesAreSentOnlyWholeAndWhenChanged(t *testing.T) {
 	var bundles [2]Bundle
 	for i := range bundles {
 		var err error
-		if bundles[i], err = SelfSigned(ca.Identity{Namespace: "shop", ServiceAccount: "cart"}, "test"); err != nil {
+		if bundles[i], err = SelfSigned(spiffe.Identity{Namespace: "shop", ServiceAccount: "cart"}, "test"); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -1,10 +1,14 @@
 package sds
 
 import (
+	"crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -12,7 +16,8 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
-	"telltale/internal/control/ca"
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/spiffe"
 )
 
 // The names by which Istio's config asks for secrets.
@@ -36,22 +41,20 @@ var systemBundles = []string{
 // Bundle is a workload's identity, as PEM.
 type Bundle struct{ Chain, Key, Roots []byte }
 
-// SelfSigned returns a bundle under a root of its own, whose key is thrown away. No other workload trusts it.
-func SelfSigned(id ca.Identity, trustDomain string) (Bundle, error) {
-	material, err := ca.NewMaterial()
+// SelfSigned returns a bundle whose certificate is its own root. No other workload trusts it.
+func SelfSigned(id spiffe.Identity, trustDomain string) (Bundle, error) {
+	key, keyPEM, err := pki.NewKey()
 	if err != nil {
 		return Bundle{}, err
 	}
-	root, err := material.Parse()
-	if err != nil {
-		return Bundle{}, err
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "self-signed " + rand.Text()}, URIs: []*url.URL{id.URI(trustDomain)},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(10, 0, 0),
+		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign, BasicConstraintsValid: true, IsCA: true,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
-	key, keyPEM, err := ca.NewKey()
-	if err != nil {
-		return Bundle{}, err
-	}
-	chain, err := root.Issue(id, trustDomain, key.Public(), 10*365*24*time.Hour)
-	return Bundle{[]byte(strings.Join(chain, "")), keyPEM, root.RootsPEM()}, err
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	return Bundle{Chain: pki.EncodeCertificate(der), Key: keyPEM, Roots: pki.EncodeCertificate(der)}, err
 }
 
 func isFile(name string) bool {

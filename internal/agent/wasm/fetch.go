@@ -169,7 +169,8 @@ func unpack(file []byte) ([]byte, error) {
 		} else if err != nil {
 			return module, nil
 		}
-		if base := path.Base(header.Name); header.Typeflag == tar.TypeReg && (base == moduleFileName || module == nil && path.Ext(base) == ".wasm") {
+		isFirstModule := module == nil && path.Ext(header.Name) == ".wasm"
+		if header.Typeflag == tar.TypeReg && (path.Base(header.Name) == moduleFileName || isFirstModule) {
 			if module, err = readAll(archive); err != nil {
 				return nil, err
 			}

@@ -3,6 +3,7 @@ package wasm
 import (
 	"cmp"
 	"context"
+	"os"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -17,13 +18,6 @@ import (
 	"telltale/internal/envoy/wasmconfig"
 )
 
-// The control plane passes these to the agent among the module's environment variables.
-const (
-	pullPolicyKey = "ISTIO_META_WASM_IMAGE_PULL_POLICY"
-	pullSecretKey = "ISTIO_META_WASM_IMAGE_PULL_SECRET"
-	revisionKey   = "ISTIO_META_WASM_PLUGIN_RESOURCE_VERSION"
-)
-
 const defaultTimeout = 30 * time.Second
 
 // filter is an extension config that runs a Wasm module.
@@ -35,12 +29,8 @@ type filter struct {
 }
 
 // filterOf returns nil for any other resource, and for one that it cannot read, which Envoy will judge.
-func filterOf(resource *anypb.Any) *filter {
-	var extension corev3.TypedExtensionConfig
-	if resource.UnmarshalTo(&extension) != nil {
-		return nil
-	}
-	switch config := wasmconfig.Of(&extension).(type) {
+func filterOf(extension *corev3.TypedExtensionConfig) *filter {
+	switch config := wasmconfig.Of(extension).(type) {
 	case *httpwasm.Wasm:
 		return &filter{extension.GetName(), config, &httprbac.RBAC{}}
 	case *networkwasm.Wasm:
@@ -51,18 +41,27 @@ func filterOf(resource *anypb.Any) *filter {
 
 func (f *filter) failsOpen() bool {
 	plugin := f.config.GetConfig()
-	return plugin.GetFailurePolicy() == wasmv3.FailurePolicy_FAIL_OPEN || plugin.GetFailOpen() //nolint:staticcheck // EnvoyFilters still set it
+	//nolint:staticcheck // EnvoyFilters still set fail_open.
+	return plugin.GetFailurePolicy() == wasmv3.FailurePolicy_FAIL_OPEN || plugin.GetFailOpen()
 }
 
 // localize fetches a remote module and returns the resource that Envoy can load.
 func (f *filter) localize(ctx context.Context, cache *Cache) (*anypb.Any, error) {
-	vm := f.config.GetConfig().GetVmConfig()
+	config := proto.CloneOf(f.config)
+	vm := config.GetConfig().GetVmConfig()
+	// Envoy would reject a missing file itself, and then answer 500 on the listeners that wait for it.
+	if file := vm.GetCode().GetLocal().GetFilename(); file != "" {
+		if _, err := os.Stat(file); err != nil {
+			return nil, err
+		}
+	}
 	variables := vm.GetEnvironmentVariables().GetKeyValues()
 	if remote := vm.GetCode().GetRemote(); remote != nil {
 		path, err := cache.Get(ctx, Source{
 			URL: remote.GetHttpUri().GetUri(), SHA256: remote.GetSha256(),
-			PullPolicy: variables[pullPolicyKey], PullSecret: variables[pullSecretKey], Revision: variables[revisionKey],
-			Timeout: cmp.Or(remote.GetHttpUri().GetTimeout().AsDuration(), defaultTimeout),
+			PullPolicy: variables[wasmconfig.PullPolicyVariable], PullSecret: variables[wasmconfig.PullSecretVariable],
+			Revision: variables[wasmconfig.VersionVariable],
+			Timeout:  cmp.Or(remote.GetHttpUri().GetTimeout().AsDuration(), defaultTimeout),
 		})
 		if err != nil {
 			return nil, err
@@ -71,10 +70,10 @@ func (f *filter) localize(ctx context.Context, cache *Cache) (*anypb.Any, error)
 			Local: &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: path}},
 		}}
 	}
-	for _, key := range []string{pullPolicyKey, pullSecretKey, revisionKey} {
+	for _, key := range []string{wasmconfig.PullPolicyVariable, wasmconfig.PullSecretVariable, wasmconfig.VersionVariable} {
 		delete(variables, key)
 	}
-	return f.resource(f.config)
+	return f.resource(config)
 }
 
 // resource marshals deterministically, since Envoy restarts a module whose config bytes differ.

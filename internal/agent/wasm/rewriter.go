@@ -2,220 +2,181 @@ package wasm
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-
-	"telltale/internal/base/retry"
 )
 
 // TypeURL is that of ECDS, the only resources that a Rewriter reads.
 const TypeURL = "type.googleapis.com/envoy.config.core.v3.TypedExtensionConfig"
 
-const firstRetry, lastRetry = 500 * time.Millisecond, time.Minute
+// ErrRecovered ends a stream whose refused modules have all been loaded. xDS has no way to take a NACK back but a new stream.
+var ErrRecovered = errors.New("the Wasm modules that were refused have been loaded")
 
 // Rewriter stands in the ECDS part of one xDS stream, so that a download delays nothing else.
 //
-// A filter whose module cannot be had is left out, so Envoy keeps the one it has or goes on waiting,
-// and Envoy's ACK becomes a NACK with the reason. One that fails open is replaced by a filter
-// that does nothing. Either way the module is tried again until it comes or the config changes.
+// It takes the Wasm filters out of each response and loads each on its own. What is left of the response follows
+// once each has been tried, and Envoy's ACK of it becomes a NACK for as long as some filter is missing.
 type Rewriter struct {
-	cache *Cache
-	delta bool
+	proxy *Proxy
+	codec codec
 	send  func(proto.Message) error
 	log   *slog.Logger
 	wake  chan struct{}
+	tasks sync.WaitGroup
 
-	mu       sync.Mutex // guards the rest
-	queue    []*update
-	refusals map[string]string // by nonce
+	sending sync.Mutex // held from seeing that a load is still wanted until its filter is sent
+
+	mu         sync.Mutex // guards the rest, and each load's fields
+	loads      map[string]*load
+	queue      []*remainder
+	answers    map[string]chan<- error // by the nonce that a filter was sent with
+	sent       int                     // filters, to number those nonces
+	subscribed map[string]bool
+	refused    bool // the control plane has been sent a NACK
 }
 
-// An update is a response of either protocol, in delta's shape.
-type update = discoveryv3.DeltaDiscoveryResponse
+// remainder is a response without its Wasm filters, and the loads that they have become.
+type remainder struct {
+	*update
+	loads []*load
+}
 
 // NewRewriter returns a rewriter that passes responses to Envoy with send.
-func NewRewriter(cache *Cache, delta bool, send func(proto.Message) error, log *slog.Logger) *Rewriter {
-	return &Rewriter{cache: cache, delta: delta, send: send, log: log, wake: make(chan struct{}, 1), refusals: map[string]string{}}
+func NewRewriter(proxy *Proxy, delta bool, send func(proto.Message) error, log *slog.Logger) *Rewriter {
+	return &Rewriter{
+		proxy: proxy, codec: codec{delta}, send: send, log: log,
+		wake: make(chan struct{}, 1), loads: map[string]*load{}, answers: map[string]chan<- error{},
+	}
 }
 
-// Offer takes a marshalled ECDS response, and returns at once.
-func (r *Rewriter) Offer(response []byte) error {
-	next, err := r.decode(response)
+// Offer takes a marshalled ECDS response, and returns at once. The loads that it starts end with ctx.
+func (r *Rewriter) Offer(ctx context.Context, response []byte) error {
+	u, err := r.codec.decodeResponse(response)
 	if err != nil {
 		return err
 	}
 	r.mu.Lock()
+	defer r.mu.Unlock()
+	next, resources := &remainder{update: u}, u.Resources
+	u.Resources = nil
+	for _, name := range u.GetRemovedResources() {
+		r.supersede(name)
+	}
+	for _, resource := range resources {
+		extension := extensionOf(resource)
+		r.supersede(extension.GetName())
+		if f := filterOf(extension); f == nil {
+			u.Resources = append(u.Resources, resource)
+		} else if r.subscribed[f.name] { // else Envoy has just dropped it, and might never answer
+			next.loads = append(next.loads, r.startLoad(ctx, f, resource.GetVersion()))
+		}
+	}
 	r.queue = append(r.queue, next)
-	r.mu.Unlock()
+	r.signal()
+	return nil
+}
+
+// extensionOf returns an empty config for a resource that it cannot read, which Envoy will judge.
+func extensionOf(resource *discoveryv3.Resource) *corev3.TypedExtensionConfig {
+	extension := &corev3.TypedExtensionConfig{}
+	_ = resource.GetResource().UnmarshalTo(extension)
+	return extension
+}
+
+// supersede drops whatever of an extension is still on its way to Envoy.
+func (r *Rewriter) supersede(name string) {
+	if l := r.loads[name]; l != nil {
+		l.cancel()
+		delete(r.loads, name)
+	}
+	for _, waiting := range r.queue {
+		waiting.RemovedResources = slices.DeleteFunc(waiting.RemovedResources, func(removed string) bool { return removed == name })
+		waiting.Resources = slices.DeleteFunc(waiting.Resources, func(res *discoveryv3.Resource) bool {
+			return extensionOf(res).GetName() == name
+		})
+	}
+}
+
+func (r *Rewriter) signal() {
 	select {
 	case r.wake <- struct{}{}:
 	default:
 	}
-	return nil
 }
 
-// Refusal returns the bytes that turn Envoy's answer to a nonce into a NACK, or none if its modules all came.
-func (r *Rewriter) Refusal(nonce string) []byte {
-	r.mu.Lock()
-	reason := r.refusals[nonce]
-	delete(r.refusals, nonce)
-	r.mu.Unlock()
-	if reason == "" {
-		return nil
-	}
-	detail := status.New(codes.Internal, strings.ToValidUTF8(reason, "?")).Proto()
-	nack := proto.Message(&discoveryv3.DiscoveryRequest{ErrorDetail: detail})
-	if r.delta {
-		nack = &discoveryv3.DeltaDiscoveryRequest{ErrorDetail: detail}
-	}
-	text, _ := proto.Marshal(nack) // only invalid UTF-8 could fail
-	return text
-}
-
-// Run works until ctx ends or Envoy's stream does.
-func (r *Rewriter) Run(ctx context.Context) {
-	owed := &update{} // the last response, holding only the resources that Envoy is still owed
-	for pauses := retry.NewBackoff(firstRetry, lastRetry); ctx.Err() == nil; {
-		next := r.take()
-		if next == nil {
-			var again <-chan time.Time
-			if len(owed.Resources) > 0 {
-				again = time.After(pauses.Next())
-			}
-			select {
-			case <-again:
-			case <-r.wake:
-				continue
-			case <-ctx.Done():
-				return
-			}
-		} else {
-			pauses.Reset()
-			owed = withOwed(next, owed)
-		}
-		if r.deliver(ctx, owed, next == nil) != nil {
-			return
-		}
-	}
-}
-
-func (r *Rewriter) take() *update {
+// Forward takes a marshalled ECDS request of Envoy's, and returns it as the control plane is to see it.
+func (r *Rewriter) Forward(marshalled []byte) []byte {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.queue) == 0 {
-		return nil
+	request, err := r.codec.decodeRequest(marshalled, r.subscribed)
+	if err != nil {
+		return marshalled // the control plane will say what is wrong with it
 	}
-	next := r.queue[0]
-	r.queue = r.queue[1:]
-	return next
+	r.subscribed = request.subscribed
+	for _, name := range r.proxy.keepOnly(r.subscribed) {
+		r.supersede(name)
+		r.signal()
+	}
+	if answer := r.answers[request.nonce]; answer != nil {
+		delete(r.answers, request.nonce)
+		answer <- request.rejection
+	}
+	reasons := r.refusals()
+	if request.nonce == "" || strings.HasPrefix(request.nonce, ownNonce) || request.rejection != nil || reasons == nil {
+		return marshalled
+	}
+	r.refused = true
+	return r.codec.withRefusal(marshalled, strings.Join(reasons, "; "))
 }
 
-// withOwed carries over what next does not replace or remove. In state of the world no resource has a name, and next replaces all.
-func withOwed(next, owed *update) *update {
-	for _, old := range owed.Resources {
-		replaced := slices.ContainsFunc(next.Resources, func(r *discoveryv3.Resource) bool { return r.GetName() == old.GetName() })
-		if old.GetName() != "" && !replaced && !slices.Contains(next.RemovedResources, old.GetName()) {
-			next.Resources = append(next.Resources, old)
+func (r *Rewriter) refusals() (reasons []string) {
+	for _, name := range slices.Sorted(maps.Keys(r.loads)) {
+		if refusal := r.loads[name].refusal; refusal != nil {
+			reasons = append(reasons, name+": "+refusal.Error())
 		}
 	}
-	return next
+	return reasons
 }
 
-// deliver sends Envoy what can be had of u, and leaves the rest in it.
-func (r *Rewriter) deliver(ctx context.Context, u *update, retrying bool) error {
-	outcomes := make([]outcome, len(u.Resources))
-	var fetches sync.WaitGroup
-	for i, resource := range u.Resources {
-		fetches.Go(func() { outcomes[i] = r.rewrite(ctx, resource) })
-	}
-	fetches.Wait()
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	out := &update{TypeUrl: TypeURL, SystemVersionInfo: u.SystemVersionInfo, Nonce: u.Nonce, RemovedResources: u.RemovedResources}
-	var owed []*discoveryv3.Resource
-	var reasons []string
-	for i, o := range outcomes {
-		if o.err != nil {
-			owed = append(owed, u.Resources[i])
-			r.log.Error("cannot load a Wasm module", "reason", o.err, "failOpen", o.resource != nil)
+// Run sends Envoy the remainders in order, until ctx ends or it returns an error.
+func (r *Rewriter) Run(ctx context.Context) error {
+	for {
+		ready, recovered := r.takeReady()
+		for _, response := range ready {
+			if err := r.send(response); err != nil {
+				return err
+			}
 		}
-		if o.resource == nil {
-			reasons = append(reasons, o.err.Error())
-		} else {
-			out.Resources = append(out.Resources, o.resource)
+		if recovered {
+			return ErrRecovered
+		}
+		select {
+		case <-r.wake:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
-	if retrying && len(owed) == len(u.Resources) {
-		return nil
-	}
-	u.Resources, u.RemovedResources = owed, nil
-	if len(reasons) > 0 {
-		r.mu.Lock()
-		r.refusals[u.Nonce] = strings.Join(reasons, "; ")
-		r.mu.Unlock()
-	}
-	return r.send(r.encode(out, len(owed) > 0))
 }
 
-// An outcome has both fields set if the filter failed open.
-type outcome struct {
-	resource *discoveryv3.Resource
-	err      error
-}
+// Wait returns once every load has ended. No Offer may follow it.
+func (r *Rewriter) Wait() { r.tasks.Wait() }
 
-// standInVersion is no version of the control plane's, so that after a reconnect it sends the real thing again.
-const standInVersion = "incomplete"
-
-func (r *Rewriter) rewrite(ctx context.Context, resource *discoveryv3.Resource) outcome {
-	f := filterOf(resource.GetResource())
-	if f == nil {
-		return outcome{resource: resource}
+func (r *Rewriter) takeReady() (ready []proto.Message, recovered bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	untried := func(l *load) bool { return !l.tried && r.loads[l.name] == l }
+	incomplete := slices.ContainsFunc(slices.Collect(maps.Values(r.loads)), func(l *load) bool { return !l.loaded })
+	for len(r.queue) > 0 && !slices.ContainsFunc(r.queue[0].loads, untried) {
+		ready, r.queue = append(ready, r.codec.encode(r.queue[0].update, incomplete)), r.queue[1:]
+		r.refused = false // the answer to this response takes the place of the last
 	}
-	local, err := f.localize(ctx, r.cache)
-	if err == nil {
-		return outcome{resource: &discoveryv3.Resource{Name: resource.GetName(), Version: resource.GetVersion(), Resource: local}}
-	}
-	failed := outcome{err: fmt.Errorf("%s: %w", f.name, err)}
-	if standIn, err := f.resource(f.passAll); err == nil && f.failsOpen() {
-		failed.resource = &discoveryv3.Resource{Name: resource.GetName(), Version: standInVersion, Resource: standIn}
-	}
-	return failed
-}
-
-func (r *Rewriter) decode(response []byte) (*update, error) {
-	u := &update{}
-	if r.delta {
-		return u, proto.Unmarshal(response, u)
-	}
-	var world discoveryv3.DiscoveryResponse
-	err := proto.Unmarshal(response, &world)
-	u.SystemVersionInfo, u.Nonce = world.GetVersionInfo(), world.GetNonce()
-	for _, resource := range world.GetResources() {
-		u.Resources = append(u.Resources, &discoveryv3.Resource{Resource: resource})
-	}
-	return u, err
-}
-
-func (r *Rewriter) encode(u *update, incomplete bool) proto.Message {
-	if r.delta {
-		return u
-	}
-	world := &discoveryv3.DiscoveryResponse{TypeUrl: TypeURL, VersionInfo: u.SystemVersionInfo, Nonce: u.Nonce}
-	if incomplete {
-		world.VersionInfo = standInVersion
-	}
-	for _, resource := range u.Resources {
-		world.Resources = append(world.Resources, resource.GetResource())
-	}
-	return world
+	return ready, r.refused && len(r.queue) == 0 && r.refusals() == nil
 }

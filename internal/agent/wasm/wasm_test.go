@@ -4,11 +4,9 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
-	"context"
 	"errors"
 	"io"
 	"log"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -17,9 +15,6 @@ import (
 	"testing"
 	"time"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	httpwasm "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/wasm/v3"
-	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
@@ -28,9 +23,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/anypb"
 )
 
 const patience = time.Minute
@@ -136,7 +128,8 @@ func TestModulesFromARegistry(t *testing.T) {
 	address := server.Listener.Addr().String()
 	push := func(tag string, content []byte, mediaType types.MediaType) string {
 		image := must(mutate.AppendLayers(empty.Image, static.NewLayer(content, mediaType)))
-		must(0, remote.Write(must(name.ParseReference(address+"/plugin"+tag)), image, remote.WithAuth(&authn.Basic{Username: "me", Password: "hush"})))
+		login := remote.WithAuth(&authn.Basic{Username: "me", Password: "hush"})
+		must(0, remote.Write(must(name.ParseReference(address+"/plugin"+tag)), image, login))
 		return must(image.Digest()).Hex
 	}
 	one, two, cache, url := module("one"), module("two"), NewCache(t.TempDir(), nil), "oci://"+address+"/plugin"
@@ -156,55 +149,4 @@ func TestModulesFromARegistry(t *testing.T) {
 	push("", two, moduleMediaType)
 	expect(t, cache, Source{URL: url + ":v1", PullSecret: secret, Revision: "2"}, one, "")
 	expect(t, cache, Source{URL: url, PullSecret: secret, Revision: "2"}, two, "")
-}
-
-func plugin(name, url, policy string) *discoveryv3.Resource {
-	config := &httpwasm.Wasm{}
-	must(0, protojson.Unmarshal([]byte(`{"config": {"failurePolicy": "`+policy+`", "vmConfig": {
-		"code": {"remote": {"httpUri": {"uri": "`+url+`", "cluster": "_"}}},
-		"environmentVariables": {"keyValues": {"MODE": "strict", "`+pullSecretKey+`": "hush"}}}}}`), config))
-	return &discoveryv3.Resource{Name: name, Version: "1", Resource: must(anypb.New(&corev3.TypedExtensionConfig{Name: name, TypedConfig: must(anypb.New(config))}))}
-}
-
-func TestAMissingModuleIsRefusedOrSkippedUntilItComes(t *testing.T) {
-	for _, delta := range []bool{true, false} {
-		there, late := newHost(t, httptest.NewServer, module("one")), newHost(t, httptest.NewServer, nil)
-		sent := make(chan string, 8)
-		r := NewRewriter(NewCache(t.TempDir(), nil), delta, func(m proto.Message) error {
-			sent <- protojson.Format(m)
-			return nil
-		}, slog.New(slog.DiscardHandler))
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		t.Cleanup(cancel)
-		go r.Run(ctx)
-		next := func(wantModules, wantStandIns int) {
-			t.Helper()
-			select {
-			case text := <-sent:
-				if strings.Count(text, `"filename"`) != wantModules || strings.Count(text, "rbac.v3.RBAC") != wantStandIns ||
-					strings.Count(text, "strict") != wantModules || strings.Contains(text, "hush") || strings.Contains(text, "remote") {
-					t.Errorf("delta %t: want %d modules and %d stand-ins, and no secret, in %s", delta, wantModules, wantStandIns, text)
-				}
-			case <-ctx.Done():
-				t.Fatal("Envoy was sent nothing")
-			}
-		}
-
-		must(0, r.Offer(must(proto.Marshal(r.encode(&update{Nonce: "n1", Resources: []*discoveryv3.Resource{
-			plugin("fine", there.URL, "FAIL_CLOSED"), plugin("login", late.URL, "FAIL_CLOSED"), plugin("count", late.URL, "FAIL_OPEN"),
-		}}, false)))))
-		next(1, 1)
-		if refusal := string(r.Refusal("n1")); !strings.Contains(refusal, "login: fetching") || !strings.Contains(refusal, "404") || strings.Contains(refusal, "count") {
-			t.Errorf("delta %t: the NACK says %q", delta, refusal)
-		}
-		late.file.Store(new(module("two")))
-		for modules := 0; modules < 2; { // a retry may fall between the two
-			select {
-			case text := <-sent:
-				modules += strings.Count(text, checksum(module("two")))
-			case <-ctx.Done():
-				t.Fatal("the modules were not tried again")
-			}
-		}
-	}
 }

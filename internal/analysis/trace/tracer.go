@@ -18,12 +18,12 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"telltale/internal/agent/capture"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
+	"telltale/internal/protocol/capture"
 )
 
 // Tracer traces requests through one state of a mesh, and keeps what it has decoded.

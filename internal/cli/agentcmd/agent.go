@@ -13,6 +13,7 @@ import (
 
 	"telltale/internal/agent"
 	"telltale/internal/cli/command"
+	"telltale/internal/protocol/pod"
 	"telltale/internal/protocol/proxyconfig"
 )
 
@@ -69,13 +70,15 @@ func (f *agentFlags) addWorkload(cmd *cobra.Command) {
 	flags.StringVar(&f.Name, "name", "", "the workload's name (default $POD_NAME, else the host's)")
 	flags.StringVarP(&f.Namespace, "namespace", "n", "", "its namespace (default $POD_NAMESPACE, else the token's)")
 	flags.StringVar(&f.ServiceAccount, "service-account", "", "its service account (default $SERVICE_ACCOUNT, else the token's)")
-	flags.StringSliceVar(&f.IPs, "ip", nil, "its addresses (default $INSTANCE_IP, else the one that reaches the control plane); the agent's ports bind only this if it is on loopback")
+	flags.StringSliceVar(&f.IPs, "ip", nil, "its addresses (default $INSTANCE_IP, else the one that reaches the control plane); "+
+		"the agent's ports bind only this if it is on loopback")
 	flags.StringToStringVarP(&f.Labels, "labels", "l", nil, "its labels")
 	flags.StringArrayVar(&f.annotations, "annotation", nil, "one of its annotations, as `key=value`")
-	flags.StringVar(&f.PodInfoDir, "pod-info-dir", agent.PodInfoDir, "the folder with the downward API's labels and annotations")
+	flags.StringVar(&f.PodInfoDir, "pod-info-dir", pod.InfoDir, "the folder with the downward API's labels and annotations")
 	flags.StringVar(&f.Domain, "domain", "cluster.local", "the cluster's DNS suffix")
 	flags.StringVar(&f.Group, "workload-group", "", "the WorkloadGroup to register in")
-	command.ChoiceVar(cmd, &f.interception, "interception", "", "how traffic reaches the proxy; NONE needs no root", "REDIRECT", "TPROXY", "NONE")
+	command.ChoiceVar(cmd, &f.interception, "interception", "",
+		"how traffic reaches the proxy; NONE needs no root", "REDIRECT", "TPROXY", "NONE")
 }
 
 func (f *agentFlags) addControlPlane(cmd *cobra.Command) {
@@ -99,9 +102,10 @@ func (f *agentFlags) addEnvoy(cmd *cobra.Command) {
 	flags.IntVar(&f.concurrency, "concurrency", 0, "Envoy's worker threads; 0 for one a core (default the ProxyConfig's)")
 	flags.DurationVar(&f.terminationDrain, "termination-drain", 0, "how long Envoy drains after SIGTERM (default the ProxyConfig's, 5s)")
 	flags.IntVar(&f.adminPort, "admin-port", 0, "Envoy's admin port on loopback; 0 for any free one (default the ProxyConfig's, 15000)")
-	flags.IntVar(&f.statusPort, "status-port", 0, "the port for readiness, metrics and the pod's probes; 0 for none (default the ProxyConfig's, 15020)")
-	flags.IntVar(&f.HealthPort, "health-port", 15021, "the port for readiness alone; 0 for none")
-	flags.IntVar(&f.PrometheusPort, "prometheus-port", 15090, "the port for the proxy's metrics alone; 0 for none")
+	flags.IntVar(&f.statusPort, "status-port", 0,
+		"the port for readiness, metrics and the pod's probes; 0 for none (default the ProxyConfig's, 15020)")
+	flags.IntVar(&f.HealthPort, "health-port", pod.HealthPort, "the port for readiness alone; 0 for none")
+	flags.IntVar(&f.PrometheusPort, "prometheus-port", pod.PrometheusPort, "the port for the proxy's metrics alone; 0 for none")
 	flags.StringVar(&f.WorkDir, "work-dir", "", "the folder for the bootstrap and the socket (default a temporary one)")
 	flags.StringVar(&f.WasmCacheDir, "wasm-cache-dir", "", "the folder that keeps Wasm modules (default inside --work-dir)")
 	flags.StringSliceVar(&f.InsecureRegistries, "wasm-insecure-hosts", nil, "hosts that may serve Wasm modules without a trusted certificate")
@@ -143,7 +147,7 @@ func annotationPairs(written []string) (map[string]string, error) {
 
 func drainCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "drain", Short: "Have an agent's proxy turn unready and ask its clients to leave", Args: cobra.NoArgs}
-	addr := cmd.Flags().String("status-addr", "127.0.0.1:15020", "the agent's status port, on this host")
+	addr := cmd.Flags().String("status-addr", fmt.Sprint("127.0.0.1:", pod.StatusPort), "the agent's status port, on this host")
 	var output string
 	command.OutputVar(cmd, &output)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -157,7 +161,7 @@ func drainCommand() *cobra.Command {
 
 func waitCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "wait", Short: "Wait until an agent's proxy is ready", Args: cobra.NoArgs}
-	url := cmd.Flags().String("url", "http://127.0.0.1:15021"+agent.ReadyPath, "the agent's readiness URL")
+	url := cmd.Flags().String("url", fmt.Sprintf("http://127.0.0.1:%d%s", pod.HealthPort, pod.ReadyPath), "the agent's readiness URL")
 	timeout := cmd.Flags().Duration("timeout", time.Minute, "how long to wait")
 	var output string
 	command.OutputVar(cmd, &output)

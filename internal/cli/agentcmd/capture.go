@@ -7,8 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"telltale/internal/agent"
-	"telltale/internal/agent/capture"
+	"telltale/internal/agent/iptables"
 	"telltale/internal/cli/command"
+	"telltale/internal/protocol/capture"
+	"telltale/internal/protocol/pod"
 )
 
 type captureFlags struct {
@@ -40,7 +42,7 @@ func captureCommand() *cobra.Command {
 	flags.Uint32Var(&f.UID, "proxy-uid", f.UID, "the proxy's user, whose traffic is let through")
 	flags.Uint32Var(&f.GID, "proxy-gid", f.GID, "the proxy's group, whose traffic is let through")
 	flags.StringArrayVar(&f.annotations, "annotation", nil, "one of the workload's annotations, as `key=value`")
-	flags.StringVar(&f.podInfoDir, "pod-info-dir", agent.PodInfoDir, "the folder with the downward API's annotations")
+	flags.StringVar(&f.podInfoDir, "pod-info-dir", pod.InfoDir, "the folder with the downward API's annotations")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the rules and change nothing")
 	flags.BoolVar(&f.remove, "remove", false, "take the rules away")
 	command.ChoiceVar(cmd, &f.family, "family", "", "auto goes by the addresses that there are", "auto", "ipv4", "ipv6", "both")
@@ -54,14 +56,14 @@ func captureCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		rules, text := map[string][]capture.Table{}, ""
-		for _, step := range capture.Plan(f.Options, f.families()) {
+		rules, text := map[string][]iptables.Table{}, ""
+		for _, step := range iptables.Plan(f.Options, f.families()) {
 			tables, err := step.Run(cmd.Context(), f.dryRun, log)
 			if err != nil {
 				return err
 			}
-			rules[step.Family.Name] = append([]capture.Table{}, tables...)
-			text += "# " + step.Family.Name + "\n" + capture.Script(tables, "")
+			rules[step.Family.Name] = append([]iptables.Table{}, tables...)
+			text += "# " + step.Family.Name + "\n" + iptables.Script(tables, "")
 		}
 		if output == "json" {
 			return command.PrintJSON(cmd.OutOrStdout(), rules)
@@ -91,6 +93,6 @@ func (f *captureFlags) resolve(cmd *cobra.Command) error {
 }
 
 // families is nil for auto.
-func (f *captureFlags) families() []capture.Family {
-	return map[string][]capture.Family{"ipv4": {capture.IPv4}, "ipv6": {capture.IPv6}, "both": {capture.IPv4, capture.IPv6}}[f.family]
+func (f *captureFlags) families() []iptables.Family {
+	return map[string][]iptables.Family{"ipv4": {iptables.IPv4}, "ipv6": {iptables.IPv6}, "both": {iptables.IPv4, iptables.IPv6}}[f.family]
 }

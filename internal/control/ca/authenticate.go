@@ -13,23 +13,26 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+
+	"telltale/internal/protocol/jointoken"
+	"telltale/internal/protocol/spiffe"
 )
 
 // Authenticator turns a bearer token that is not a join token into an identity, as Kubernetes' TokenReview does.
 // Its error is shown to the caller, and so must not quote the token.
 type Authenticator interface {
-	Authenticate(ctx context.Context, token string) (Identity, error)
+	Authenticate(ctx context.Context, token string) (spiffe.Identity, error)
 }
 
 // Authenticate returns the identity that the caller of a gRPC method proves, by a client certificate or else
 // by a bearer token. The error is an Unauthenticated status that says what was wrong with each.
-func (a *Authority) Authenticate(ctx context.Context) (Identity, error) {
+func (a *Authority) Authenticate(ctx context.Context) (spiffe.Identity, error) {
 	var info credentials.TLSInfo
 	if caller, ok := peer.FromContext(ctx); ok {
 		info, _ = caller.AuthInfo.(credentials.TLSInfo)
 	}
 	if !info.State.HandshakeComplete {
-		return Identity{}, status.Error(codes.Unauthenticated, "an identity can be proved only on the TLS port")
+		return spiffe.Identity{}, status.Error(codes.Unauthenticated, "an identity can be proved only on the TLS port")
 	}
 	var reasons []string
 	if chain := info.State.PeerCertificates; len(chain) > 0 {
@@ -49,7 +52,7 @@ func (a *Authority) Authenticate(ctx context.Context) (Identity, error) {
 	if len(reasons) == 0 {
 		reasons = []string{"the caller showed neither a certificate nor a token"}
 	}
-	return Identity{}, status.Error(codes.Unauthenticated, strings.Join(reasons, "; "))
+	return spiffe.Identity{}, status.Error(codes.Unauthenticated, strings.Join(reasons, "; "))
 }
 
 func bearerToken(ctx context.Context) string {
@@ -62,29 +65,29 @@ func bearerToken(ctx context.Context) string {
 }
 
 // VerifyCertificate checks a client's chain, leaf first, as of now: a connection may outlive its certificate.
-func (a *Authority) VerifyCertificate(chain []*x509.Certificate) (Identity, error) {
+func (a *Authority) VerifyCertificate(chain []*x509.Certificate) (spiffe.Identity, error) {
 	_, err := chain[0].Verify(x509.VerifyOptions{
 		Roots: poolOf(a.keys.Load().roots()), Intermediates: poolOf(chain[1:]),
 		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 	if err != nil {
-		return Identity{}, err
+		return spiffe.Identity{}, err
 	}
-	id, trustDomain, err := IdentityOf(chain[0])
+	id, trustDomain, err := spiffe.IdentityOf(chain[0])
 	if err != nil {
-		return Identity{}, err
+		return spiffe.Identity{}, err
 	}
 	// An operator's root may serve other meshes too.
 	if !slices.Contains(a.trustDomains(), trustDomain) {
-		return Identity{}, fmt.Errorf("its trust domain %q is not this mesh's, nor among trustDomainAliases", trustDomain)
+		return spiffe.Identity{}, fmt.Errorf("its trust domain %q is not this mesh's, nor among trustDomainAliases", trustDomain)
 	}
 	return id, nil
 }
 
 // VerifyToken checks a join token, or any other token that an Authenticator knows.
-func (a *Authority) VerifyToken(ctx context.Context, token string) (Identity, error) {
+func (a *Authority) VerifyToken(ctx context.Context, token string) (spiffe.Identity, error) {
 	id, err := a.verifyJoinToken(ctx, token)
-	if !errors.Is(err, ErrNotJoinToken) {
+	if !errors.Is(err, jointoken.ErrNotJoinToken) {
 		return id, err
 	}
 	for _, authenticator := range a.options.Authenticators {
@@ -92,11 +95,11 @@ func (a *Authority) VerifyToken(ctx context.Context, token string) (Identity, er
 			return id, id.Validate()
 		}
 	}
-	return Identity{}, err
+	return spiffe.Identity{}, err
 }
 
 // verifyJoinToken accepts the tokens of a CA that has been replaced, and of one so new that it has yet to be taken up.
-func (a *Authority) verifyJoinToken(ctx context.Context, token string) (Identity, error) {
+func (a *Authority) verifyJoinToken(ctx context.Context, token string) (spiffe.Identity, error) {
 	for _, root := range a.keys.Load().all() {
 		if id, err := root.verifyToken(token); !errors.Is(err, errForeignToken) {
 			return id, err
@@ -105,5 +108,5 @@ func (a *Authority) verifyJoinToken(ctx context.Context, token string) (Identity
 	if newest, err := Load(ctx, a.options.Store); err == nil {
 		return newest.verifyToken(token)
 	}
-	return Identity{}, errForeignToken
+	return spiffe.Identity{}, errForeignToken
 }

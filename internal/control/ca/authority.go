@@ -20,13 +20,12 @@ import (
 	"time"
 
 	"telltale/internal/base/records"
+	"telltale/internal/protocol/pki"
 	"telltale/internal/protocol/roothint"
+	"telltale/internal/protocol/spiffe"
 )
 
 const (
-	// ServerName is in every serving certificate, so that an agent can reach the control plane by any address.
-	// It is istiod's name, which agents of either project expect.
-	ServerName = "istiod.istio-system.svc"
 	// DefaultLifetime is that of a workload's certificate.
 	DefaultLifetime = 24 * time.Hour
 	// MinLifetime leaves an agent time to rotate, given that certificates count in whole seconds.
@@ -46,7 +45,7 @@ type Options struct {
 	Ready func() bool
 	// Lifetime is that of a workload's certificate, unless it asks for less.
 	Lifetime time.Duration
-	// Hosts are names and addresses for the serving certificate, beside ServerName and loopback.
+	// Hosts are names and addresses for the serving certificate, beside pki.ServerName and loopback.
 	Hosts          []string
 	Authenticators []Authenticator
 	Log            *slog.Logger
@@ -125,7 +124,7 @@ func (a *Authority) trustDomains() []string {
 			return domains
 		}
 	}
-	return []string{DefaultTrustDomain}
+	return []string{spiffe.DefaultTrustDomain}
 }
 
 // ServerTLS is the config of the TLS port. Its certificate renews itself. It asks for a client
@@ -147,14 +146,14 @@ func (a *Authority) certificateFor(hello *tls.ClientHelloInfo) (*tls.Certificate
 		return signer.serving.Certificate, nil
 	}
 	template := &x509.Certificate{ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
-	for _, host := range append([]string{ServerName, "localhost", "127.0.0.1", "::1"}, a.options.Hosts...) {
+	for _, host := range append([]string{pki.ServerName, "localhost", "127.0.0.1", "::1"}, a.options.Hosts...) {
 		if ip := net.ParseIP(host); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
 		} else if host != "" {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	key, _, err := NewKey()
+	key, _, err := pki.NewKey()
 	if err != nil {
 		return nil, err
 	}

@@ -30,9 +30,12 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
 	securityapi "istio.io/api/security/v1alpha1"
+
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/spiffe"
 )
 
-var cart = Identity{"shop", "cart"}
+var cart = spiffe.Identity{"shop", "cart"}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -53,7 +56,7 @@ func write(t *testing.T, dir, name string, content []byte) {
 }
 
 func newKey() crypto.Signer {
-	key, _, err := NewKey()
+	key, _, err := pki.NewKey()
 	return must(key, err)
 }
 
@@ -64,7 +67,7 @@ func TestReplicasThatStartTogetherShareOneRoot(t *testing.T) {
 		starts.Go(func() { roots[i] = must(open(StateFolder(dir))).RootsPEM() })
 	}
 	starts.Wait()
-	roots = append(roots, must(open(StateFolder(dir))).RootsPEM(), must(os.ReadFile(filepath.Join(dir, "ca", RootFile))))
+	roots = append(roots, must(open(StateFolder(dir))).RootsPEM(), must(os.ReadFile(filepath.Join(dir, "ca", pki.RootFile))))
 	if distinct := slices.CompactFunc(roots, bytes.Equal); len(distinct) != 1 {
 		t.Errorf("there are %d roots", len(distinct))
 	}
@@ -110,27 +113,27 @@ func TestADamagedStateFolderIsAnErrorAndIsLeftAlone(t *testing.T) {
 
 func TestAnOperatorsIntermediateSigns(t *testing.T) {
 	top, dir := must(must(NewMaterial()).Parse()), t.TempDir()
-	key, keyPEM, err := NewKey()
+	key, keyPEM, err := pki.NewKey()
 	must(0, err)
 	ends := time.Now().Add(time.Hour).Truncate(time.Second)
-	middle := encodeCertificate(must(x509.CreateCertificate(rand.Reader, &x509.Certificate{
+	middle := pki.EncodeCertificate(must(x509.CreateCertificate(rand.Reader, &x509.Certificate{
 		Subject: pkix.Name{CommonName: "middle"}, NotAfter: ends, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}, top.path[0], key.Public(), top.key)))
-	write(t, dir, CertFile, middle)
-	write(t, dir, ChainFile, slices.Concat(middle, top.RootsPEM()))
-	write(t, dir, RootFile, must(NewMaterial()).Roots)
+	write(t, dir, pki.CertFile, middle)
+	write(t, dir, pki.ChainFile, slices.Concat(middle, top.RootsPEM()))
+	write(t, dir, pki.RootFile, must(NewMaterial()).Roots)
 	if _, err := open(CACerts(dir)); err == nil || !strings.Contains(err.Error(), "ca-key.pem is missing") {
 		t.Errorf("with no key: %v", err)
 	}
-	write(t, dir, KeyFile, keyPEM)
+	write(t, dir, pki.KeyFile, keyPEM)
 	if _, err := open(CACerts(dir)); err == nil || !strings.Contains(err.Error(), "does not lead") {
 		t.Errorf("under another root: %v", err)
 	}
-	write(t, dir, RootFile, top.RootsPEM())
+	write(t, dir, pki.RootFile, top.RootsPEM())
 
 	a := must(open(CACerts(dir)))
 	answer := must(serve(t, a)(nil, must(a.Latest().NewToken(cart, ends)), request(&x509.CertificateRequest{}, newKey())))
-	chain := must(ParseCertificates([]byte(strings.Join(answer, ""))))
+	chain := must(pki.ParseCertificates([]byte(strings.Join(answer, ""))))
 	if len(chain) != 3 || !chain[2].Equal(top.path[0]) || !chain[0].NotAfter.Equal(ends) {
 		t.Errorf("the chain has %d certificates, and the leaf ends at %s, not with its signer at %s", len(chain), chain[0].NotAfter, ends)
 	}
@@ -148,7 +151,7 @@ func serve(t *testing.T, a *Authority) call {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	return func(client *tls.Certificate, token string, request *securityapi.IstioCertificateRequest) ([]string, error) {
-		config, ctx := &tls.Config{RootCAs: poolOf(a.Latest().roots), ServerName: ServerName}, t.Context()
+		config, ctx := &tls.Config{RootCAs: poolOf(a.Latest().roots), ServerName: pki.ServerName}, t.Context()
 		if client != nil {
 			config.Certificates = []tls.Certificate{*client}
 		}
@@ -168,31 +171,31 @@ func request(template *x509.CertificateRequest, key crypto.Signer) *securityapi.
 }
 
 func certificate(root *Root, trustDomain string, lifetime time.Duration) *tls.Certificate {
-	key, keyPEM, err := NewKey()
+	key, keyPEM, err := pki.NewKey()
 	chain := must(root.Issue(cart, trustDomain, must(key, err).Public(), lifetime))
 	return new(must(tls.X509KeyPair([]byte(strings.Join(chain, "")), keyPEM)))
 }
 
 type knownToken string
 
-func (k knownToken) Authenticate(_ context.Context, token string) (Identity, error) {
+func (k knownToken) Authenticate(_ context.Context, token string) (spiffe.Identity, error) {
 	if token != string(k) {
-		return Identity{}, errors.New("the API server does not know the token")
+		return spiffe.Identity{}, errors.New("the API server does not know the token")
 	}
 	return cart, nil
 }
 
 func TestOnlyAProvedIdentityIsSigned(t *testing.T) {
 	a, stranger := must(open(Memory(), knownToken("projected"))), must(must(NewMaterial()).Parse())
-	sign, later, admin := serve(t, a), time.Now().Add(time.Hour), Identity{"shop", "admin"}
+	sign, later, admin := serve(t, a), time.Now().Add(time.Hour), spiffe.Identity{"shop", "admin"}
 	token := must(a.Latest().NewToken(cart, later))
-	asking := func(id Identity) *securityapi.IstioCertificateRequest {
-		return request(&x509.CertificateRequest{URIs: []*url.URL{id.URI("elsewhere")}, Subject: pkix.Name{CommonName: ServerName}}, newKey())
+	asking := func(id spiffe.Identity) *securityapi.IstioCertificateRequest {
+		return request(&x509.CertificateRequest{URIs: []*url.URL{id.URI("elsewhere")}, Subject: pkix.Name{CommonName: pki.ServerName}}, newKey())
 	}
 	adminToken := must(a.Latest().NewToken(admin, later))
 	spliced := adminToken[:strings.LastIndex(adminToken, ".")] + token[strings.LastIndex(token, "."):]
 	impersonating := asking(cart)
-	impersonating.Metadata = must(structpb.NewStruct(map[string]any{"ImpersonatedIdentity": admin.URI(DefaultTrustDomain).String()}))
+	impersonating.Metadata = must(structpb.NewStruct(map[string]any{"ImpersonatedIdentity": admin.URI(spiffe.DefaultTrustDomain).String()}))
 	serving := must(a.certificateFor(&tls.ClientHelloInfo{}))
 
 	for name, c := range map[string]struct {
@@ -203,20 +206,20 @@ func TestOnlyAProvedIdentityIsSigned(t *testing.T) {
 	}{
 		"a join token":                   {nil, token, asking(cart), codes.OK},
 		"an authenticator's token":       {nil, "projected", asking(cart), codes.OK},
-		"a certificate":                  {certificate(a.Latest(), DefaultTrustDomain, time.Hour), "", asking(cart), codes.OK},
-		"a token beside an old cert":     {certificate(a.Latest(), DefaultTrustDomain, -time.Second), token, asking(cart), codes.OK},
+		"a certificate":                  {certificate(a.Latest(), spiffe.DefaultTrustDomain, time.Hour), "", asking(cart), codes.OK},
+		"a token beside an old cert":     {certificate(a.Latest(), spiffe.DefaultTrustDomain, -time.Second), token, asking(cart), codes.OK},
 		"nothing":                        {nil, "", asking(cart), codes.Unauthenticated},
 		"an expired token":               {nil, must(a.Latest().NewToken(cart, time.Now())), asking(cart), codes.Unauthenticated},
 		"another CA's token":             {nil, must(stranger.NewToken(cart, later)), asking(cart), codes.Unauthenticated},
 		"edited claims":                  {nil, spliced, asking(admin), codes.Unauthenticated},
 		"a token cut short":              {nil, token[:40], asking(cart), codes.Unauthenticated},
 		"an unknown token":               {nil, "guess", asking(cart), codes.Unauthenticated},
-		"an expired certificate":         {certificate(a.Latest(), DefaultTrustDomain, -time.Second), "", asking(cart), codes.Unauthenticated},
-		"another CA's certificate":       {certificate(stranger, DefaultTrustDomain, time.Hour), "", asking(cart), codes.Unauthenticated},
+		"an expired certificate":         {certificate(a.Latest(), spiffe.DefaultTrustDomain, -time.Second), "", asking(cart), codes.Unauthenticated},
+		"another CA's certificate":       {certificate(stranger, spiffe.DefaultTrustDomain, time.Hour), "", asking(cart), codes.Unauthenticated},
 		"another trust domain":           {certificate(a.Latest(), "other.mesh", time.Hour), "", asking(cart), codes.Unauthenticated},
 		"the serving certificate":        {serving, "", asking(cart), codes.Unauthenticated},
 		"a request for another identity": {nil, token, asking(admin), codes.PermissionDenied},
-		"a request for the CA's name":    {nil, token, request(&x509.CertificateRequest{DNSNames: []string{ServerName}}, newKey()), codes.PermissionDenied},
+		"a request for the CA's name":    {nil, token, request(&x509.CertificateRequest{DNSNames: []string{pki.ServerName}}, newKey()), codes.PermissionDenied},
 		"impersonation":                  {nil, token, impersonating, codes.PermissionDenied},
 		"a request that is not PEM":      {nil, token, &securityapi.IstioCertificateRequest{Csr: "please"}, codes.InvalidArgument},
 		"a key that Envoy cannot use":    {nil, token, request(&x509.CertificateRequest{}, ed25519.NewKeyFromSeed(make([]byte, 32))), codes.InvalidArgument},
@@ -225,7 +228,7 @@ func TestOnlyAProvedIdentityIsSigned(t *testing.T) {
 		if status.Code(err) != c.want {
 			t.Errorf("%s: got %v, want %s", name, err, c.want)
 		} else if err == nil {
-			leaf := must(ParseCertificates([]byte(chain[0])))[0]
+			leaf := must(pki.ParseCertificates([]byte(chain[0])))[0]
 			if len(leaf.URIs) != 1 || leaf.URIs[0].String() != "spiffe://cluster.local/ns/shop/sa/cart" || leaf.Subject.String() != "" || leaf.IsCA {
 				t.Errorf("%s: signed %v for %q", name, leaf.URIs, leaf.Subject)
 			}
@@ -239,7 +242,7 @@ func TestACallerMayAskForLessTimeButNotForMore(t *testing.T) {
 	for seconds, want := range map[int64]time.Duration{3600: time.Hour, 1 << 62: DefaultLifetime, -1: DefaultLifetime} {
 		asked := request(&x509.CertificateRequest{}, newKey())
 		asked.ValidityDuration = seconds
-		leaf := must(ParseCertificates([]byte(must(sign(nil, token, asked))[0])))[0]
+		leaf := must(pki.ParseCertificates([]byte(must(sign(nil, token, asked))[0])))[0]
 		if got := leaf.NotAfter.Sub(leaf.NotBefore) - clockSkew; got != want {
 			t.Errorf("asked for %d s and got %s, want %s", seconds, got, want)
 		}
@@ -247,7 +250,7 @@ func TestACallerMayAskForLessTimeButNotForMore(t *testing.T) {
 }
 
 func TestANodeMustClaimWhatItProved(t *testing.T) {
-	for claim, want := range map[Identity]codes.Code{
+	for claim, want := range map[spiffe.Identity]codes.Code{
 		cart: codes.OK, {"shop", ""}: codes.OK,
 		{"bank", "cart"}: codes.PermissionDenied, {"shop", "admin"}: codes.PermissionDenied, {}: codes.PermissionDenied,
 	} {

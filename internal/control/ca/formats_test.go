@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"telltale/internal/protocol/jointoken"
 )
 
 // These tests spell out the formats as released, around a new key. Every later telltale must read them.
@@ -38,10 +40,10 @@ func TestAJoinTokenOfVersion1IsAccepted(t *testing.T) {
 	mac := hmac.New(sha256.New, must(hkdf.Key(sha256.New, key.Bytes, nil, "telltale join token", 32)))
 	mac.Write([]byte(signed))
 	token := signed + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
-	if id, err := must(material.Parse()).verifyToken(token); id != cart || !bytes.Equal(must(ReadToken(token)).RootPEM(), material.Cert) {
+	if id, err := must(material.Parse()).verifyToken(token); id != cart || !bytes.Equal(must(jointoken.Read(token)).RootPEM(), material.Cert) {
 		t.Errorf("the token proves %s, %v", id, err)
 	}
-	if _, err := ReadToken(strings.Replace(token, "telltale1.", "telltale2.", 1)); err == nil || !strings.Contains(err.Error(), "format version 2") {
+	if _, err := jointoken.Read(strings.Replace(token, "telltale1.", "telltale2.", 1)); err == nil || !strings.Contains(err.Error(), "format version 2") {
 		t.Errorf("a later version gives %v", err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"telltale/internal/base/records"
+	"telltale/internal/protocol/pki"
 	"telltale/internal/protocol/roothint"
 	"telltale/test/testbed"
 )
@@ -77,7 +78,7 @@ func TestANewRootIsGivenOutBeforeItSigns(t *testing.T) {
 		r.after(2, "old under new old")
 		for hint, want := range map[string]string{"h2": "old", roothint.Of(r.Latest().anchor()): "new"} {
 			shown := must(r.certificateFor(&tls.ClientHelloInfo{SupportedProtos: []string{hint}}))
-			if got := must(ParseCertificates(encodeCertificate(shown.Certificate[0])))[0].Issuer.CommonName; got != want {
+			if got := must(pki.ParseCertificates(pki.EncodeCertificate(shown.Certificate[0])))[0].Issuer.CommonName; got != want {
 				t.Errorf("a caller that says %s is shown a certificate from %s", hint, got)
 			}
 		}

@@ -3,31 +3,22 @@ package ca
 import (
 	"bytes"
 	"crypto"
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
+
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/spiffe"
 )
 
 const (
 	rootLifetime = 10 * 365 * 24 * time.Hour
 	// clockSkew is how far a certificate is backdated, for peers whose clocks run behind.
 	clockSkew = 2 * time.Minute
-)
-
-// The files of Istio's cacerts layout, which are also the keys of its Secret.
-const (
-	CertFile  = "ca-cert.pem"
-	KeyFile   = "ca-key.pem"
-	ChainFile = "cert-chain.pem"
-	RootFile  = "root-cert.pem"
 )
 
 // Material is what a CA signs with, as PEM.
@@ -40,7 +31,7 @@ type Material struct {
 
 // NewMaterial makes a self-signed root.
 func NewMaterial() (Material, error) {
-	key, keyPEM, err := NewKey()
+	key, keyPEM, err := pki.NewKey()
 	if err != nil {
 		return Material{}, err
 	}
@@ -55,17 +46,7 @@ func NewMaterial() (Material, error) {
 	if err != nil {
 		return Material{}, err
 	}
-	return Material{Cert: encodeCertificate(der), Key: keyPEM, Roots: encodeCertificate(der)}, nil
-}
-
-// NewKey makes a P-256 key, and returns its PEM too.
-func NewKey() (crypto.Signer, []byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, nil, err
-	}
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	return key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
+	return Material{Cert: pki.EncodeCertificate(der), Key: keyPEM, Roots: pki.EncodeCertificate(der)}, nil
 }
 
 // Root is Material that has been checked and can sign.
@@ -81,30 +62,30 @@ type Root struct {
 func (m Material) Parse() (*Root, error) {
 	pair, err := tls.X509KeyPair(m.Cert, m.Key)
 	if err != nil {
-		return nil, fmt.Errorf("%s and %s: %w", CertFile, KeyFile, err)
+		return nil, fmt.Errorf("%s and %s: %w", pki.CertFile, pki.KeyFile, err)
 	}
 	key, ok := pair.PrivateKey.(crypto.Signer)
 	if usage := pair.Leaf.KeyUsage; !ok || !pair.Leaf.IsCA || usage != 0 && usage&x509.KeyUsageCertSign == 0 {
-		return nil, fmt.Errorf("%s is not allowed to sign certificates", CertFile)
+		return nil, fmt.Errorf("%s is not allowed to sign certificates", pki.CertFile)
 	}
-	roots, err := ParseCertificates(m.Roots)
+	roots, err := pki.ParseCertificates(m.Roots)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", RootFile, err)
+		return nil, fmt.Errorf("%s: %w", pki.RootFile, err)
 	}
 	// A PEM reader skips a block that is cut short, and workloads would then lose that root.
 	if begun := bytes.Count(m.Roots, []byte("-----BEGIN CERTIFICATE-----")); begun > len(roots) {
-		return nil, fmt.Errorf("%s: one of its %d certificates is cut short or garbled", RootFile, begun)
+		return nil, fmt.Errorf("%s: one of its %d certificates is cut short or garbled", pki.RootFile, begun)
 	}
-	chain, err := ParseCertificates(slices.Concat(m.Cert, []byte("\n"), m.Chain))
+	chain, err := pki.ParseCertificates(slices.Concat(m.Cert, []byte("\n"), m.Chain))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", ChainFile, err)
+		return nil, fmt.Errorf("%s: %w", pki.ChainFile, err)
 	}
 	root := &Root{material: m, key: key, roots: roots}
 	paths, err := pair.Leaf.Verify(x509.VerifyOptions{
 		Roots: poolOf(roots), Intermediates: poolOf(chain), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%s does not lead through %s to %s: %w", CertFile, ChainFile, RootFile, err)
+		return nil, fmt.Errorf("%s does not lead through %s to %s: %w", pki.CertFile, pki.ChainFile, pki.RootFile, err)
 	}
 	root.path = paths[0]
 	return root, nil
@@ -122,7 +103,7 @@ func (r *Root) FirstToExpire() *x509.Certificate {
 }
 
 // Issue signs a workload's certificate. It returns the leaf and then any intermediates, as PEM.
-func (r *Root) Issue(id Identity, trustDomain string, public crypto.PublicKey, lifetime time.Duration) ([]string, error) {
+func (r *Root) Issue(id spiffe.Identity, trustDomain string, public crypto.PublicKey, lifetime time.Duration) ([]string, error) {
 	if err := id.Validate(); err != nil {
 		return nil, err
 	}
@@ -131,7 +112,7 @@ func (r *Root) Issue(id Identity, trustDomain string, public crypto.PublicKey, l
 	chain, err := r.sign(template, public, lifetime)
 	encoded := make([]string, len(chain))
 	for i, der := range chain {
-		encoded[i] = string(encodeCertificate(der))
+		encoded[i] = string(pki.EncodeCertificate(der))
 	}
 	return encoded, err
 }
@@ -161,32 +142,9 @@ func (r *Root) sign(template *x509.Certificate, public crypto.PublicKey, lifetim
 	return chain, nil
 }
 
-// ParseCertificates reads every certificate in PEM text, of which there must be at least one.
-func ParseCertificates(text []byte) ([]*x509.Certificate, error) {
-	var certificates []*x509.Certificate
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type != "CERTIFICATE" {
-			continue
-		}
-		certificate, err := x509.ParseCertificate(block.Bytes)
-		if err != nil {
-			return nil, err
-		}
-		certificates = append(certificates, certificate)
-	}
-	if len(certificates) == 0 {
-		return nil, errors.New("it holds no PEM certificate")
-	}
-	return certificates, nil
-}
-
-func encodeCertificate(der []byte) []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-}
-
 func encodeCertificates(certificates []*x509.Certificate) (text []byte) {
 	for _, certificate := range certificates {
-		text = append(text, encodeCertificate(certificate.Raw)...)
+		text = append(text, pki.EncodeCertificate(certificate.Raw)...)
 	}
 	return text
 }

@@ -15,6 +15,8 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	securityapi "istio.io/api/security/v1alpha1"
+
+	"telltale/internal/protocol/spiffe"
 )
 
 // Register adds Istio's IstioCertificateService to the server of the TLS port.
@@ -92,9 +94,9 @@ func parseCSR(text string) (*x509.CertificateRequest, error) {
 // otherName returns a name that the request asks for and the caller has not proved. Nothing but the key is
 // ever copied from a request; this only keeps a caller from being given, unawares, less than it asked for.
 // The trust domain is the CA's to choose.
-func otherName(csr *x509.CertificateRequest, request *securityapi.IstioCertificateRequest, id Identity) string {
+func otherName(csr *x509.CertificateRequest, request *securityapi.IstioCertificateRequest, id spiffe.Identity) string {
 	for _, uri := range csr.URIs {
-		if asked, err := parseSPIFFE(uri); err != nil || asked != id {
+		if asked, err := spiffe.Parse(uri); err != nil || asked != id {
 			return uri.String()
 		}
 	}

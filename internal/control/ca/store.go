@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"telltale/internal/base/atomicfile"
+	"telltale/internal/protocol/pki"
 )
 
 // ErrNoRoot is what a Store reports if, and only if, it has never held a root.
@@ -80,9 +81,9 @@ func (s stateFolder) Load(context.Context) (Material, error) {
 	if _, err := material.Parse(); err != nil {
 		return Material{}, damaged(fmt.Sprintf("holds no usable root (%v)", err))
 	}
-	if published, _ := os.ReadFile(filepath.Join(string(s), RootFile)); !bytes.Equal(published, material.Roots) {
+	if published, _ := os.ReadFile(filepath.Join(string(s), pki.RootFile)); !bytes.Equal(published, material.Roots) {
 		// This copy is only a convenience, and the folder may be read-only.
-		_ = atomicfile.Write(filepath.Join(string(s), RootFile), material.Roots, 0o644)
+		_ = atomicfile.Write(filepath.Join(string(s), pki.RootFile), material.Roots, 0o644)
 	}
 	return material, nil
 }
@@ -109,7 +110,7 @@ func (s stateFolder) Create(_ context.Context, material Material) error {
 	if err := atomicfile.Write(filepath.Join(draft, stateFile), text, 0o600); err != nil {
 		return err
 	}
-	if err := atomicfile.Write(filepath.Join(draft, RootFile), material.Roots, 0o644); err != nil {
+	if err := atomicfile.Write(filepath.Join(draft, pki.RootFile), material.Roots, 0o644); err != nil {
 		return err
 	}
 	return atomicfile.Rename(draft, string(s))
@@ -124,7 +125,7 @@ func (c cacerts) String() string { return string(c) }
 
 func (c cacerts) Load(context.Context) (Material, error) {
 	files := map[string][]byte{}
-	for _, name := range []string{CertFile, KeyFile, ChainFile, RootFile, "tls.crt", "tls.key", "ca.crt"} {
+	for _, name := range []string{pki.CertFile, pki.KeyFile, pki.ChainFile, pki.RootFile, "tls.crt", "tls.key", "ca.crt"} {
 		text, err := os.ReadFile(filepath.Join(string(c), name))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return Material{}, err
@@ -140,7 +141,7 @@ func (c cacerts) Create(context.Context, Material) error {
 
 // MaterialOf reads the files of a cacerts folder, or the data of such a Secret.
 func MaterialOf(files map[string][]byte) (Material, error) {
-	cert, key, roots := CertFile, KeyFile, RootFile
+	cert, key, roots := pki.CertFile, pki.KeyFile, pki.RootFile
 	if len(files[cert]) == 0 && len(files["tls.crt"]) > 0 {
 		cert, key, roots = "tls.crt", "tls.key", "ca.crt"
 	}
@@ -149,7 +150,7 @@ func MaterialOf(files map[string][]byte) (Material, error) {
 			return Material{}, fmt.Errorf("%s is missing or empty", name)
 		}
 	}
-	return Material{Cert: files[cert], Key: files[key], Chain: files[ChainFile], Roots: files[roots]}, nil
+	return Material{Cert: files[cert], Key: files[key], Chain: files[pki.ChainFile], Roots: files[roots]}, nil
 }
 
 // Memory holds a root for the life of the process.

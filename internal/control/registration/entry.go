@@ -13,9 +13,9 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
-	"telltale/internal/control/ca"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/internal/protocol/spiffe"
 )
 
 // GroupAnnotation marks an entry as registered, and names its group.
@@ -23,7 +23,7 @@ const GroupAnnotation = "istio.io/autoRegistrationGroup"
 
 // Claim is what a workload says of itself, with the identity that it proved.
 type Claim struct {
-	ca.Identity
+	spiffe.Identity
 	Group    string
 	Address  string
 	Network  string

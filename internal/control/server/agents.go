@@ -14,13 +14,13 @@ import (
 
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
-	"telltale/internal/control/ca"
 	"telltale/internal/control/health"
 	"telltale/internal/control/registration"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 	"telltale/internal/protocol/link"
 	"telltale/internal/protocol/proxyconfig"
+	"telltale/internal/protocol/spiffe"
 )
 
 // attachAgents gives agents their ProxyConfig and their places in WorkloadGroups.
@@ -34,7 +34,7 @@ func (s *Server) attachAgents() {
 	registry, stopping := registration.New(options), make(chan struct{})
 	hub := &link.Hub{
 		Admit: s.admit, ProxyConfig: s.proxyConfigOf, Stopping: stopping,
-		Join: func(node *corev3.Node, id ca.Identity) (link.Member, error) {
+		Join: func(node *corev3.Node, id spiffe.Identity) (link.Member, error) {
 			p, err := s.parseNode(node)
 			if err != nil {
 				return nil, err

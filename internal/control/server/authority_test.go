@@ -29,6 +29,8 @@ import (
 	"telltale/internal/control/ca"
 	"telltale/internal/control/health"
 	"telltale/internal/model/resource"
+	"telltale/internal/protocol/pki"
+	"telltale/internal/protocol/spiffe"
 	"telltale/test/testbed"
 )
 
@@ -52,13 +54,13 @@ func run(t *testing.T, options Options) (*Server, func() string) {
 
 func (s *Server) askForCertificate(t *testing.T) (*x509.Certificate, error) {
 	t.Helper()
-	token, err := s.authority.Latest().NewToken(ca.Identity{Namespace: "shop", ServiceAccount: "cart"}, time.Now().Add(time.Hour))
+	token, err := s.authority.Latest().NewToken(spiffe.Identity{Namespace: "shop", ServiceAccount: "cart"}, time.Now().Add(time.Hour))
 	testbed.Must(t, err)
-	key, _, err := ca.NewKey()
+	key, _, err := pki.NewKey()
 	testbed.Must(t, err)
 	csr, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, key)
 	testbed.Must(t, err)
-	config := &tls.Config{ServerName: ca.ServerName, RootCAs: x509.NewCertPool()}
+	config := &tls.Config{ServerName: pki.ServerName, RootCAs: x509.NewCertPool()}
 	config.RootCAs.AppendCertsFromPEM(s.authority.RootsPEM())
 	conn, err := grpc.NewClient("passthrough:///"+s.Addresses().TLS, grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(config)))
 	testbed.Must(t, err)
@@ -69,7 +71,7 @@ func (s *Server) askForCertificate(t *testing.T) (*x509.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	chain, err := ca.ParseCertificates([]byte(answer.GetCertChain()[0]))
+	chain, err := pki.ParseCertificates([]byte(answer.GetCertChain()[0]))
 	testbed.Must(t, err)
 	return chain[0], nil
 }
@@ -108,7 +110,7 @@ func (quiet) CatchUp(context.Context) error { return nil }
 
 func TestTheEndOfTheCAIsAnnouncedAndThenFailsAWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		key, keyPEM, err := ca.NewKey()
+		key, keyPEM, err := pki.NewKey()
 		testbed.Must(t, err)
 		template := &x509.Certificate{
 			Subject: pkix.Name{CommonName: "brief"}, NotBefore: time.Now(), NotAfter: time.Now().Add(10 * time.Hour),

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"telltale/internal/compiler/engine"
-	"telltale/internal/control/ca"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/protocol/spiffe"
 )
 
 // A Role that is granted or taken away later is noticed in this time, plus that for which answers are remembered.
@@ -16,7 +16,7 @@ const accessRecheck = 2 * time.Second
 
 // secretAsker returns how a session asks for secrets: not at all without an identity, and on Kubernetes only for
 // those that its service account may read.
-func (s *Server) secretAsker(ctx context.Context, session *engine.Session, who *ca.Identity, notify func()) func(names []string) {
+func (s *Server) secretAsker(ctx context.Context, session *engine.Session, who *spiffe.Identity, notify func()) func(names []string) {
 	c := s.options.cluster
 	switch {
 	case who == nil:

@@ -12,11 +12,11 @@ import (
 
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/engine"
-	"telltale/internal/control/ca"
 	"telltale/internal/control/health"
 	"telltale/internal/control/xds"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
+	"telltale/internal/protocol/spiffe"
 )
 
 // proxies is the engine as xds sees it.
@@ -44,7 +44,7 @@ func (p proxies) Connect(ctx context.Context, node *corev3.Node, notify func()) 
 
 // admit waits until the server is ready, and decides whether the caller may speak
 // as node. The identity is nil on the plain-text port, where none is proved.
-func (s *Server) admit(ctx context.Context, node *corev3.Node) (*ca.Identity, error) {
+func (s *Server) admit(ctx context.Context, node *corev3.Node) (*spiffe.Identity, error) {
 	select {
 	case <-s.ready:
 	case <-ctx.Done():

@@ -5,12 +5,12 @@ import (
 	"context"
 
 	"telltale/internal/base/memo"
-	"telltale/internal/control/ca"
 	"telltale/internal/control/trustdomain"
 	"telltale/internal/control/xds"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/internal/protocol/spiffe"
 )
 
 func (s *Server) openTrustDomains(ctx context.Context) (err error) {
@@ -44,7 +44,7 @@ func (s *Server) wantedTrustDomain() (domain string) {
 	ready := s.isReady()
 	s.engine.Read(func(c *memo.Ctx) {
 		if ready || mesh.Object(c, resource.MeshConfigRef) != nil {
-			domain = cmp.Or(mesh.Config(c).GetTrustDomain(), ca.DefaultTrustDomain)
+			domain = cmp.Or(mesh.Config(c).GetTrustDomain(), spiffe.DefaultTrustDomain)
 		}
 	})
 	return domain

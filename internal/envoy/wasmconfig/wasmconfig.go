@@ -14,6 +14,16 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 )
 
+// PluginPrefix starts the name of each extension config that a WasmPlugin has made.
+const PluginPrefix = "extensions.istio.io/wasmplugin/"
+
+// These VM variables tell the agent how to fetch a module. It removes them before Envoy sees them.
+const (
+	PullPolicyVariable = "ISTIO_META_WASM_IMAGE_PULL_POLICY"
+	PullSecretVariable = "ISTIO_META_WASM_IMAGE_PULL_SECRET"
+	VersionVariable    = "ISTIO_META_WASM_PLUGIN_RESOURCE_VERSION"
+)
+
 // Filter is the config of the HTTP or the network Wasm filter.
 type Filter interface {
 	proto.Message

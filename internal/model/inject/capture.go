@@ -7,7 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"telltale/internal/agent/capture"
+	"telltale/internal/protocol/capture"
+	"telltale/internal/protocol/pod"
 )
 
 // capture returns the init container that sets up iptables, if the pod needs one.
@@ -19,10 +20,10 @@ func (in *injection) capture() []corev1.Container {
 	options, defaults := capture.Defaults(), capture.Defaults()
 	options.Annotate(in.pod.Annotations, func(capture.Setting) bool { return false })
 	options.Mode = in.mode
-	if _, err := options.Rules(capture.IPv4); err != nil {
+	if _, err := options.Parse(); err != nil {
 		in.problems = append(in.problems, "its traffic cannot be captured as its annotations ask: "+err.Error())
 	}
-	args := []string{"agent", "capture", "--agent-ports", fmt.Sprintf("%d,%d,%d", in.statusPort, healthPort, prometheusPort)}
+	args := []string{"agent", "capture", "--agent-ports", fmt.Sprintf("%d,%d,%d", in.statusPort, pod.HealthPort, pod.PrometheusPort)}
 	for i, setting := range options.Settings() {
 		if *setting.Value != *defaults.Settings()[i].Value {
 			args = append(args, "--"+setting.Flag+"="+*setting.Value)

@@ -91,7 +91,8 @@ func Pod(c *memo.Ctx, pod *corev1.Pod, options Options) (Result, error) {
 		in.problems = append(in.problems, fmt.Sprintf("%sinject is %q, not true or false", sidecar, asked))
 	}
 	if !mesh.Discovered(c, pod.Namespace) && pod.Namespace != options.Namespace {
-		in.problems = append(in.problems, "its namespace is outside the mesh config's discoverySelectors, so it would wait for ever for the root certificate")
+		in.problems = append(in.problems,
+			"its namespace is outside the mesh config's discoverySelectors, so it would wait for ever for the root certificate")
 	}
 	in.chooseTemplate()
 	in.label()
@@ -179,7 +180,9 @@ func (in *injection) label() {
 }
 
 func (in *injection) resolveConfig(c *memo.Ctx) {
-	key := mesh.ProxyConfigKey{Namespace: in.pod.Namespace, Labels: mesh.LabelsOf(in.labels), Annotation: in.pod.Annotations[proxyconfig.Annotation]}
+	key := mesh.ProxyConfigKey{
+		Namespace: in.pod.Namespace, Labels: mesh.LabelsOf(in.labels), Annotation: in.pod.Annotations[proxyconfig.Annotation],
+	}
 	layers, err := mesh.ProxyConfigLayers(c, key, finding.Origin{})
 	if err != nil {
 		in.refuse(proxyconfig.Annotation, "cannot be read: %v", err)
@@ -187,13 +190,14 @@ func (in *injection) resolveConfig(c *memo.Ctx) {
 	in.config = proto.CloneOf(proxyconfig.Merge(layers...))
 	// A mesh config shared with istiod names istiod, which would not take this pod's token.
 	in.config.DiscoveryAddress, in.config.ControlPlaneAuthPolicy = in.Address, meshconfig.AuthenticationPolicy_MUTUAL_TLS
-	in.statusPort = cmp.Or(in.number("status.sidecar.istio.io/port", in.config.GetStatusPort()), defaultStatusPort)
+	in.statusPort = cmp.Or(in.number("status.sidecar.istio.io/port", in.config.GetStatusPort()), proxyconfig.DefaultConfig().GetStatusPort())
 	in.config.StatusPort = in.statusPort
 	in.mode = cmp.Or(in.pod.Annotations[sidecar+"interceptionMode"], in.config.GetInterceptionMode().String())
 	hasApplication := slices.ContainsFunc(in.pod.Spec.Containers, func(c corev1.Container) bool { return c.Name != proxyName })
 	in.Native = in.flag(sidecar+"nativeSidecar", in.Native) && !in.gateway && hasApplication
 	if restart := in.pod.Spec.RestartPolicy; !in.Native && (restart == corev1.RestartPolicyNever || restart == corev1.RestartPolicyOnFailure) {
-		in.Warnings = append(in.Warnings, "the pod will not complete until its proxy is told to quit; set the annotation "+sidecar+`nativeSidecar to "true"`)
+		in.Warnings = append(in.Warnings,
+			"the pod will not complete until its proxy is told to quit; set the annotation "+sidecar+`nativeSidecar to "true"`)
 	}
 }
 

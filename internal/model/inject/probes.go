@@ -7,6 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"telltale/internal/protocol/pod"
 )
 
 // The agent's default timeout is a second, but a hook runs until the kubelet gives up on it.
@@ -41,7 +43,7 @@ func (in *injection) rewriteContainer(path string, c *corev1.Container, table ma
 		if !numberPorts(&handler, c) {
 			return nil
 		}
-		route := "/app-health/" + c.Name + "/" + name
+		route := pod.ProbePrefix + c.Name + "/" + name
 		table[route] = corev1.Probe{ProbeHandler: handler, TimeoutSeconds: timeout}
 		return &corev1.HTTPGetAction{Path: route, Port: intstr.FromInt32(in.statusPort), Scheme: corev1.URISchemeHTTP}
 	}
@@ -69,8 +71,8 @@ func (in *injection) rewriteContainer(path string, c *corev1.Container, table ma
 			in.Patch.set(path+"/lifecycle/"+field+"/httpGet", get)
 		}
 	}
-	hook("postStart", "poststartz", c.Lifecycle.PostStart)
-	hook("preStop", "prestopz", c.Lifecycle.PreStop)
+	hook("postStart", pod.PostStartHook, c.Lifecycle.PostStart)
+	hook("preStop", pod.PreStopHook, c.Lifecycle.PreStop)
 }
 
 // numberPorts turns a port's name into its number, and reports whether the probe is one that goes through the proxy.
@@ -84,7 +86,8 @@ func numberPorts(handler *corev1.ProbeHandler, c *corev1.Container) bool {
 	default:
 		return handler.GRPC != nil
 	}
-	if i := slices.IndexFunc(c.Ports, func(p corev1.ContainerPort) bool { return port.Type == intstr.String && p.Name == port.StrVal }); i >= 0 {
+	isNamed := func(p corev1.ContainerPort) bool { return port.Type == intstr.String && p.Name == port.StrVal }
+	if i := slices.IndexFunc(c.Ports, isNamed); i >= 0 {
 		*port = intstr.FromInt32(c.Ports[i].ContainerPort)
 	}
 	return port.Type == intstr.Int
@@ -102,7 +105,7 @@ func (in *injection) mergeMetrics() string {
 		in.Warnings = append(in.Warnings, "the annotation "+port+" is not a number, so the application's metrics are not merged with the proxy's")
 		return ""
 	}
-	in.annotations[scrape], in.annotations[path], in.annotations[port] = "true", "/stats/prometheus", ours
+	in.annotations[scrape], in.annotations[path], in.annotations[port] = "true", pod.StatsPath, ours
 	application := map[string]string{"scrape": was[scrape], "path": was[path], "port": was[port]}
 	if was[scheme] == "https" { // the agent's port has no TLS
 		application["scheme"], in.annotations[scheme] = "https", "http"

@@ -2,12 +2,13 @@ package inject
 
 import (
 	"maps"
+	"path"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"telltale/internal/agent"
+	"telltale/internal/protocol/pod"
 )
 
 const (
@@ -24,20 +25,20 @@ func (in *injection) ownVolumes() []mounted {
 	field := func(name string) corev1.DownwardAPIVolumeFile {
 		return corev1.DownwardAPIVolumeFile{Path: name, FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata." + name}}
 	}
-	volume := func(name, path string, source corev1.VolumeSource) mounted {
-		return mounted{corev1.Volume{Name: name, VolumeSource: source}, path}
+	volume := func(name, dir string, source corev1.VolumeSource) mounted {
+		return mounted{corev1.Volume{Name: name, VolumeSource: source}, dir}
 	}
 	return []mounted{
 		volume("istio-envoy", workDir, corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}),
-		volume("istio-podinfo", agent.PodInfoDir, corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{
+		volume("istio-podinfo", pod.InfoDir, corev1.VolumeSource{DownwardAPI: &corev1.DownwardAPIVolumeSource{
 			Items: []corev1.DownwardAPIVolumeFile{field("labels"), field("annotations")},
 		}}),
-		volume("istio-token", "/var/run/secrets/tokens", corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
+		volume("istio-token", path.Dir(pod.TokenFile), corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
 			Sources: []corev1.VolumeProjection{{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{
-				Path: "istio-token", Audience: in.Revision, ExpirationSeconds: new(int64(tokenLifetime)),
+				Path: path.Base(pod.TokenFile), Audience: in.Revision, ExpirationSeconds: new(int64(tokenLifetime)),
 			}}},
 		}}),
-		volume("istiod-ca-cert", "/var/run/secrets/istio", corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{
+		volume("istiod-ca-cert", path.Dir(pod.RootFile), corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{
 			LocalObjectReference: corev1.LocalObjectReference{Name: RootConfigMap(in.Revision)},
 		}}),
 	}

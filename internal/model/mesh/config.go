@@ -20,6 +20,8 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
+	"telltale/internal/protocol/capture"
+	"telltale/internal/protocol/proxyconfig"
 )
 
 // Config returns the mesh config over istiod's built-in defaults. The pointer stays the same until it changes.
@@ -77,8 +79,8 @@ func DefaultConfig() *meshconfig.MeshConfig {
 	return &meshconfig.MeshConfig{
 		RootNamespace:                  "istio-system",
 		TrustDomain:                    "cluster.local",
-		ProxyListenPort:                15001,
-		ProxyInboundListenPort:         15006,
+		ProxyListenPort:                capture.OutboundPort,
+		ProxyInboundListenPort:         capture.InboundPort,
 		ConnectTimeout:                 durationpb.New(10 * time.Second),
 		ProtocolDetectionTimeout:       durationpb.New(0),
 		DnsRefreshRate:                 durationpb.New(time.Minute),
@@ -92,18 +94,7 @@ func DefaultConfig() *meshconfig.MeshConfig {
 		DefaultDestinationRuleExportTo: []string{"*"},
 		DefaultProviders:               &meshconfig.MeshConfig_DefaultProviders{},
 		ExtensionProviders:             builtInProviders(),
-		DefaultConfig: &meshconfig.ProxyConfig{
-			ConfigPath:               "./etc/istio/proxy",
-			BinaryPath:               "/usr/local/bin/envoy",
-			ClusterName:              &meshconfig.ProxyConfig_ServiceCluster{ServiceCluster: "istio-proxy"},
-			DiscoveryAddress:         "istiod.istio-system.svc:15012",
-			ControlPlaneAuthPolicy:   meshconfig.AuthenticationPolicy_MUTUAL_TLS,
-			DrainDuration:            durationpb.New(45 * time.Second),
-			TerminationDrainDuration: durationpb.New(5 * time.Second),
-			ProxyAdminPort:           15000,
-			StatusPort:               15020,
-			StatNameLength:           189,
-		},
+		DefaultConfig:                  proxyconfig.DefaultConfig(),
 	}
 }
 

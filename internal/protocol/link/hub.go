@@ -11,17 +11,17 @@ import (
 	meshconfig "istio.io/api/mesh/v1alpha1"
 	networking "istio.io/api/networking/v1alpha3"
 
-	"telltale/internal/control/ca"
+	"telltale/internal/protocol/spiffe"
 )
 
 // Hub is the control plane's end of every link.
 type Hub struct {
 	// Admit decides whether a caller may speak as node. The identity is nil if none was proved, as on the plain port.
-	Admit func(ctx context.Context, node *corev3.Node) (*ca.Identity, error)
+	Admit func(ctx context.Context, node *corev3.Node) (*spiffe.Identity, error)
 	// ProxyConfig returns what an injector would have given the node.
 	ProxyConfig func(ctx context.Context, node *corev3.Node) (*meshconfig.ProxyConfig, error)
 	// Join puts an admitted node into the WorkloadGroup that it names.
-	Join func(node *corev3.Node, id ca.Identity) (Member, error)
+	Join func(node *corev3.Node, id spiffe.Identity) (Member, error)
 	// Stopping ends every link when it is closed, so that a server can stop gracefully.
 	Stopping <-chan struct{}
 }
@@ -50,7 +50,7 @@ func (h *Hub) Register(server grpc.ServiceRegistrar) {
 	}, nil)
 }
 
-func (h *Hub) greet(s grpc.ServerStream) (*corev3.Node, *ca.Identity, error) {
+func (h *Hub) greet(s grpc.ServerStream) (*corev3.Node, *spiffe.Identity, error) {
 	node := &corev3.Node{}
 	if err := s.RecvMsg(node); err != nil {
 		return nil, nil, err

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/protocol/pod"
 )
 
 // Annotation is the pod annotation that holds a layer as YAML.
@@ -47,18 +48,24 @@ type Layer struct {
 	structured bool
 }
 
-// Defaults is the bottom layer: what Istio gives a proxy when nothing is set.
-func Defaults() Layer {
-	return Of("default", &meshconfig.ProxyConfig{
-		ClusterName:              &meshconfig.ProxyConfig_ServiceCluster{ServiceCluster: "istio-proxy"},
+// Defaults is DefaultConfig as the bottom layer.
+func Defaults() Layer { return Of("default", DefaultConfig()) }
+
+// DefaultServiceCluster is the service name of a proxy that has not been given one.
+const DefaultServiceCluster = "istio-proxy"
+
+// DefaultConfig returns a new copy of what Istio gives a proxy when nothing is set.
+func DefaultConfig() *meshconfig.ProxyConfig {
+	return &meshconfig.ProxyConfig{
+		ClusterName:              &meshconfig.ProxyConfig_ServiceCluster{ServiceCluster: DefaultServiceCluster},
 		ControlPlaneAuthPolicy:   meshconfig.AuthenticationPolicy_MUTUAL_TLS,
 		DiscoveryAddress:         "istiod.istio-system.svc:15012",
 		DrainDuration:            durationpb.New(45 * time.Second),
 		TerminationDrainDuration: durationpb.New(5 * time.Second),
 		ProxyAdminPort:           15000,
-		StatusPort:               15020,
+		StatusPort:               pod.StatusPort,
 		StatNameLength:           189,
-	})
+	}
 }
 
 // Of makes a layer of the fields that are set in config.

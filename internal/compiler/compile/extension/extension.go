@@ -21,11 +21,12 @@ import (
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/security"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/envoy/wasmconfig"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
-const namePrefix = "extensions.istio.io/wasmplugin/"
+const namePrefix = wasmconfig.PluginPrefix
 
 // Plugins are the WasmPlugins that select a workload, highest priority first.
 type Plugins struct {

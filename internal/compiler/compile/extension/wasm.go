@@ -22,15 +22,9 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/envoy/wasmconfig"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
-)
-
-// These VM variables tell the agent how to fetch a module. It removes them before Envoy sees them.
-const (
-	PullPolicyVariable = "ISTIO_META_WASM_IMAGE_PULL_POLICY"
-	PullSecretVariable = "ISTIO_META_WASM_IMAGE_PULL_SECRET"
-	VersionVariable    = "ISTIO_META_WASM_PLUGIN_RESOURCE_VERSION"
 )
 
 const fetchTimeout = 30 * time.Second
@@ -123,14 +117,14 @@ func code(spec *api.WasmPlugin) *corev3.AsyncDataSource {
 
 func environment(c *memo.Ctx, o *resource.Object, proven bool) *wasmv3.EnvironmentVariables {
 	spec := resource.Spec[*api.WasmPlugin](o)
-	env := &wasmv3.EnvironmentVariables{KeyValues: map[string]string{VersionVariable: cmp.Or(o.Revision, "0")}}
+	env := &wasmv3.EnvironmentVariables{KeyValues: map[string]string{wasmconfig.VersionVariable: cmp.Or(o.Revision, "0")}}
 	if policy := spec.GetImagePullPolicy(); policy != api.PullPolicy_UNSPECIFIED_POLICY {
-		env.KeyValues[PullPolicyVariable] = policy.String()
+		env.KeyValues[wasmconfig.PullPolicyVariable] = policy.String()
 	}
 	if name := spec.GetImagePullSecret(); name != "" {
-		env.KeyValues[PullSecretVariable] = ""
+		env.KeyValues[wasmconfig.PullSecretVariable] = ""
 		if proven {
-			env.KeyValues[PullSecretVariable] = pullSecret(c, o.Namespace, name)
+			env.KeyValues[wasmconfig.PullSecretVariable] = pullSecret(c, o.Namespace, name)
 		}
 	}
 	for _, v := range spec.GetVmConfig().GetEnv() {

@@ -20,6 +20,7 @@ import (
 	"telltale/internal/compiler/compile/filter"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
+	"telltale/internal/protocol/pod"
 )
 
 // Compile returns the listeners of a sidecar.
@@ -97,7 +98,7 @@ func (h host) loopback() string {
 func (h host) canBind(port uint32) bool { return !h.unprivileged || port == 0 || port >= 1024 }
 
 // The ports of the proxy's own health and metrics listeners, which its bootstrap defines.
-const statusPort, prometheusPort = 15021, 15090
+const statusPort, prometheusPort = pod.HealthPort, pod.PrometheusPort
 
 func outboundCapturePort(c *memo.Ctx) uint32 { return uint32(mesh.Config(c).GetProxyListenPort()) }
 

@@ -11,6 +11,7 @@ import (
 
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
+	"telltale/internal/protocol/proxyconfig"
 )
 
 // reporter is what spans say of the workload that made them.
@@ -34,7 +35,7 @@ func reporterOf(p *mesh.Proxy) reporter {
 
 // serviceName is what an agent would give as the node's cluster.
 func serviceName(p *mesh.Proxy, canonicalName string) string {
-	const unnamed = "istio-proxy"
+	const unnamed = proxyconfig.DefaultServiceCluster
 	switch p.Config.GetTracingServiceName() {
 	case meshconfig.ProxyConfig_CANONICAL_NAME_ONLY:
 		return cmp.Or(canonicalName, unnamed)

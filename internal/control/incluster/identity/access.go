@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"telltale/internal/base/finding"
-	"telltale/internal/control/ca"
 	"telltale/internal/model/resource"
+	"telltale/internal/protocol/spiffe"
 	"telltale/internal/source/kube"
 )
 
@@ -37,7 +37,7 @@ type Access struct {
 }
 
 type question struct {
-	who        ca.Identity
+	who        spiffe.Identity
 	kind, name string // in the identity's own namespace
 }
 
@@ -53,7 +53,7 @@ func NewAccess(client kubernetes.Interface, exists func(finding.Ref) bool, log *
 
 // Allows reports whether a service account may get the object behind an SDS name such as kubernetes://shop-cert.
 // While the API server is away the last answer stands, and with none the answer is no.
-func (a *Access) Allows(ctx context.Context, who ca.Identity, credential string) bool {
+func (a *Access) Allows(ctx context.Context, who spiffe.Identity, credential string) bool {
 	scheme, name, _ := strings.Cut(credential, "://")
 	kind, name := credentialKinds[scheme], strings.TrimPrefix(name, who.Namespace+"/")
 	// A name that ends so gives only a CA bundle, which may be kept beside the key pair.

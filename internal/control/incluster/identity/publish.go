@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
-	"telltale/internal/control/ca"
 	"telltale/internal/control/incluster/periodic"
+	"telltale/internal/protocol/pki"
 	"telltale/internal/source/kube"
 )
 
@@ -53,14 +53,14 @@ func (p Publisher) ToNamespaces(ctx context.Context, name string, namespaces fun
 		for _, namespace := range namespaces() {
 			item, _, _ := published.GetByKey(namespace + "/" + name) // a store's lookup cannot fail
 			have, exists := item.(*corev1.ConfigMap)
-			if upToDate := exists && have.Data[ca.RootFile] == roots; upToDate || time.Since(refusedAt[namespace]) < refusalPause {
+			if upToDate := exists && have.Data[pki.RootFile] == roots; upToDate || time.Since(refusedAt[namespace]) < refusalPause {
 				continue
 			}
 			if budget--; budget < 0 {
 				break
 			}
 			delete(refusedAt, namespace)
-			want := applycorev1.ConfigMap(name, namespace).WithLabels(kube.OwnLabels()).WithData(map[string]string{ca.RootFile: roots})
+			want := applycorev1.ConfigMap(name, namespace).WithLabels(kube.OwnLabels()).WithData(map[string]string{pki.RootFile: roots})
 			_, err := p.Client.CoreV1().ConfigMaps(namespace).Apply(ctx, want, metav1.ApplyOptions{FieldManager: kube.FieldManager, Force: true})
 			if err != nil && !apierrors.IsNotFound(err) {
 				if refusedAt[namespace] = time.Now(); !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"telltale/internal/control/ca"
+	"telltale/internal/protocol/pki"
 	"telltale/internal/source/kube"
 )
 
@@ -36,8 +37,8 @@ func (s RootSecret) Load(ctx context.Context) (ca.Material, error) {
 	} else if err != nil {
 		return ca.Material{}, err
 	}
-	if len(secret.Data[ca.RootFile]) == 0 && len(secret.Data[ca.CertFile]) > 0 {
-		secret.Data[ca.RootFile] = secret.Data[ca.CertFile] // a self-signed CA is its own root
+	if len(secret.Data[pki.RootFile]) == 0 && len(secret.Data[pki.CertFile]) > 0 {
+		secret.Data[pki.RootFile] = secret.Data[pki.CertFile] // a self-signed CA is its own root
 	}
 	material, err := ca.MaterialOf(secret.Data)
 	if err != nil {
@@ -53,7 +54,7 @@ func (s RootSecret) Create(ctx context.Context, material ca.Material) error {
 	}
 	_, err := s.Client.CoreV1().Secrets(s.Namespace).Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: kube.OwnLabels()},
-		Data:       map[string][]byte{ca.CertFile: material.Cert, ca.KeyFile: material.Key, ca.RootFile: material.Roots},
+		Data:       map[string][]byte{pki.CertFile: material.Cert, pki.KeyFile: material.Key, pki.RootFile: material.Roots},
 	}, metav1.CreateOptions{})
 	return err
 }

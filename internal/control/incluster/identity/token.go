@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"telltale/internal/control/ca"
+	"telltale/internal/protocol/spiffe"
 )
 
 const (
@@ -28,22 +28,22 @@ type Tokens struct {
 }
 
 // Authenticate asks the API server by a TokenReview.
-func (t Tokens) Authenticate(ctx context.Context, token string) (ca.Identity, error) {
+func (t Tokens) Authenticate(ctx context.Context, token string) (spiffe.Identity, error) {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	review, err := t.Client.AuthenticationV1().TokenReviews().Create(ctx, &authenticationv1.TokenReview{
 		Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{t.Audience}},
 	}, metav1.CreateOptions{})
 	if err != nil {
-		return ca.Identity{}, fmt.Errorf("the API server could not be asked about the token: %w", err)
+		return spiffe.Identity{}, fmt.Errorf("the API server could not be asked about the token: %w", err)
 	}
 	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, t.Audience) {
-		return ca.Identity{}, fmt.Errorf("the API server does not accept the token for the audience %q: %s", t.Audience, review.Status.Error)
+		return spiffe.Identity{}, fmt.Errorf("the API server does not accept the token for the audience %q: %s", t.Audience, review.Status.Error)
 	}
 	account, isAccount := strings.CutPrefix(review.Status.User.Username, accountPrefix)
 	namespace, name, _ := strings.Cut(account, ":")
 	if !isAccount {
-		return ca.Identity{}, errors.New("the token is not a service account's")
+		return spiffe.Identity{}, errors.New("the token is not a service account's")
 	}
-	return ca.Identity{Namespace: namespace, ServiceAccount: name}, nil
+	return spiffe.Identity{Namespace: namespace, ServiceAccount: name}, nil
 }

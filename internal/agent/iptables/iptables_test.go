@@ -1,4 +1,4 @@
-package capture_test
+package iptables_test
 
 import (
 	"fmt"
@@ -9,7 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"telltale/internal/agent/capture"
+	"telltale/internal/agent/iptables"
+	"telltale/internal/protocol/capture"
 	"telltale/test/testbed"
 )
 
@@ -45,10 +46,10 @@ func (b bench) answer(network *testbed.Network, port int, name string) {
 
 func (b bench) apply(options capture.Options) {
 	b.t.Helper()
-	for _, family := range []capture.Family{capture.IPv4, capture.IPv6} {
-		tables, err := options.Rules(family)
+	for _, family := range []iptables.Family{iptables.IPv4, iptables.IPv6} {
+		tables, err := iptables.Rules(options, family)
 		testbed.Must(b.t, err)
-		testbed.Must(b.t, b.pod.Do(func() error { return capture.Apply(b.t.Context(), family, tables) }))
+		testbed.Must(b.t, b.pod.Do(func() error { return iptables.Apply(b.t.Context(), family, tables) }))
 	}
 }
 
@@ -80,20 +81,28 @@ func TestWhatIsCaptured(t *testing.T) {
 		},
 		{asProxy: true, fromPod: reaches{"10.0.0.2:80": "peer", "127.0.0.1:80": "app", "10.0.0.1:80": "inbound"}},
 		{
-			annotations: map[string]string{traffic + "excludeInboundPorts": "81", traffic + "excludeOutboundPorts": " 81,", traffic + "excludeOutboundIPRanges": "10.0.1.0/24,fd00::/64"},
-			fromPod:     reaches{"10.0.0.2:80": "outbound", "10.0.0.2:81": "peer", "10.0.1.2:80": "peer", "[fd00::2]:80": "peer"},
-			toPod:       reaches{"10.0.0.1:80": "inbound", "10.0.0.1:81": "app"},
+			annotations: map[string]string{
+				traffic + "excludeInboundPorts": "81", traffic + "excludeOutboundPorts": " 81,",
+				traffic + "excludeOutboundIPRanges": "10.0.1.0/24,fd00::/64",
+			},
+			fromPod: reaches{"10.0.0.2:80": "outbound", "10.0.0.2:81": "peer", "10.0.1.2:80": "peer", "[fd00::2]:80": "peer"},
+			toPod:   reaches{"10.0.0.1:80": "inbound", "10.0.0.1:81": "app"},
 		},
 		{
-			annotations: map[string]string{traffic + "includeInboundPorts": "81", traffic + "includeOutboundPorts": "81", traffic + "includeOutboundIPRanges": "10.0.1.0/24"},
-			fromPod:     reaches{"10.0.0.2:80": "peer", "10.0.0.2:81": "outbound", "10.0.1.2:80": "outbound"},
-			toPod:       reaches{"10.0.0.1:80": "app", "10.0.0.1:81": "inbound"},
+			annotations: map[string]string{
+				traffic + "includeInboundPorts": "81", traffic + "includeOutboundPorts": "81", traffic + "includeOutboundIPRanges": "10.0.1.0/24",
+			},
+			fromPod: reaches{"10.0.0.2:80": "peer", "10.0.0.2:81": "outbound", "10.0.1.2:80": "outbound"},
+			toPod:   reaches{"10.0.0.1:80": "app", "10.0.0.1:81": "inbound"},
 		},
 		{
 			annotations: map[string]string{traffic + "includeInboundPorts": "", traffic + "includeOutboundIPRanges": ""},
 			fromPod:     reaches{"10.0.0.2:80": "peer"}, toPod: reaches{"10.0.0.1:80": "app"},
 		},
-		{annotations: map[string]string{traffic + "excludeInterfaces": "eth0"}, fromPod: reaches{"10.0.0.2:80": "peer"}, toPod: reaches{"10.0.0.1:80": "app"}},
+		{
+			annotations: map[string]string{traffic + "excludeInterfaces": "eth0"},
+			fromPod:     reaches{"10.0.0.2:80": "peer"}, toPod: reaches{"10.0.0.1:80": "app"},
+		},
 		{annotations: map[string]string{traffic + "kubevirtInterfaces": "eth0"}, toPod: reaches{"10.0.0.1:80": "outbound"}},
 	} {
 		options := capture.Defaults()

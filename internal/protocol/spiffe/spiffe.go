@@ -1,4 +1,5 @@
-package ca
+// Package spiffe says who a workload is, and how a certificate names it.
+package spiffe
 
 import (
 	"crypto/x509"
@@ -54,7 +55,8 @@ func (id Identity) Check(namespace, serviceAccount string) error {
 	return nil
 }
 
-func parseSPIFFE(uri *url.URL) (Identity, error) {
+// Parse reads the identity in a SPIFFE id.
+func Parse(uri *url.URL) (Identity, error) {
 	parts := strings.Split(uri.Path, "/")
 	if uri.Scheme != "spiffe" || len(parts) != 5 || parts[1] != "ns" || parts[3] != "sa" {
 		return Identity{}, fmt.Errorf("%q is not of the form spiffe://DOMAIN/ns/NAMESPACE/sa/ACCOUNT", uri)
@@ -68,6 +70,6 @@ func IdentityOf(certificate *x509.Certificate) (id Identity, trustDomain string,
 	if len(certificate.URIs) != 1 {
 		return Identity{}, "", fmt.Errorf("the certificate has %d URI names, not one", len(certificate.URIs))
 	}
-	id, err = parseSPIFFE(certificate.URIs[0])
+	id, err = Parse(certificate.URIs[0])
 	return id, certificate.URIs[0].Host, err
 }

@@ -1,9 +1,14 @@
-package capture
+// Package iptables sends a workload's TCP traffic through its sidecar.
+//
+// Applying rules again replaces its own chains in one step, and it never touches a rule that it did not make.
+package iptables
 
 import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"telltale/internal/protocol/capture"
 )
 
 // Every chain of ours has this prefix, which is how a later run finds them.
@@ -32,15 +37,18 @@ func (t *Table) add(chain, format string, args ...any) {
 	t.Rules = append(t.Rules, chain+" "+fmt.Sprintf(format, args...))
 }
 
+// plan writes the rules for options that have been checked.
+type plan struct{ *capture.Parsed }
+
 // Rules returns the tables that the options ask for.
-func (o Options) Rules(family Family) ([]Table, error) {
-	p, err := o.plan()
+func Rules(o capture.Options, family Family) ([]Table, error) {
+	parsed, err := o.Parse()
 	if err != nil || o.Mode == "NONE" {
 		return nil, err
 	}
-	nat := Table{Name: "nat"}
+	p, nat := plan{parsed}, Table{Name: "nat"}
 	p.addOutbound(&nat, family)
-	for _, name := range p.guestInterfaces {
+	for _, name := range p.GuestInterfaces {
 		nat.add("PREROUTING", "-i %s -p tcp -j %s", name, outbound)
 	}
 	p.addOutput(&nat, family)
@@ -51,29 +59,29 @@ func (o Options) Rules(family Family) ([]Table, error) {
 	return []Table{nat, p.tproxy()}, nil
 }
 
-func (p *plan) addOutbound(nat *Table, family Family) {
+func (p plan) addOutbound(nat *Table, family Family) {
 	nat.add(outbound, "-d %s -j RETURN", family.loopback)
-	for _, port := range p.notPorts {
+	for _, port := range p.NotPorts {
 		nat.add(outbound, "-p tcp --dport %d -j RETURN", port)
 	}
-	for _, prefix := range p.notRanges {
+	for _, prefix := range p.NotRanges {
 		if family.holds(prefix) {
 			nat.add(outbound, "-d %s -j RETURN", prefix)
 		}
 	}
-	for _, port := range p.ports {
+	for _, port := range p.Ports {
 		nat.add(outbound, "-p tcp --dport %d -j REDIRECT --to-ports %d", port, p.OutboundPort)
 	}
-	for _, prefix := range p.ranges {
+	for _, prefix := range p.Ranges {
 		if family.holds(prefix) {
 			nat.add(outbound, "-d %s -p tcp -j REDIRECT --to-ports %d", prefix, p.OutboundPort)
 		}
 	}
 }
 
-func (p *plan) addOutput(nat *Table, family Family) {
+func (p plan) addOutput(nat *Table, family Family) {
 	nat.add("OUTPUT", "-p tcp -j %s", output)
-	for _, name := range p.notInterfaces {
+	for _, name := range p.NotInterfaces {
 		nat.add(output, "-o %s -j RETURN", name)
 	}
 	nat.add(output, "-s %s -o lo -j RETURN", family.passthrough)
@@ -81,7 +89,7 @@ func (p *plan) addOutput(nat *Table, family Family) {
 		nat.add(output, "-m mark --mark %d -j RETURN", tproxyMark)
 	}
 	for _, owner := range []string{fmt.Sprint("--uid-owner ", p.UID), fmt.Sprint("--gid-owner ", p.GID)} {
-		// A workload that calls its own service may be balanced onto itself, and must then go in by the front door.
+		// A workload that calls its own service may be balanced onto itself, and must then pass its own inbound listener.
 		nat.add(output, "! -d %s -o lo -p tcp -m owner %s -j REDIRECT --to-ports %d", family.loopback, owner, p.InboundPort)
 		nat.add(output, "-m owner %s -j RETURN", owner)
 	}
@@ -89,18 +97,18 @@ func (p *plan) addOutput(nat *Table, family Family) {
 	nat.add(output, "-j %s", outbound)
 }
 
-func (p *plan) addInbound(t *Table, target string) {
+func (p plan) addInbound(t *Table, target string) {
 	t.add("PREROUTING", "-p tcp -j %s", inbound)
-	for _, name := range slices.Concat([]string{"lo"}, p.notInterfaces, p.guestInterfaces) {
+	for _, name := range slices.Concat([]string{"lo"}, p.NotInterfaces, p.GuestInterfaces) {
 		t.add(inbound, "-i %s -j RETURN", name)
 	}
-	if !p.allInbound {
-		for _, port := range p.inbound {
+	if !p.AllInbound {
+		for _, port := range p.Inbound {
 			t.add(inbound, "-p tcp --dport %d -j %s", port, target)
 		}
 		return
 	}
-	for _, port := range p.notInbound {
+	for _, port := range p.NotInbound {
 		t.add(inbound, "-p tcp --dport %d -j RETURN", port)
 	}
 	t.add(inbound, "-p tcp -j %s", target)
@@ -108,7 +116,7 @@ func (p *plan) addInbound(t *Table, target string) {
 
 // tproxy hands inbound connections to Envoy unchanged. Envoy then calls the application from the client's
 // address with a mark, and the connection keeps that mark so that the replies come back to Envoy.
-func (p *plan) tproxy() Table {
+func (p plan) tproxy() Table {
 	const deliver, marks = chainPrefix + "TPROXY", chainPrefix + "MARKS"
 	mangle := Table{Name: "mangle"}
 	mangle.add("OUTPUT", "-p tcp -j %s", marks)

@@ -1,4 +1,4 @@
-package capture
+package iptables
 
 import (
 	"bytes"
@@ -8,18 +8,20 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+
+	"telltale/internal/protocol/capture"
 )
 
 // Step is the capture of one family.
 type Step struct {
 	Family  Family
-	options Options
+	options capture.Options
 	// precaution is set if the workload does not use the family, so that its kernel may well have no iptables for it.
 	precaution bool
 }
 
 // Plan returns a step for each of the families. With none, it goes by the workload's addresses.
-func Plan(options Options, families []Family) (steps []Step) {
+func Plan(options capture.Options, families []Family) (steps []Step) {
 	for _, family := range families {
 		steps = append(steps, Step{Family: family, options: options})
 	}
@@ -41,7 +43,7 @@ func Plan(options Options, families []Family) (steps []Step) {
 
 // Run returns the step's rules, and applies them unless dryRun is set.
 func (s Step) Run(ctx context.Context, dryRun bool, log *slog.Logger) ([]Table, error) {
-	tables, err := s.options.Rules(s.Family)
+	tables, err := Rules(s.options, s.Family)
 	if err != nil || dryRun {
 		return tables, err
 	}

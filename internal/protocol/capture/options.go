@@ -1,7 +1,5 @@
-// Package capture sends a workload's TCP traffic through its sidecar, with iptables.
-//
-// It uses Istio's ports, user id and annotations. Applying it again replaces its
-// own chains in one step, and it never touches a rule that it did not make.
+// Package capture says which of a workload's traffic goes through its sidecar, by Istio's ports, user id and annotations.
+// The agent turns the options into iptables rules. The injector and the analyses only read them.
 package capture
 
 import (
@@ -12,6 +10,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"telltale/internal/protocol/pod"
 )
 
 // Istio's numbers.
@@ -38,7 +38,8 @@ type Options struct {
 func Defaults() Options {
 	return Options{
 		Mode: "REDIRECT", OutboundPort: OutboundPort, InboundPort: InboundPort, UID: ProxyID, GID: ProxyID,
-		AgentPorts: "15020,15021,15090", IncludeInbound: "*", IncludeRanges: "*",
+		AgentPorts:     fmt.Sprintf("%d,%d,%d", pod.StatusPort, pod.HealthPort, pod.PrometheusPort),
+		IncludeInbound: "*", IncludeRanges: "*",
 	}
 }
 
@@ -60,7 +61,7 @@ func (o *Options) Settings() []Setting {
 		{"include-outbound-ports", traffic + "includeOutboundPorts", "outbound ports to capture, whatever the destination", &o.IncludePorts},
 		{"exclude-outbound-ports", traffic + "excludeOutboundPorts", "outbound ports to leave alone", &o.ExcludePorts},
 		{"exclude-interfaces", traffic + "excludeInterfaces", "interfaces to leave alone", &o.ExcludeInterfaces},
-		{"virtual-interfaces", "istio.io/reroute-virtual-interfaces", "interfaces whose inbound traffic is a guest's outbound", &o.VirtualInterfaces},
+		{"virtual-interfaces", "istio.io/reroute-virtual-interfaces", "interfaces whose inbound is a guest's outbound", &o.VirtualInterfaces},
 	}
 }
 
@@ -80,43 +81,44 @@ func (o *Options) Annotate(annotations map[string]string, keep func(Setting) boo
 	}
 }
 
-// plan is Options after checking. Nothing in it can break out of a rule.
-type plan struct {
+// Parsed is Options with its lists read and checked. Nothing in it can break out of a rule.
+type Parsed struct {
 	Options
-	allInbound                     bool
-	inbound, notInbound            []uint16
-	ranges, notRanges              []netip.Prefix
-	ports, notPorts                []uint16
-	notInterfaces, guestInterfaces []string
+	AllInbound                     bool
+	Inbound, NotInbound            []uint16
+	Ranges, NotRanges              []netip.Prefix
+	Ports, NotPorts                []uint16
+	NotInterfaces, GuestInterfaces []string
 }
 
-func (o Options) plan() (*plan, error) {
+// Parse checks the options.
+func (o Options) Parse() (*Parsed, error) {
 	if !slices.Contains([]string{"REDIRECT", "TPROXY", "NONE"}, o.Mode) {
 		return nil, fmt.Errorf("the interception mode is %q, not REDIRECT, TPROXY or NONE", o.Mode)
 	}
 	if o.InboundPort == 0 || o.OutboundPort == 0 {
 		return nil, fmt.Errorf("the proxy's ports are %d and %d, and neither may be 0", o.InboundPort, o.OutboundPort)
 	}
-	p := &plan{Options: o, allInbound: strings.TrimSpace(o.IncludeInbound) == "*"}
-	if p.allInbound {
+	p := &Parsed{Options: o, AllInbound: strings.TrimSpace(o.IncludeInbound) == "*"}
+	if p.AllInbound {
 		o.IncludeInbound = ""
 	}
 	if strings.TrimSpace(o.IncludeRanges) == "*" {
 		o.IncludeRanges = "0.0.0.0/0,::/0"
 	}
 	return p, cmp.Or(
-		parseList(&p.inbound, "inbound ports to include", o.IncludeInbound, parsePort),
-		parseList(&p.notInbound, "inbound ports to exclude", o.AgentPorts+","+o.ExcludeInbound, parsePort),
-		parseList(&p.ranges, "ranges to include", o.IncludeRanges, parseRange),
-		parseList(&p.notRanges, "ranges to exclude", o.ExcludeRanges, parseRange),
-		parseList(&p.ports, "outbound ports to include", o.IncludePorts, parsePort),
-		parseList(&p.notPorts, "outbound ports to exclude", o.ExcludePorts, parsePort),
-		parseList(&p.notInterfaces, "interfaces to exclude", o.ExcludeInterfaces, parseInterface),
-		parseList(&p.guestInterfaces, "virtual interfaces", o.VirtualInterfaces, parseInterface),
+		parseList(&p.Inbound, "inbound ports to include", o.IncludeInbound, parsePort),
+		parseList(&p.NotInbound, "inbound ports to exclude", o.AgentPorts+","+o.ExcludeInbound, parsePort),
+		parseList(&p.Ranges, "ranges to include", o.IncludeRanges, parseRange),
+		parseList(&p.NotRanges, "ranges to exclude", o.ExcludeRanges, parseRange),
+		parseList(&p.Ports, "outbound ports to include", o.IncludePorts, parsePort),
+		parseList(&p.NotPorts, "outbound ports to exclude", o.ExcludePorts, parsePort),
+		parseList(&p.NotInterfaces, "interfaces to exclude", o.ExcludeInterfaces, parseInterface),
+		parseList(&p.GuestInterfaces, "virtual interfaces", o.VirtualInterfaces, parseInterface),
 	)
 }
 
-// parse returns what an item should have been, if it is not.
+// parseList reads a comma-separated list. For an item that it cannot read, parse returns what the item should have been.
 func parseList[T comparable](into *[]T, what, list string, parse func(string) (T, string)) error {
 	for item := range strings.SplitSeq(list, ",") {
 		if item = strings.TrimSpace(item); item == "" {

@@ -1,0 +1,14 @@
+// Command telltale-agent is telltale with only the commands agent and version, for the proxy image.
+// It takes the same command line, so a pod runs with either program installed as telltale.
+package main
+
+import (
+	"os"
+
+	"telltale/internal/cli/agentcmd"
+	"telltale/internal/cli/command"
+)
+
+func main() {
+	os.Exit(command.Run(command.Root("The agent of the telltale service mesh, without its other commands", agentcmd.New())))
+}
