@@ -13,11 +13,13 @@ import (
 	"telltale/internal/cli/command"
 	"telltale/internal/control/ca"
 	"telltale/internal/control/debugapi"
+	"telltale/internal/control/feed"
 	"telltale/internal/control/registration"
 	"telltale/internal/control/rollout"
 	"telltale/internal/control/server"
 	"telltale/internal/control/xds"
 	"telltale/internal/model/resource"
+	"telltale/internal/source/files"
 	"telltale/internal/source/jwks"
 )
 
@@ -124,19 +126,19 @@ func (f *serveFlags) resolve(ctx context.Context) (err error) {
 		err = f.cluster.use(ctx, &f.Options)
 	}
 	if err == nil && f.meshConfig != "" {
-		f.Source, err = server.WithMeshConfig(f.Source, f.meshConfig)
+		f.Source, err = feed.WithMeshConfig(f.Source, f.meshConfig)
 	}
 	return err
 }
 
-func (f *serveFlags) folder() (server.Source, error) {
+func (f *serveFlags) folder() (feed.Source, error) {
 	if f.configDir == "" {
 		return nil, errors.New("say where the resources are, with --config-dir, --kubeconfig or --in-cluster")
 	}
 	if _, err := os.ReadDir(f.configDir); err != nil {
 		return nil, fmt.Errorf("--config-dir: %w", err)
 	}
-	return server.Folder(f.configDir, resource.Options{Namespace: f.namespace}), f.cluster.misplaced()
+	return files.NewFolder(f.configDir, resource.Options{Namespace: f.namespace}), f.cluster.misplaced()
 }
 
 // followDebugToken reads the file at each use, so that a token can be replaced. While the file is unusable, nobody is admitted.

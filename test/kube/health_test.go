@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"telltale/internal/model/resource"
 	"telltale/test/testbed"
 )
 
@@ -135,4 +136,22 @@ func (in *installation) testAllDown(c *cluster) {
 	}
 	_, err := c.Kubectl(c.lateFilter("istio-system"), "apply", "--dry-run=server", "-f", "-")
 	c.must(err)
+}
+
+func testLosses(c *cluster) {
+	c.newRevision("lossy")
+	guard := `{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: closed, namespace: lossy},
+  spec: {action: DENY, rules: [{}]}}`
+	c.apply(guard)
+	s := c.serve(c.replicaFlags("lossy")...)
+	c.delete(guard)
+	s.WaitForLog(`msg="guard removed" object="AuthorizationPolicy lossy/closed" opens="`)
+
+	testbed.Eventually(c.t, func() error { return c.saved("lossy", resource.MeshConfigRef) })
+	c.delete(`{apiVersion: v1, kind: ConfigMap, metadata: {name: mesh, namespace: lossy}}`)
+	const held = "ConfigMap istio-system/istio is held (missing)"
+	c.must(says(s, "wait --timeout 1m", 1, held)())
+	s.Kill()
+	s = c.serve(c.replicaFlags("lossy")...)
+	c.must(errors.Join(says(s, "proxy-status", 1, held)(), says(s, "dump", 0, "discoverySelectors")()))
 }

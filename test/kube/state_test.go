@@ -86,7 +86,7 @@ func (c *cluster) saved(revision string, object finding.Ref) error {
 		return err
 	}
 	all, err := store.Load()
-	return errors.Join(err, holds(string(all[object].Good), object.Name))
+	return errors.Join(err, holds(string(all[object].Good), "name"))
 }
 
 const ledgers = `{apiVersion: v1, kind: ServiceAccount, metadata: {name: ledger, namespace: farm}}

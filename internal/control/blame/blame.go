@@ -5,10 +5,12 @@ package blame
 
 import (
 	"cmp"
+	"log/slog"
 	"slices"
 	"strings"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/control/xds"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/resource"
@@ -139,4 +141,14 @@ func mentions(text, name string) bool {
 		from += i + 1
 	}
 	return false
+}
+
+// Logger returns what logs each NACK with its causes, for xds.Options.OnReject.
+func (f *Finder) Logger(log *slog.Logger) func(xds.Info, xds.Rejection) {
+	return func(proxy xds.Info, rejection xds.Rejection) {
+		fault := f.Explain(rejection)
+		log.Error("a proxy rejected its config", "proxy", proxy.ID, "type", rejection.Type.String(),
+			"resources", strings.Join(fault.Resources, ", "), "reason", fault.Reason,
+			"from", strings.Join(lists.Map(fault.Causes, Cause.String), "; "))
+	}
 }

@@ -34,6 +34,7 @@ type Replicas struct {
 type rosterAnswer struct {
 	Replica string   `json:"replica"`
 	Proxies []string `json:"proxies"`
+	Stuck   string   `json:"stuck,omitempty"` // why the replica does no work
 }
 
 func (s Routes) serveRoster(w http.ResponseWriter, _ *http.Request) {
@@ -41,7 +42,9 @@ func (s Routes) serveRoster(w http.ResponseWriter, _ *http.Request) {
 	if s.Replicas.Group != nil {
 		answer.Replica = s.Replicas.Group.ID
 	}
-	s.Health.Rollout.Ready() // this waits for rollout's lock, so that a replica which is stuck in an edit does not answer
+	if err := s.Health.Stuck(); err != nil {
+		answer.Stuck = err.Error()
+	}
 	WriteJSON(w, answer)
 }
 
@@ -104,6 +107,9 @@ func (g Replicas) proxiesOf(ctx context.Context, other replica.Replica) ([]strin
 	}
 	if answer.Replica != other.ID {
 		return nil, errStopped
+	}
+	if answer.Stuck != "" {
+		return nil, errors.New(answer.Stuck)
 	}
 	return answer.Proxies, nil
 }

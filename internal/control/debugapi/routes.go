@@ -1,4 +1,4 @@
-// Package debugapi is both ends of serve's /debug routes: the handlers, and the client that the commands use.
+// Package debugapi is both ends of serve's HTTP routes: the handlers, and the client that the commands use.
 //
 // It carries what health says, and decides nothing about what is a fault.
 package debugapi
@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/pprof"
 	"slices"
@@ -38,10 +39,13 @@ type Routes struct {
 	Health   *health.Monitor
 	Objects  func() []*resource.Object // those in effect
 	Replicas Replicas
+	Log      *slog.Logger
 }
 
-// Register adds the routes. They show config, so serve them behind Guard.
+// Register adds the routes. Most show config, so serve them behind Guard.
 func (s Routes) Register(mux *http.ServeMux) {
+	mux.HandleFunc("GET /ready", s.serveReady)
+	mux.HandleFunc("GET /live", s.serveLive)
 	mux.HandleFunc("GET "+StatusPath, func(w http.ResponseWriter, r *http.Request) { WriteJSON(w, s.Health.Status(r.Context())) })
 	mux.HandleFunc("POST "+WaitPath, s.serveWait)
 	mux.HandleFunc("GET "+ProxyPath, s.serveAdminPage)

@@ -12,6 +12,7 @@ import (
 	"telltale/internal/compiler/engine"
 	"telltale/internal/control/blame"
 	"telltale/internal/control/drain"
+	"telltale/internal/control/feed"
 	"telltale/internal/control/rollout"
 	"telltale/internal/control/roster"
 	"telltale/internal/control/xds"
@@ -26,19 +27,13 @@ const (
 
 // Parts are what a Monitor reads. None may be nil unless its comment says so.
 type Parts struct {
-	Engine  *engine.Engine
-	Rollout *rollout.Rollout
-	XDS     *xds.Server
-	Blame   *blame.Finder
-	Roster  *roster.Roster
-	// Ready reports whether proxies are answered.
-	Ready func() bool
-	// CatchUp returns once all that was written before the call has been put to rollout. It fails only when ctx ends.
-	CatchUp func(ctx context.Context) error
+	Engine *engine.Engine
+	Feed   *feed.Feed
+	XDS    *xds.Server
+	Blame  *blame.Finder
+	Roster *roster.Roster
 	// CAExpiry returns nil while the CA's end is far off.
 	CAExpiry func() *Expiry
-	// KeyFailure returns why the last fetch of the JWT keys at a URL failed. It is nil while the first is under way.
-	KeyFailure func(url string) error
 	// Cluster is nil unless the source is an API server.
 	Cluster *Cluster
 }
@@ -66,6 +61,7 @@ type Monitor struct {
 	Parts
 	included []func() []Problem
 	drains   drain.Watcher
+	watchdog watchdog
 	readers  chan struct{}
 
 	mu sync.Mutex
@@ -107,14 +103,14 @@ func (m *Monitor) Status(ctx context.Context) Status {
 func (m *Monitor) stalled() Status {
 	message := fmt.Sprintf("the control plane has been stuck for %s or more, and passes no edit on to its proxies", stallLimit)
 	return Status{
-		Ready: m.Ready(), Problems: []Problem{{Kind: KindStalled, Severity: Error, Message: message}},
+		Ready: m.Feed.IsReady(), Problems: []Problem{{Kind: KindStalled, Severity: Error, Message: message}},
 		Proxies: []Proxy{}, Holds: []rollout.Hold{}, Unreadable: []finding.Finding{},
 	}
 }
 
 func (m *Monitor) status(ctx context.Context, streams []xds.Status) Status {
-	status := Status{Ready: m.Ready(), Holds: m.Rollout.Holds(), Unreadable: m.unreadable(), CAExpiry: m.CAExpiry()}
-	if err := m.Rollout.StateError(); err != nil {
+	status := Status{Ready: m.Feed.IsReady(), Holds: m.Feed.Rollout.Holds(), Unreadable: m.unreadable(), CAExpiry: m.CAExpiry()}
+	if err := m.Feed.Rollout.StateError(); err != nil {
 		status.Unsaved = err.Error()
 	}
 	var peers []Peer
@@ -145,7 +141,7 @@ func (m *Monitor) status(ctx context.Context, streams []xds.Status) Status {
 
 // unreadable leaves out mere remarks, which are no reason to fail a deploy.
 func (m *Monitor) unreadable() []finding.Finding {
-	all := append([]finding.Finding{}, m.Rollout.Unreadable()...)
+	all := append([]finding.Finding{}, m.Feed.Rollout.Unreadable()...)
 	return slices.DeleteFunc(all, func(f finding.Finding) bool { return f.Severity != finding.Error })
 }
 
@@ -166,14 +162,13 @@ func (m *Monitor) askPeers(ctx context.Context) (answering []Peer, problems []Pr
 	return answering, problems
 }
 
-// WhyNotReady says why a server that is not ready answers no proxy.
-func (m *Monitor) WhyNotReady() string {
-	return cmp.Or(m.Rollout.NotReady(), "it is waiting for JWT keys")
+func (m *Monitor) whyNotReady() string {
+	return cmp.Or(m.Feed.Rollout.NotReady(), "it is waiting for JWT keys")
 }
 
 func (m *Monitor) serverProblems(status Status) (problems []Problem) {
 	if !status.Ready {
-		message := "the control plane is not ready, and answers no proxy: " + m.WhyNotReady()
+		message := "the control plane is not ready, and answers no proxy: " + m.whyNotReady()
 		problems = append(problems, Problem{Kind: KindNotReady, Severity: Error, Message: message})
 	}
 	if len(status.Unreachable) > 0 {
@@ -221,5 +216,5 @@ func (m *Monitor) includedProblems() (problems []Problem) {
 func (m *Monitor) ObjectProblems() ([]rollout.Hold, []Problem) {
 	problems := slices.Concat(m.includedProblems(), m.faultedProblems())
 	problems = slices.DeleteFunc(problems, func(p Problem) bool { return p.Severity != Error || p.Object == finding.Ref{} })
-	return m.Rollout.Holds(), grouped(problems)
+	return m.Feed.Rollout.Holds(), grouped(problems)
 }

@@ -49,7 +49,7 @@ func (m *Monitor) Wait(ctx context.Context, options WaitOptions) Outcome {
 
 func (m *Monitor) wait(ctx context.Context, options WaitOptions) Outcome {
 	called := time.Now()
-	unread := m.CatchUp(ctx)
+	unread := m.Feed.CatchUp(ctx)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		// Objects are looked at before streams: the wait for an object ends with a change, which the streams must then show.
 		moving := unread != nil || m.objectsMoving()
@@ -60,7 +60,7 @@ func (m *Monitor) wait(ctx context.Context, options WaitOptions) Outcome {
 			if !options.SkipDrain {
 				m.probeDrains(ctx, streams, taken)
 			}
-			outcome := outcomeOf(m.status(context.WithoutCancel(ctx), streams), options, unread, m.Rollout.LapsedSince(called))
+			outcome := outcomeOf(m.status(context.WithoutCancel(ctx), streams), options, unread, m.Feed.Rollout.LapsedSince(called))
 			outcome.TimedOut = moving || worthWaiting(outcome.Problems)
 			if outcome.OK = !outcome.TimedOut && !outcome.Failing(); !outcome.TimedOut || ctx.Err() != nil {
 				m.Roster.Save()
@@ -76,11 +76,11 @@ func (m *Monitor) wait(ctx context.Context, options WaitOptions) Outcome {
 
 // objectsMoving reports whether the objects in effect are about to change, or to be saved, with no further edit.
 func (m *Monitor) objectsMoving() bool {
-	aboutToBeReady := !m.Ready() && m.Rollout.Ready()
+	aboutToBeReady := !m.Feed.IsReady() && m.Feed.Rollout.Ready()
 	return aboutToBeReady ||
 		slices.ContainsFunc(m.includedProblems(), func(p Problem) bool { return p.Severity == Pending }) ||
-		slices.ContainsFunc(m.Rollout.Holds(), func(hold rollout.Hold) bool { return !hold.Until.IsZero() }) ||
-		m.Rollout.Saving()
+		slices.ContainsFunc(m.Feed.Rollout.Holds(), func(hold rollout.Hold) bool { return !hold.Until.IsZero() }) ||
+		m.Feed.Rollout.Saving()
 }
 
 func streamMoving(stream xds.Status) bool {

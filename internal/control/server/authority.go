@@ -17,7 +17,7 @@ func (s *Server) openCA(ctx context.Context) (err error) {
 	options.Ready = func() bool { return s.wantedTrustDomain() != "" }
 	switch {
 	case options.Store != nil:
-		s.tasks = append(s.tasks, func(ctx context.Context) error { s.authority.Follow(ctx); return nil })
+		s.start(func(ctx context.Context) { s.authority.Follow(ctx) })
 	case s.options.StateDir == "":
 		s.log.Warn("with no --state-dir, the CA's root lasts only as long as this process")
 		options.Store = ca.Memory()

@@ -31,6 +31,7 @@ import (
 	"telltale/internal/model/resource"
 	"telltale/internal/protocol/pki"
 	"telltale/internal/protocol/spiffe"
+	"telltale/internal/source/files"
 	"telltale/test/testbed"
 )
 
@@ -82,7 +83,7 @@ func TestNothingIsSignedUntilTheTrustDomainIsKnown(t *testing.T) {
 	dir := t.TempDir()
 	testbed.WriteFile(t, filepath.Join(dir, "mesh.yaml"), meshConfig)
 	testbed.WriteFile(t, filepath.Join(dir, "other.yaml"), "kind: [")
-	s, _ := run(t, Options{Source: Folder(dir, resource.Options{}), TLSAddr: "127.0.0.1:0"})
+	s, _ := run(t, Options{Source: files.NewFolder(dir, resource.Options{}), TLSAddr: "127.0.0.1:0"})
 	if _, err := s.askForCertificate(t); status.Code(err) != codes.Unavailable {
 		t.Errorf("with the mesh config unread, the answer is %v", err)
 	}
@@ -145,7 +146,7 @@ func TestTheEndOfTheCAIsAnnouncedAndThenFailsAWait(t *testing.T) {
 			testbed.Must(t, err)
 			count := func(level string) int { return strings.Count(string(logged), level+` msg="the CA certificate`) }
 			ready := httptest.NewRecorder()
-			s.serveReady(ready, httptest.NewRequest(http.MethodGet, "/ready", nil))
+			s.routes.ServeHTTP(ready, httptest.NewRequest(http.MethodGet, "/ready", nil))
 			got := fmt.Sprintf("ok %v, told %v, WARN %d, ERROR %d, /ready %d",
 				outcome.OK, outcome.CAExpiry != nil, count("WARN"), count("ERROR"), ready.Code)
 			if got != step.want {

@@ -20,7 +20,10 @@ import (
 	"telltale/internal/control/incluster/replica"
 	"telltale/internal/control/incluster/scope"
 	"telltale/internal/control/incluster/status"
+	"telltale/internal/control/rollout"
+	"telltale/internal/control/webhook"
 	"telltale/internal/model/inject"
+	"telltale/internal/model/resource"
 	"telltale/internal/source/kube"
 )
 
@@ -69,11 +72,10 @@ func (o *Options) UseCluster(ctx context.Context, options ClusterOptions) error 
 	if err := client.Ping(ctx); err != nil {
 		return fmt.Errorf("cannot reach the API server at %s: %w", client.Host, err)
 	}
-	if err := client.CheckMeshConfigMap(ctx, options.MeshConfigMap); err != nil {
-		return err
-	}
 	c := &cluster{ClusterOptions: options}
-	c.watching = kube.Options{Revision: revision, MeshConfigMap: options.MeshConfigMap, Installed: time.Now().Truncate(time.Second), Log: log}
+	c.watching = kube.Options{
+		Revision: revision, MeshConfigMap: options.MeshConfigMap, Installed: time.Now().Truncate(time.Second), Log: log,
+	}
 	if from := options.CASecret; from.Name != "" {
 		o.CA.Store = identity.RootSecret{Client: client, Namespace: from.Namespace, Name: from.Name, Borrowed: true}
 	}
@@ -81,6 +83,9 @@ func (o *Options) UseCluster(ctx context.Context, options ClusterOptions) error 
 		if err := c.openState(ctx, o, log); err != nil {
 			return err
 		}
+	}
+	if err := client.CheckMeshConfigMap(ctx, options.MeshConfigMap); err != nil && !c.remembersMeshConfig(o.StateDir) {
+		return err
 	}
 	c.source = kube.NewSource(client, c.watching)
 	c.access = identity.NewAccess(client, c.source.Has, log)
@@ -113,12 +118,29 @@ func (c *cluster) openState(ctx context.Context, o *Options, log *slog.Logger) e
 	return nil
 }
 
+// remembersMeshConfig reports whether there is a last good version, to serve while the ConfigMap is lost.
+func (c *cluster) remembersMeshConfig(stateDir string) bool {
+	var saved map[finding.Ref]rollout.Saved
+	if c.lastGood != nil {
+		saved, _ = c.lastGood.Load() // it is in memory
+	} else if stateDir != "" {
+		journal := rollout.NewJournal(stateDir)
+		defer journal.Close()     //nolint:errcheck // only read
+		saved, _ = journal.Load() // a damaged one remembers nothing
+	}
+	return saved[resource.MeshConfigRef].Good != nil
+}
+
 func (s *Server) attachCluster() {
 	c := s.options.cluster
 	if c == nil {
 		return
 	}
-	s.attachWebhooks(c)
+	validator := webhook.NewValidator(s.engine, s.options.Mesh, c.watching.Concerns)
+	webhooks := validator.Routes(s.scope(c).Reaches, c.Inject)
+	if c.WebhookAddr != "" {
+		s.tasks = append(s.tasks, s.onceReady(func(ctx context.Context) error { return s.serveWebhooks(ctx, webhooks) }))
+	}
 	if c.ReadOnly {
 		return
 	}
@@ -130,26 +152,10 @@ func (s *Server) attachCluster() {
 		<-ctx.Done()
 		leading.Set(0)
 	})
-	s.tasks = append(s.tasks,
-		func(ctx context.Context) error {
-			c.group.Announce(ctx, s.advertised(c), func() string { return status.Report(status.Verdicts(s.health.ObjectProblems())) })
-			return nil
-		},
-		s.onceReady(func(ctx context.Context) error { return c.group.Lead(ctx, jobs...) }),
-		s.onceReady(func(ctx context.Context) error { c.entries.Run(ctx); return nil }),
-	)
-}
-
-// onceReady keeps a replica from acting on a cluster that it has only partly read.
-func (s *Server) onceReady(task func(context.Context) error) func(context.Context) error {
-	return func(ctx context.Context) error {
-		select {
-		case <-s.ready:
-			return task(ctx)
-		case <-ctx.Done():
-			return nil
-		}
-	}
+	report := func() string { return status.Report(status.Verdicts(s.health.ObjectProblems())) }
+	s.start(func(ctx context.Context) { c.group.Announce(ctx, s.advertised(c), report) })
+	s.startOnceReady(c.entries.Run)
+	s.tasks = append(s.tasks, s.onceReady(func(ctx context.Context) error { return c.group.Lead(ctx, jobs...) }))
 }
 
 func (s *Server) advertised(c *cluster) string {

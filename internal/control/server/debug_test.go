@@ -13,6 +13,7 @@ import (
 
 	"telltale/internal/control/ca"
 	"telltale/internal/model/resource"
+	"telltale/internal/source/files"
 )
 
 func TestDebugRoutesNeedLoopbackOrTheToken(t *testing.T) {
@@ -31,7 +32,7 @@ func TestDebugRoutesNeedLoopbackOrTheToken(t *testing.T) {
 		{"the token", token, remote, "http://mesh/debug/status", token, 200},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			s, err := New(t.Context(), Options{Source: Folder(t.TempDir(), resource.Options{}), DebugToken: func() string { return c.configured }})
+			s, err := New(t.Context(), Options{Source: files.NewFolder(t.TempDir(), resource.Options{}), DebugToken: func() string { return c.configured }})
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -46,12 +47,12 @@ func TestDebugRoutesNeedLoopbackOrTheToken(t *testing.T) {
 }
 
 func TestADamagedRootStopsTheServer(t *testing.T) {
-	options := Options{Source: Folder(t.TempDir(), resource.Options{}), StateDir: t.TempDir(), TLSAddr: "127.0.0.1:0"}
+	options := Options{Source: files.NewFolder(t.TempDir(), resource.Options{}), StateDir: t.TempDir(), TLSAddr: "127.0.0.1:0"}
 	if _, err := ca.Open(t.Context(), ca.Options{Store: ca.StateFolder(options.StateDir)}); err != nil {
 		t.Fatal(err)
 	}
-	files, _ := filepath.Glob(filepath.Join(options.StateDir, "ca", "*"))
-	for _, file := range files {
+	roots, _ := filepath.Glob(filepath.Join(options.StateDir, "ca", "*"))
+	for _, file := range roots {
 		if err := os.Truncate(file, 10); err != nil {
 			t.Fatal(err)
 		}

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/control/debugapi"
+	"telltale/internal/control/proxies"
 )
 
 // FindingsPath serves the current findings, as `telltale check -o json` prints them.
@@ -61,7 +61,7 @@ func (s *Server) heldFindings() (all []finding.Finding) {
 
 func (k *checker) run(ctx context.Context) error {
 	select {
-	case <-k.server.ready:
+	case <-k.server.Ready():
 	case <-ctx.Done():
 		return nil
 	}
@@ -115,12 +115,7 @@ func without(a, b []finding.Finding) []finding.Finding {
 }
 
 func (k *checker) sessions() []*engine.Session {
-	var all []*engine.Session
-	for _, stream := range k.server.xds.Status() {
-		all = append(all, stream.Session.(*session).Session)
-	}
-	slices.SortFunc(all, func(a, b *engine.Session) int { return strings.Compare(a.Proxy().ID, b.Proxy().ID) })
-	return all
+	return proxies.Sessions(k.server.xds.Status())
 }
 
 var findingCount = prometheus.NewDesc("telltale_findings", "Findings about the current config.", []string{"code", "severity"}, nil)

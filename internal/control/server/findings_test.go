@@ -14,6 +14,7 @@ import (
 
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
+	"telltale/internal/source/files"
 	"telltale/test/testbed"
 )
 
@@ -36,7 +37,7 @@ spec:
   host: books
   trafficPolicy: {portLevelSettings: [{port: {number: 8080}, loadBalancer: {simple: RANDOM}}]}
 `)
-	s, err := New(t.Context(), Options{Source: Folder(folder, resource.Options{}), Logger: slog.New(slog.DiscardHandler)})
+	s, err := New(t.Context(), Options{Source: files.NewFolder(folder, resource.Options{}), Logger: slog.New(slog.DiscardHandler)})
 	testbed.Must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error)

@@ -2,25 +2,20 @@ package server
 
 import (
 	"context"
-	"fmt"
-	"net/http"
-	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"telltale/internal/control/debugapi"
 	"telltale/internal/control/health"
-	"telltale/internal/control/xds"
+	"telltale/internal/protocol/link"
 )
 
-// attachHealth adds the account of what is wrong, and the routes that give it out.
+// attachHealth adds the account of what is wrong, and the routes and the heartbeat that give it out.
 func (s *Server) attachHealth() {
-	parts := health.Parts{
-		Engine: s.engine, Rollout: s.rollout, XDS: s.xds, Blame: s.blame, Roster: s.roster,
-		Ready: s.isReady, CatchUp: s.catchUp, CAExpiry: s.caExpiry,
-		KeyFailure: func(uri string) error { return s.keys.Failure(uri) },
-	}
+	parts := health.Parts{Engine: s.engine, Feed: s.feed, XDS: s.xds, Blame: s.blame, Roster: s.roster, CAExpiry: s.caExpiry}
 	var replicas debugapi.Replicas
 	if c := s.options.cluster; c != nil {
 		replicas = debugapi.Replicas{Group: c.group, Token: s.options.DebugToken}
@@ -28,35 +23,30 @@ func (s *Server) attachHealth() {
 	}
 	s.health = health.New(parts)
 	s.health.Include(s.identityProblems)
-	s.tasks = append(s.tasks, s.onceReady(func(ctx context.Context) error { s.roster.Run(ctx); return nil }))
+	s.startOnceReady(s.roster.Run)
+	// The first load of a large mesh holds the locks for long, and a restart would only repeat it.
+	s.startOnceReady(s.health.Watch)
 
+	s.register(link.Heart{Stuck: s.health.Stuck, Explain: s.health.WhyProxyWaits}.Register)
 	s.registry.MustRegister(s.health, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	s.routes.Handle("GET /metrics", promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
-	s.routes.HandleFunc("GET /ready", s.serveReady)
-	debugapi.Routes{Health: s.health, Objects: s.engine.Objects, Replicas: replicas}.Register(s.routes)
+	debugapi.Routes{Health: s.health, Objects: s.engine.Objects, Replicas: replicas, Log: s.log}.Register(s.routes)
 }
 
-func (s *Server) serveReady(w http.ResponseWriter, r *http.Request) {
-	switch expiry := s.caExpiry(); {
-	case r.Context().Err() != nil:
-		http.Error(w, "draining", http.StatusServiceUnavailable)
-	case s.watchdog.stuck() != nil:
-		http.Error(w, "stuck; see /live", http.StatusServiceUnavailable)
-	case expiry != nil && expiry.Expired:
-		http.Error(w, "the CA has expired", http.StatusServiceUnavailable)
-	case s.isReady():
-		_, _ = fmt.Fprintln(w, "ready") // a caller that has gone needs no answer
-	default:
-		http.Error(w, s.health.WhyNotReady(), http.StatusServiceUnavailable)
+// attachExpiry tells of the CA's end, which otherwise shows only as failed handshakes in the agents' logs.
+func (s *Server) attachExpiry() {
+	if s.authority == nil {
+		return
 	}
+	promauto.With(s.registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "telltale_ca_expiry_timestamp_seconds", Help: "When the first of the CA's certificates expires, and with it every workload's.",
+	}, func() float64 { return float64(s.authority.Latest().FirstToExpire().NotAfter.Unix()) })
+	s.start(func(ctx context.Context) { s.health.LogExpiry(ctx, s.log) })
 }
 
-func (s *Server) logRejection(proxy xds.Info, rejection xds.Rejection) {
-	fault := s.blame.Explain(rejection)
-	causes := make([]string, len(fault.Causes))
-	for i, cause := range fault.Causes {
-		causes[i] = cause.String()
+func (s *Server) caExpiry() *health.Expiry {
+	if s.authority == nil {
+		return nil
 	}
-	s.log.Error("a proxy rejected its config", "proxy", proxy.ID, "type", rejection.Type.String(),
-		"resources", strings.Join(fault.Resources, ", "), "reason", fault.Reason, "from", strings.Join(causes, "; "))
+	return health.ExpiryOf(s.authority.Latest().FirstToExpire())
 }

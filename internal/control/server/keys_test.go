@@ -10,6 +10,7 @@ import (
 
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
+	"telltale/internal/source/files"
 	"telltale/test/testbed"
 )
 
@@ -25,7 +26,7 @@ kind: RequestAuthentication
 metadata: {name: jwt}
 spec: {jwtRules: [{issuer: me, jwksUri: "`+issuer.URL+`"}]}`)
 
-	s, err := New(t.Context(), Options{Source: Folder(dir, resource.Options{})})
+	s, err := New(t.Context(), Options{Source: files.NewFolder(dir, resource.Options{})})
 	testbed.Must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error)

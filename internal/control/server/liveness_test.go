@@ -13,12 +13,13 @@ import (
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
 	"telltale/internal/protocol/link"
+	"telltale/internal/source/files"
 	"telltale/test/testbed"
 )
 
 func TestADeadlockedServerFailsItsProbesAndItsHeartbeat(t *testing.T) {
 	t.Parallel()
-	s, err := New(t.Context(), Options{Source: Folder(t.TempDir(), resource.Options{}), XDSAddr: "127.0.0.1:0", HTTPAddr: "127.0.0.1:0"})
+	s, err := New(t.Context(), Options{Source: files.NewFolder(t.TempDir(), resource.Options{}), XDSAddr: "127.0.0.1:0", HTTPAddr: "127.0.0.1:0"})
 	testbed.Must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error)

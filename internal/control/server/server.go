@@ -1,18 +1,16 @@
-// Package server wires sources, rollout, the engine, the CA and xDS into telltale serve.
+// Package server wires the feed, the engine, the CA, xDS and health into telltale serve.
 //
-// It decides nothing about config. What it adds is who may ask for what, the
-// pace at which edits are applied, and the HTTP routes that report on the rest.
+// It opens the ports, hands each part what it needs of the others, and runs them. It decides nothing else.
 package server
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"sync"
+	"path/filepath"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,11 +18,15 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
+	"telltale/internal/base/finding"
+	"telltale/internal/compiler/compile/extension"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/control/blame"
 	"telltale/internal/control/ca"
-	"telltale/internal/control/debugapi"
+	"telltale/internal/control/feed"
 	"telltale/internal/control/health"
+	"telltale/internal/control/proxies"
+	"telltale/internal/control/registration"
 	"telltale/internal/control/rollout"
 	"telltale/internal/control/roster"
 	"telltale/internal/control/trustdomain"
@@ -33,12 +35,9 @@ import (
 	"telltale/internal/source/jwks"
 )
 
-// After this, connections that have not closed by themselves are cut.
-const drainTime = 5 * time.Second
-
 // Options configure a Server.
 type Options struct {
-	Source Source
+	Source feed.Source
 	// An empty address turns that listener off.
 	XDSAddr, TLSAddr, HTTPAddr string
 	// StateDir keeps the CA's root and the last good versions. If it is empty, they last as long as the process.
@@ -60,14 +59,6 @@ type Options struct {
 	cluster *cluster // set by UseCluster
 }
 
-// Addresses are those that a Server is bound to.
-type Addresses struct {
-	XDS     string `json:"xds,omitempty"`
-	TLS     string `json:"xdsTLS,omitempty"`
-	HTTP    string `json:"http,omitempty"`
-	Webhook string `json:"webhook,omitempty"`
-}
-
 // Server is a control plane.
 type Server struct {
 	options  Options
@@ -75,13 +66,12 @@ type Server struct {
 	registry *prometheus.Registry
 	engine   *engine.Engine
 	rollout  *rollout.Rollout
-	feed     *feed
+	feed     *feed.Feed
+	proxies  proxies.Source
 	blame    *blame.Finder
 	roster   *roster.Roster
 	health   *health.Monitor
 	checker  checker
-	watchdog watchdog
-	keys     *jwks.Fetcher
 	xds      *xds.Server
 
 	// These two are nil without the TLS port.
@@ -92,8 +82,6 @@ type Server struct {
 	routes        *http.ServeMux // served through handler
 
 	listeners struct{ xds, tls, http, webhook net.Listener }
-	ready     chan struct{} // closed once proxies may be answered
-	readyOnce sync.Once
 	// tasks run for as long as the server. Each ends when its context does; an error stops the server.
 	tasks []func(context.Context) error
 }
@@ -106,86 +94,78 @@ func New(ctx context.Context, options Options) (*Server, error) {
 	s := &Server{
 		options: options, log: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		registry: prometheus.NewRegistry(), engine: engine.New(options.Mesh),
-		routes: http.NewServeMux(), ready: make(chan struct{}),
+		routes: http.NewServeMux(),
 	}
 	if err := s.listen(); err != nil {
 		return nil, errors.Join(err, s.unlisten())
 	}
-	s.blame, s.roster = blame.New(s.engine.Object), roster.Open(options.StateDir, s.log)
-	if err := s.openRollout(); err != nil {
+	if err := s.open(ctx); err != nil {
 		return nil, errors.Join(err, s.unlisten())
 	}
-	s.feed = newFeed(s.apply, burstQuiet, burstCeiling)
-
-	options.XDS.Logger, options.XDS.Metrics, options.XDS.OnReject = s.log, s.registry, s.logRejection
-	s.xds = xds.New(proxies{s}, options.XDS)
-	s.plain = s.xds.GRPC()
-	if options.TLSAddr != "" {
-		if err := s.openCA(ctx); err != nil {
-			return nil, errors.Join(err, s.unlisten())
-		}
-		s.secure = s.xds.GRPC(grpc.Creds(credentials.NewTLS(s.authority.ServerTLS())))
-		s.authority.Register(s.secure)
-	}
-	s.attach()
-	return s, nil
-}
-
-// attach adds the parts that bring their own tasks, routes or gRPC services.
-func (s *Server) attach() {
 	s.attachHealth()
-	s.attachSource()
-	s.attachAdmission()
-	s.attachKeys()
-	s.attachAgents()
-	s.attachLiveness()
+	s.attachProxies()
 	s.attachExpiry()
 	s.attachUI()
 	s.attachFindings()
 	s.attachCluster()
+	return s, nil
 }
 
-func (s *Server) listen() (err error) {
-	bind := func(flag, addr string) net.Listener {
-		if addr == "" || err != nil {
-			return nil
-		}
-		listener, failure := net.Listen("tcp", addr)
-		if failure != nil {
-			err = fmt.Errorf("%s: %w", flag, failure)
-		}
-		return listener
+// open makes the parts that all the others need.
+func (s *Server) open(ctx context.Context) (err error) {
+	options := s.options
+	s.blame, s.roster = blame.New(s.engine.Object), roster.Open(options.StateDir, s.log)
+	options.XDS.Logger, options.XDS.Metrics, options.XDS.OnReject = s.log, s.registry, s.blame.Logger(s.log)
+	s.xds = xds.New(&s.proxies, options.XDS)
+	s.plain = s.xds.GRPC()
+
+	options.Rollout.StateDir = options.StateDir
+	options.Rollout.PluginProgress = func(plugin finding.Ref) (pending, rejected bool) {
+		return s.xds.Progress(extension.ResourceName(plugin))
 	}
-	s.listeners.xds = bind("--xds-addr", s.options.XDSAddr)
-	s.listeners.tls = bind("--xds-tls-addr", s.options.TLSAddr)
-	s.listeners.http = bind("--http-addr", s.options.HTTPAddr)
-	if c := s.options.cluster; c != nil {
-		s.listeners.webhook = bind("--webhook-addr", c.WebhookAddr)
+	s.feed, err = feed.Open(s.engine, feed.Options{
+		Source: options.Source, Rollout: options.Rollout, OnEdit: s.blame.Edited, Log: s.log,
+		Keys: jwks.Options{CAFile: options.JWKSCAFile, Cache: s.records("jwks")},
+	})
+	if err != nil {
+		return err
 	}
-	if addr := s.Addresses().XDS; addr != "" && !debugapi.IsLoopback(addr) {
-		s.log.Warn("the plain-text xDS port is not on loopback, so whoever reaches it can read any proxy's config", "address", addr)
+	s.rollout, s.tasks = s.feed.Rollout, append(s.tasks, s.feed.Run)
+	if options.TLSAddr == "" {
+		return nil
 	}
-	return err
+	if err := s.openCA(ctx); err != nil {
+		return err
+	}
+	s.secure = s.xds.GRPC(grpc.Creds(credentials.NewTLS(s.authority.ServerTLS())))
+	s.authority.Register(s.secure)
+	return nil
 }
 
-func (s *Server) unlisten() (err error) {
-	for _, listener := range []net.Listener{s.listeners.xds, s.listeners.tls, s.listeners.http, s.listeners.webhook} {
-		if listener != nil {
-			err = errors.Join(err, listener.Close())
-		}
+// attachProxies answers proxies, and gives their agents a ProxyConfig and a place in a WorkloadGroup.
+func (s *Server) attachProxies() {
+	s.proxies = proxies.Source{Engine: s.engine, Mesh: s.options.Mesh, Health: s.health, Ready: s.Ready(), Authority: s.authority}
+	options := registration.Options{Lookup: s.engine.Object, Emit: s.feed.Add, Grace: s.options.WorkloadGrace, Log: s.log}
+	c := s.options.cluster
+	if c != nil {
+		s.proxies.MayRead = c.access.Allows
 	}
-	return err
-}
-
-// Addresses returns where the server listens, with any port 0 resolved.
-func (s *Server) Addresses() Addresses {
-	of := func(listener net.Listener) string {
-		if listener == nil {
-			return ""
-		}
-		return listener.Addr().String()
+	if c != nil && !c.ReadOnly {
+		options.Emit = c.entries.Register
+	} else if s.options.StateDir != "" {
+		options.File = filepath.Join(s.options.StateDir, "workloads.json")
 	}
-	return Addresses{of(s.listeners.xds), of(s.listeners.tls), of(s.listeners.http), of(s.listeners.webhook)}
+	registry, stopping := registration.New(options), make(chan struct{})
+	s.register(s.proxies.Hub(registry, stopping).Register)
+	s.start(func(ctx context.Context) {
+		// The links end only once the registry has stopped, or it would take their end for that of the workloads.
+		defer close(stopping)
+		select {
+		case <-s.Ready():
+			registry.Run(ctx)
+		case <-ctx.Done():
+		}
+	})
 }
 
 // Run serves until ctx ends or a part fails, and then drains.
@@ -197,7 +177,7 @@ func (s *Server) Run(ctx context.Context) error {
 	context.AfterFunc(ctx, s.xds.Drain)
 	group.Go(func() error { return serveGRPC(ctx, s.plain, s.listeners.xds) })
 	group.Go(func() error { return serveGRPC(ctx, s.secure, s.listeners.tls) })
-	group.Go(func() error { return s.serveHTTP(ctx) })
+	group.Go(func() error { return s.serveDebug(ctx) })
 	group.Go(func() error {
 		<-ctx.Done()
 		s.log.Info("draining")
@@ -206,55 +186,36 @@ func (s *Server) Run(ctx context.Context) error {
 	return group.Wait()
 }
 
-func serveGRPC(ctx context.Context, server *grpc.Server, listener net.Listener) error {
-	if listener == nil {
-		return nil
-	}
-	defer context.AfterFunc(ctx, func() {
-		defer time.AfterFunc(drainTime, server.Stop).Stop()
-		server.GracefulStop()
-	})()
-	if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
-		return err
-	}
-	return nil
-}
-
-// handler keeps the routes that show config from callers who may not see it.
-func (s *Server) handler() http.Handler { return debugapi.Guard(s.options.DebugToken, s.routes) }
-
-func (s *Server) serveHTTP(ctx context.Context) error {
-	if s.listeners.http == nil {
-		return nil
-	}
-	server := &http.Server{
-		Handler: s.handler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
-		BaseContext: func(net.Listener) context.Context { return ctx },
-		ErrorLog:    slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
-	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(s.listeners.http) }()
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-	}
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	if server.Shutdown(drain) != nil {
-		return server.Close()
-	}
-	return nil
-}
-
 // Ready is closed once proxies may be answered.
-func (s *Server) Ready() <-chan struct{} { return s.ready }
+func (s *Server) Ready() <-chan struct{} { return s.feed.Ready() }
 
-func (s *Server) isReady() bool {
-	select {
-	case <-s.ready:
-		return true
-	default:
-		return false
+func (s *Server) isReady() bool { return s.feed.IsReady() }
+
+// start adds a task that cannot fail.
+func (s *Server) start(task func(context.Context)) {
+	s.tasks = append(s.tasks, func(ctx context.Context) error { task(ctx); return nil })
+}
+
+func (s *Server) startOnceReady(task func(context.Context)) {
+	s.tasks = append(s.tasks, s.onceReady(func(ctx context.Context) error { task(ctx); return nil }))
+}
+
+// onceReady keeps a task from acting on a source that has been only partly read.
+func (s *Server) onceReady(task func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		select {
+		case <-s.Ready():
+			return task(ctx)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// register adds a gRPC service to both ports.
+func (s *Server) register(service func(grpc.ServiceRegistrar)) {
+	service(s.plain)
+	if s.secure != nil {
+		service(s.secure)
 	}
 }

@@ -35,7 +35,7 @@ func (s *Server) openTrustDomains(ctx context.Context) (err error) {
 	if s.trustDomains, err = trustdomain.Open(ctx, options); err != nil {
 		return err
 	}
-	s.tasks = append(s.tasks, func(ctx context.Context) error { s.trustDomains.Run(ctx); return nil })
+	s.start(s.trustDomains.Run)
 	return nil
 }
 

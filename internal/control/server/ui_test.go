@@ -7,11 +7,12 @@ import (
 	"testing"
 
 	"telltale/internal/model/resource"
+	"telltale/internal/source/files"
 )
 
 func TestThePageNeedsLoopbackOrTheTokenAndIsReadOnly(t *testing.T) {
 	const token = "0123456789abcdef"
-	s, err := New(t.Context(), Options{Source: Folder(t.TempDir(), resource.Options{}), DebugToken: func() string { return token }})
+	s, err := New(t.Context(), Options{Source: files.NewFolder(t.TempDir(), resource.Options{}), DebugToken: func() string { return token }})
 	if err != nil {
 		t.Fatal(err)
 	}

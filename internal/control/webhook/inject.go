@@ -14,8 +14,8 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// Inject gives a proxy to each new pod that it is sent. The webhook configuration's selectors choose those.
-func Inject(e *engine.Engine, options inject.Options) http.Handler {
+// injectPods gives a proxy to each new pod that it is sent. The webhook configuration's selectors choose those.
+func injectPods(e *engine.Engine, options inject.Options) http.Handler {
 	return decide(func(_ context.Context, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
 		if request.Kind.Kind != resource.Pod || request.Operation != admissionv1.Create {
 			return allow()

@@ -15,6 +15,7 @@ import (
 	"telltale/internal/analysis/check"
 	"telltale/internal/base/finding"
 	"telltale/internal/compiler/engine"
+	"telltale/internal/model/inject"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -40,8 +41,20 @@ func NewValidator(e *engine.Engine, options mesh.Options, concerns func(labels m
 	return &Validator{e, options, concerns, make(chan struct{}, 1)}
 }
 
-// Enforcing is the webhook of the namespaces that have opted in. It refuses what can never work.
-func (v *Validator) Enforcing() http.Handler {
+// Routes returns all the webhooks. Pods are injected only if the options have an Image.
+// reaches says which objects to warn of, in the namespaces that have not opted in.
+func (v *Validator) Routes(reaches func(*resource.Object) bool, injection inject.Options) http.Handler {
+	routes := http.NewServeMux()
+	routes.Handle("POST /validate", v.enforcing())
+	routes.Handle("POST /advise", v.advising(reaches))
+	if injection.Image != "" {
+		routes.Handle("POST /inject", injectPods(v.engine, injection))
+	}
+	return routes
+}
+
+// enforcing is the webhook of the namespaces that have opted in. It refuses what can never work.
+func (v *Validator) enforcing() http.Handler {
 	return decide(func(ctx context.Context, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
 		refusals, warnings := v.judge(ctx, request, func(*resource.Object) bool { return true })
 		if refusals == nil {
@@ -51,9 +64,9 @@ func (v *Validator) Enforcing() http.Handler {
 	})
 }
 
-// Advising is the webhook of all other namespaces, which may be istiod's.
+// advising is the webhook of all other namespaces, which may be istiod's.
 // It refuses nothing, and warns only of the objects that reach our proxies.
-func (v *Validator) Advising(reaches func(*resource.Object) bool) http.Handler {
+func (v *Validator) advising(reaches func(*resource.Object) bool) http.Handler {
 	return decide(func(ctx context.Context, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
 		refusals, warnings := v.judge(ctx, request, reaches)
 		for i, refusal := range refusals {

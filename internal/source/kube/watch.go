@@ -142,9 +142,6 @@ func (w *kindWatch) set(ref finding.Ref, live Live, batch *resource.Batch) {
 	if live.Object == nil {
 		if delete(w.objects, ref); old != nil {
 			batch.Deletes = append(batch.Deletes, old.Ref)
-			if old.Ref == resource.MeshConfigRef {
-				w.source.options.Log.Error("the mesh config has been deleted, so the defaults are in force", "object", ref.String())
-			}
 		}
 	} else if w.objects[ref] = live; live.Object != old {
 		batch.Upserts = append(batch.Upserts, live.Object)

@@ -1,9 +1,8 @@
-package server
+package health
 
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -16,7 +15,6 @@ import (
 	"telltale/internal/base/retry"
 	"telltale/internal/control/xds"
 	"telltale/internal/envoy/compiled"
-	"telltale/internal/protocol/link"
 )
 
 const (
@@ -40,53 +38,47 @@ func (w *watchdog) pass(part string, take func()) {
 	w.waiting.Store(nil)
 }
 
-// stuck returns why the server does no work, or nil. It takes no lock.
-func (w *watchdog) stuck() error {
-	if wait := w.waiting.Load(); wait != nil && time.Since(wait.since) > stuckAfter {
+// Stuck returns why the server does no work, or nil. It takes no lock.
+func (m *Monitor) Stuck() error {
+	if wait := m.watchdog.waiting.Load(); wait != nil && time.Since(wait.since) > stuckAfter {
 		return fmt.Errorf("%s has not answered for %s", wait.part, time.Since(wait.since).Round(time.Second))
 	}
 	return nil
 }
 
-// attachLiveness answers the kubelet's liveness probe and the agents' heartbeats.
-func (s *Server) attachLiveness() {
-	s.tasks = append(s.tasks, func(ctx context.Context) error {
-		// The first load of a large mesh holds the locks for long, and a restart would only repeat it.
-		select {
-		case <-s.ready:
-		case <-ctx.Done():
-		}
-		for retry.Sleep(ctx, watchdogPause) {
-			s.watchdog.pass("the compiler", func() { s.engine.Read(func(*memo.Ctx) {}) })
-			s.watchdog.pass("the rollout of edits", func() { s.rollout.Ready() })
-			s.watchdog.pass("the xDS server", func() { s.xds.StatusAt("") })
-		}
-		return nil
-	})
-	s.routes.HandleFunc("GET /live", func(w http.ResponseWriter, _ *http.Request) {
-		if err := s.watchdog.stuck(); err != nil {
-			s.log.Error("failing the liveness probe", "reason", err)
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		}
-	})
-	heart := link.Heart{Stuck: s.watchdog.stuck, Explain: s.explainWait}
-	heart.Register(s.plain)
-	if s.secure != nil {
-		heart.Register(s.secure)
+// Watch keeps Stuck up to date until ctx ends.
+func (m *Monitor) Watch(ctx context.Context) {
+	for retry.Sleep(ctx, watchdogPause) {
+		m.watchdog.pass("the compiler", func() { m.Engine.Read(func(*memo.Ctx) {}) })
+		m.watchdog.pass("the rollout of edits", func() { m.Feed.Rollout.Ready() })
+		m.watchdog.pass("the xDS server", func() { m.XDS.StatusAt("") })
 	}
 }
 
-// explainWait tells an agent whose proxy is not ready what keeps its config away.
-func (s *Server) explainWait(ctx context.Context) string {
-	if !s.isReady() {
-		return "the control plane is not ready: it is loading, or cannot use some of its input"
+// WhyUnfit says why new proxies should not be sent to this server, or is empty.
+func (m *Monitor) WhyUnfit() string {
+	switch expiry := m.CAExpiry(); {
+	case m.Stuck() != nil:
+		return "stuck; see /live"
+	case expiry != nil && expiry.Expired:
+		return "the CA has expired"
+	case !m.Feed.IsReady():
+		return m.whyNotReady()
+	}
+	return ""
+}
+
+// WhyProxyWaits tells the calling agent what keeps config from its proxy.
+func (m *Monitor) WhyProxyWaits(ctx context.Context) string {
+	if !m.Feed.IsReady() {
+		return "the control plane is not ready: " + m.whyNotReady()
 	}
 	caller, ok := peer.FromContext(ctx)
 	if !ok {
 		return ""
 	}
 	var reasons []string
-	for _, stream := range s.xds.StatusAt(caller.Addr.String()) {
+	for _, stream := range m.XDS.StatusAt(caller.Addr.String()) {
 		reasons = append(reasons, obstacles(stream)...)
 	}
 	return strings.Join(reasons, "; ")

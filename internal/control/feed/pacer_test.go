@@ -1,4 +1,4 @@
-package server
+package feed
 
 import (
 	"fmt"
@@ -13,19 +13,19 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// withFeed runs test on a fake clock, and checks when updates were applied and what they held.
-func withFeed(t *testing.T, test func(*feed), want ...string) {
+// withPacer runs test on a fake clock, and checks when updates were applied and what they held.
+func withPacer(t *testing.T, test func(*pacer), want ...string) {
 	synctest.Test(t, func(t *testing.T) {
 		var mu sync.Mutex
 		var got []string
 		start := time.Now()
-		f := newFeed(func(u resource.Update) {
+		p := newPacer(func(u resource.Update) {
 			mu.Lock()
 			defer mu.Unlock()
 			got = append(got, fmt.Sprintf("%s +%d -%d", time.Since(start), len(u.Upserts), len(u.Deletes)))
 		}, burstQuiet, burstCeiling)
-		go f.run(t.Context())
-		test(f)
+		go p.run(t.Context())
+		test(p)
 		time.Sleep(time.Minute)
 		mu.Lock()
 		defer mu.Unlock()
@@ -40,36 +40,36 @@ func upsert(name string) resource.Update {
 }
 
 func TestALoneChangeIsAppliedAtOnce(t *testing.T) {
-	withFeed(t, func(f *feed) {
-		f.update(upsert("a"))
+	withPacer(t, func(p *pacer) {
+		p.update(upsert("a"))
 		time.Sleep(time.Second)
-		f.update(upsert("a"))
+		p.update(upsert("a"))
 	}, "0s +1 -0", "1s +1 -0")
 }
 
 func TestABurstIsAppliedInFewBatchesWithACeiling(t *testing.T) {
-	withFeed(t, func(f *feed) {
+	withPacer(t, func(p *pacer) {
 		for i := range 200 {
-			f.update(upsert(strconv.Itoa(i)))
+			p.update(upsert(strconv.Itoa(i)))
 			time.Sleep(7 * time.Millisecond)
 		}
 	}, "0s +1 -0", "1.007s +143 -0", "1.423s +56 -0")
 }
 
 func TestTheLastWordOnAnObjectCounts(t *testing.T) {
-	withFeed(t, func(f *feed) {
-		f.update(upsert("a"))
+	withPacer(t, func(p *pacer) {
+		p.update(upsert("a"))
 		synctest.Wait()
-		f.update(upsert("a"))
-		f.update(resource.Update{Batch: resource.Batch{Deletes: []finding.Ref{{Name: "a"}, {Name: "b"}}}})
-		f.update(upsert("b"))
+		p.update(upsert("a"))
+		p.update(resource.Update{Batch: resource.Batch{Deletes: []finding.Ref{{Name: "a"}, {Name: "b"}}}})
+		p.update(upsert("b"))
 	}, "0s +1 -0", "30ms +1 -1")
 }
 
 func TestNothingIsAppliedBeforeTheSourceHasLoaded(t *testing.T) {
-	withFeed(t, func(f *feed) {
-		f.add(upsert("keys").Batch)
+	withPacer(t, func(p *pacer) {
+		p.add(upsert("keys").Batch)
 		time.Sleep(time.Second)
-		f.update(upsert("a"))
+		p.update(upsert("a"))
 	}, "1s +2 -0")
 }

@@ -1,4 +1,6 @@
-package server
+// Package proxies is where proxies and their agents meet the engine. It decides who may speak as which node and
+// read which secret, and gives each xDS stream its config.
+package proxies
 
 import (
 	"context"
@@ -10,8 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"telltale/internal/base/memo"
 	"telltale/internal/compiler/engine"
+	"telltale/internal/control/ca"
 	"telltale/internal/control/health"
 	"telltale/internal/control/xds"
 	"telltale/internal/envoy/compiled"
@@ -19,15 +21,26 @@ import (
 	"telltale/internal/protocol/spiffe"
 )
 
-// proxies is the engine as xds sees it.
-type proxies struct{ server *Server }
+// Source is the engine as xds and the agents see it. Its fields must be set before the first call.
+type Source struct {
+	Engine *engine.Engine
+	Mesh   mesh.Options
+	Health *health.Monitor
+	// Ready is closed once proxies may be answered.
+	Ready <-chan struct{}
+	// Authority checks the callers on the TLS port. It is nil if there is no such port.
+	Authority *ca.Authority
+	// MayRead reports whether a workload may have a secret. If it is nil, each may have those of its namespace.
+	MayRead func(ctx context.Context, who spiffe.Identity, secret string) bool
+}
 
-func (p proxies) Connect(ctx context.Context, node *corev3.Node, notify func()) (xds.Session, error) {
-	identity, err := p.server.admit(ctx, node)
+// Connect makes a Source an xds.Source.
+func (s *Source) Connect(ctx context.Context, node *corev3.Node, notify func()) (xds.Session, error) {
+	identity, err := s.Admit(ctx, node)
 	if err != nil {
 		return nil, err
 	}
-	inner, err := p.server.engine.Connect(node, notify)
+	inner, err := s.Engine.Connect(node, notify)
 	if err != nil {
 		return nil, err
 	}
@@ -37,31 +50,29 @@ func (p proxies) Connect(ctx context.Context, node *corev3.Node, notify func()) 
 		proved = identity.String()
 	}
 	return &session{
-		Session: inner, connection: p.server.health.Connected(ctx, inner.Proxy(), proved),
-		askSecrets: p.server.secretAsker(ctx, inner, identity, notify),
+		Session: inner, connection: s.Health.Connected(ctx, inner.Proxy(), proved),
+		askSecrets: s.secretAsker(ctx, inner, identity, notify),
 	}, nil
 }
 
-// admit waits until the server is ready, and decides whether the caller may speak
+// Admit waits until the server is ready, and decides whether the caller may speak
 // as node. The identity is nil on the plain-text port, where none is proved.
-func (s *Server) admit(ctx context.Context, node *corev3.Node) (*spiffe.Identity, error) {
+func (s *Source) Admit(ctx context.Context, node *corev3.Node) (*spiffe.Identity, error) {
 	select {
-	case <-s.ready:
+	case <-s.Ready:
 	case <-ctx.Done():
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
 	if caller, ok := peer.FromContext(ctx); !ok || !isTLS(caller) {
 		return nil, nil
 	}
-	identity, err := s.authority.Authenticate(ctx)
+	identity, err := s.Authority.Authenticate(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var options mesh.Options
-	s.engine.Read(func(c *memo.Ctx) { options = mesh.OptionsOf(c) })
-	claim, err := mesh.ParseNode(node, options)
+	claim, err := s.parseNode(node)
 	if err != nil {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
+		return nil, err
 	}
 	if err := identity.Check(claim.Namespace, claim.ServiceAccount); err != nil {
 		return nil, err
@@ -74,9 +85,26 @@ func (s *Server) admit(ctx context.Context, node *corev3.Node) (*spiffe.Identity
 	return &identity, nil
 }
 
+func (s *Source) parseNode(node *corev3.Node) (*mesh.Proxy, error) {
+	p, err := mesh.ParseNode(node, s.Mesh)
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	return p, nil
+}
+
 func isTLS(caller *peer.Peer) bool {
 	_, ok := caller.AuthInfo.(credentials.TLSInfo)
 	return ok
+}
+
+// Sessions returns the engine's session of each stream, in the same order.
+func Sessions(streams []xds.Status) []*engine.Session {
+	sessions := make([]*engine.Session, len(streams))
+	for i, stream := range streams {
+		sessions[i] = stream.Session.(*session).Session
+	}
+	return sessions
 }
 
 type session struct {

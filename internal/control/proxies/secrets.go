@@ -1,4 +1,4 @@
-package server
+package proxies
 
 import (
 	"context"
@@ -11,24 +11,23 @@ import (
 	"telltale/internal/protocol/spiffe"
 )
 
-// A Role that is granted or taken away later is noticed in this time, plus that for which answers are remembered.
+// MayRead is asked again this often, so that a Role which is granted or taken away later takes effect.
 const accessRecheck = 2 * time.Second
 
-// secretAsker returns how a session asks for secrets: not at all without an identity, and on Kubernetes only for
-// those that its service account may read.
-func (s *Server) secretAsker(ctx context.Context, session *engine.Session, who *spiffe.Identity, notify func()) func(names []string) {
-	c := s.options.cluster
+// secretAsker returns the function by which a session asks for secrets. It passes on none if the proxy has proved
+// no identity, and otherwise those that MayRead allows.
+func (s *Source) secretAsker(ctx context.Context, session *engine.Session, who *spiffe.Identity, notify func()) func(names []string) {
 	switch {
 	case who == nil:
 		return func([]string) {}
-	case c == nil:
+	case s.MayRead == nil:
 		return func(names []string) { session.Ask(compiled.Secret, names) }
 	}
 	var mu sync.Mutex
 	var wanted, granted []string
 	review := func() (changed bool) {
 		before := granted
-		granted = slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return !c.access.Allows(ctx, *who, name) })
+		granted = slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return !s.MayRead(ctx, *who, name) })
 		if changed = !slices.Equal(before, granted) && ctx.Err() == nil; changed {
 			session.Ask(compiled.Secret, granted)
 		}

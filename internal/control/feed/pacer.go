@@ -1,0 +1,140 @@
+package feed
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
+)
+
+const (
+	burstQuiet   = 30 * time.Millisecond // a burst is over after this long with no change
+	burstCeiling = time.Second           // a change waits at most this long for its burst to end
+)
+
+// pacer merges changes. A lone change is applied at once. Those that follow it closely are applied
+// together, when they stop coming or when the first of them has waited long enough.
+type pacer struct {
+	apply          func(resource.Update)
+	quiet, ceiling time.Duration
+	arrivals       chan struct{}
+	flushes        chan chan struct{}
+
+	mu         sync.Mutex
+	loaded     bool                             // the source has given its first update
+	waiting    bool                             // something is yet to be applied
+	pending    map[finding.Ref]*resource.Object // nil for a deletion
+	lost       map[finding.Ref]bool
+	unreadable []finding.Finding
+}
+
+func newPacer(apply func(resource.Update), quiet, ceiling time.Duration) *pacer {
+	return &pacer{
+		apply: apply, quiet: quiet, ceiling: ceiling, arrivals: make(chan struct{}, 1), flushes: make(chan chan struct{}),
+		pending: map[finding.Ref]*resource.Object{}, lost: map[finding.Ref]bool{},
+	}
+}
+
+// update takes the source's changes.
+func (p *pacer) update(update resource.Update) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.loaded, p.unreadable = true, update.Unreadable
+	p.merge(update.Batch)
+	for _, ref := range update.Lost {
+		p.lost[ref] = true
+	}
+}
+
+// add takes objects that the server makes itself, such as fetched keys. They wait for the source's first update.
+func (p *pacer) add(batch resource.Batch) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.merge(batch)
+}
+
+func (p *pacer) merge(batch resource.Batch) {
+	for _, ref := range batch.Deletes {
+		p.pending[ref] = nil
+		delete(p.lost, ref)
+	}
+	for _, o := range batch.Upserts {
+		p.pending[o.Ref] = o
+		delete(p.lost, o.Ref)
+	}
+	p.waiting = true
+	select {
+	case p.arrivals <- struct{}{}:
+	default:
+	}
+}
+
+func (p *pacer) run(ctx context.Context) {
+	var quiet, ceiling <-chan time.Time // quiet is nil outside a burst
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.arrivals:
+			if quiet == nil {
+				p.flush()
+			} else if ceiling == nil {
+				ceiling = time.After(p.ceiling)
+			}
+			quiet = time.After(p.quiet)
+		case <-quiet:
+			p.flush()
+			quiet, ceiling = nil, nil
+		case <-ceiling:
+			p.flush()
+			quiet, ceiling = time.After(p.quiet), nil
+		case done := <-p.flushes:
+			p.flush()
+			close(done)
+		}
+	}
+}
+
+// flushNow applies what is pending without waiting for the burst to end. It reports whether that was done before ctx ended.
+func (p *pacer) flushNow(ctx context.Context) bool {
+	done := make(chan struct{})
+	select {
+	case p.flushes <- done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (p *pacer) flush() {
+	if update, ok := p.take(); ok {
+		p.apply(update)
+	}
+}
+
+func (p *pacer) take() (update resource.Update, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.loaded || !p.waiting {
+		return update, false
+	}
+	update.Unreadable = p.unreadable
+	for _, ref := range slices.SortedFunc(maps.Keys(p.pending), finding.Ref.Compare) {
+		if o := p.pending[ref]; o != nil {
+			update.Upserts = append(update.Upserts, o)
+		} else {
+			update.Deletes = append(update.Deletes, ref)
+		}
+	}
+	update.Lost = slices.Collect(maps.Keys(p.lost))
+	p.pending, p.lost, p.waiting = map[finding.Ref]*resource.Object{}, map[finding.Ref]bool{}, false
+	return update, true
+}
