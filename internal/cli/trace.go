@@ -5,8 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"telltale/internal/analysis/check"
+	"telltale/internal/analysis/survey"
 	"telltale/internal/analysis/trace"
-	"telltale/internal/base/memo"
 	"telltale/internal/source/load"
 )
 
@@ -19,7 +20,8 @@ func traceCommand() *cobra.Command {
 
 The URL's scheme is http, https, h2c, grpc, tls or tcp. With a gateway as --from,
 the request is one that arrives at that gateway. A step marked ? rests on an
-assumption, which it names. The exit code is 1 if any share of the requests fails.`,
+assumption, which it names. Errors that check finds on the path are listed last.
+The exit code is 1 if any share of the requests fails.`,
 		Example: `  telltale trace --from ingress.shop http://shop.example:18080/ examples/shop
   telltale trace --from scraper.shop http://catalog.shop.internal:19080/ examples/shop
   telltale trace --from outside -X POST --claims '{"iss": "https://login.example", "sub": "alice"}' https://shop.example/cart k8s/`,
@@ -39,10 +41,13 @@ assumption, which it names. The exit code is 1 if any share of the requests fail
 		if err != nil {
 			return err
 		}
-		e := input.assemble(t)
+		options := survey.Options{Check: check.Options{Mesh: input.options(), Complete: input.isComplete()}}
+		if options.Suppress, err = survey.Suppressions(nil, input.settings); err != nil {
+			return err
+		}
 		request.URL, request.From = args[0], trace.Qualified(request.From, input.namespace)
-		var result trace.Result
-		if e.Read(func(c *memo.Ctx) { result, err = trace.Run(c, request) }); err != nil {
+		result, err := survey.Trace(t, request, options)
+		if err != nil {
 			return err
 		}
 		if output.value == "json" {

@@ -20,8 +20,8 @@ func assumedProxies(c *memo.Ctx) []*mesh.Proxy {
 	var proxies []*mesh.Proxy
 	seen := map[mesh.Class]bool{}
 	assume := func(w *mesh.Workload) {
-		if !seen[facts.ClassOf(w)] {
-			seen[facts.ClassOf(w)], proxies = true, append(proxies, mesh.ProxyOf(c, w))
+		if !seen[w.Class()] {
+			seen[w.Class()], proxies = true, append(proxies, mesh.ProxyOf(c, w))
 		}
 	}
 	for _, kind := range append(resource.IstioKinds(), resource.ConfigMap) {

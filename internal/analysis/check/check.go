@@ -42,6 +42,9 @@ type Options struct {
 	// Graph, if set, already holds the objects in effect and no others, with the same Mesh. The proxies
 	// are compiled there and nowhere else, so that the caller finds them compiled afterwards.
 	Graph *memo.Graph
+	// Only, if set, limits the proxies that are compiled and the calls that are traced to those of some workloads, such as
+	// the ones that a request passes. A cause that several workloads share is then reported for each of them.
+	Only []finding.Ref
 }
 
 // Result is what a run found, and how far it could see.
@@ -65,15 +68,19 @@ func MeshOptions(options mesh.Options) mesh.Options {
 func Run(objects []*resource.Object, options Options) Result {
 	options.Mesh = MeshOptions(options.Mesh)
 	var result Result
-	var found, judged []finding.Finding
+	var found []finding.Finding
 	ruled := sync.OnceValue(func() (c *memo.Ctx) {
 		c = load(mended(objects), options)
 		found, result.Partial = applyRules(c, objects)
 		return c
 	})
 	go ruled()
-	judged, result.Proxies, result.StandIns = judgeProxies(objects, options, ruled)
+	judged, compiled := judgeProxies(objects, options, ruled, &result)
 	ruled()
+	judged = append(judged, failedCalls(compiled, options.Only, slices.Concat(found, judged))...)
+	if options.Only == nil {
+		found = rule.OnePerCause(found)
+	}
 
 	byRef := make(map[finding.Ref]*resource.Object, len(objects))
 	for _, o := range objects {
@@ -123,7 +130,7 @@ func applyRules(c *memo.Ctx, objects []*resource.Object) (found []finding.Findin
 			partial = append(partial, o.Namespace)
 		}
 	}
-	return rule.OnePerCause(found), lists.Distinct(partial)
+	return found, lists.Distinct(partial)
 }
 
 // Each graph compiles again what all proxies share, so a further graph pays only if it gets proxiesPerGraph proxies.
@@ -131,8 +138,8 @@ const proxiesPerGraph, mostGraphs = 200, 4
 
 // judgeProxies hands out whole namespaces, whose proxies share the most, to a few graphs.
 // ruled waits for the rules and returns their graph, which has resolved the mesh already.
-func judgeProxies(objects []*resource.Object, options Options, ruled func() *memo.Ctx) (found []finding.Finding, proxies []*mesh.Proxy,
-	assumed int) {
+// It returns the findings and the first graph, and notes the proxies in result.
+func judgeProxies(objects []*resource.Object, options Options, ruled func() *memo.Ctx, result *Result) ([]finding.Finding, *memo.Ctx) {
 	inEffect, allValid := offline.InEffect(objects), lists.All(objects, func(o *resource.Object) bool { return !o.Invalid })
 	var first *memo.Ctx
 	graphs := 1
@@ -143,8 +150,17 @@ func judgeProxies(objects []*resource.Object, options Options, ruled func() *mem
 	} else {
 		first, graphs = load(inEffect, options), min(runtime.GOMAXPROCS(0), mostGraphs)
 	}
-	extra := assumedProxies(first)
-	proxies = append(distinctProxies(first), extra...)
+	var proxies []*mesh.Proxy
+	for _, ref := range options.Only {
+		if w := mesh.WorkloadOf(first, ref); w != nil && w.Proxy != "" && w.Proxy != mesh.Proxyless {
+			proxies = append(proxies, mesh.ProxyOf(first, w))
+		}
+	}
+	if options.Only == nil {
+		assumed := assumedProxies(first)
+		proxies, result.StandIns = append(distinctProxies(first), assumed...), len(assumed)
+	}
+	result.Proxies = proxies
 
 	batches := make(chan [2]int, len(proxies))
 	for start, i := 0, 1; i <= len(proxies); i++ {
@@ -180,5 +196,5 @@ func judgeProxies(objects []*resource.Object, options Options, ruled func() *mem
 	}
 	work(first)
 	group.Wait()
-	return extension.Summarise(reports), proxies, len(extra)
+	return extension.Summarise(reports), first
 }

@@ -131,29 +131,21 @@ func (b *builder) authorizationBy(policies []*resource.Object) (a authorization)
 		if b.policy(o).NotEnforced != "" || spec.GetAction() == audit {
 			continue
 		}
-		a.testsTokens = a.testsTokens || spec.GetAction() == custom || slices.ContainsFunc(spec.GetRules(), testsToken)
+		a.testsTokens = a.testsTokens || spec.GetAction() == custom || slices.ContainsFunc(mesh.AuthzRulesOf(o), testsToken)
 		if spec.GetAction() == allow && !o.Invalid {
 			a.allowsSome = a.allowsSome || len(spec.GetRules()) > 0
-			a.allowsAll = a.allowsAll || hasEmptyRule(spec)
+			a.allowsAll = a.allowsAll || hasEmptyRule(o)
 		}
 	}
 	return a
 }
 
 // hasEmptyRule reports whether a policy has a rule with no conditions, which matches every request.
-func hasEmptyRule(spec *securityapi.AuthorizationPolicy) bool {
-	return slices.ContainsFunc(spec.GetRules(), func(rule *securityapi.Rule) bool {
-		return len(rule.GetFrom())+len(rule.GetTo())+len(rule.GetWhen()) == 0
-	})
+func hasEmptyRule(o *resource.Object) bool {
+	return slices.ContainsFunc(mesh.AuthzRulesOf(o), func(rule mesh.AuthzRule) bool { return len(rule.Conditions()) == 0 })
 }
 
-func testsToken(rule *securityapi.Rule) bool {
-	byPrincipal := func(from *securityapi.Rule_From) bool {
-		return len(from.GetSource().GetRequestPrincipals())+len(from.GetSource().GetNotRequestPrincipals()) > 0
-	}
-	byClaim := func(when *securityapi.Condition) bool { return strings.HasPrefix(when.GetKey(), "request.auth.") }
-	return slices.ContainsFunc(rule.GetFrom(), byPrincipal) || slices.ContainsFunc(rule.GetWhen(), byClaim)
-}
+func testsToken(rule mesh.AuthzRule) bool { return rule.Has(mesh.AuthzCondition.IsJWT) }
 
 const deniesEverything = "denies everything"
 
@@ -165,7 +157,7 @@ func (b *builder) authorizationChip(o *resource.Object, all authorization) Chip 
 		return chip.with(NoGuard, policy.NotEnforced)
 	case action == audit:
 		return chip.with(NoGuard, "refuses nothing")
-	case o.Invalid, action == deny && hasEmptyRule(spec), action == allow && !all.allowsSome:
+	case o.Invalid, action == deny && hasEmptyRule(o), action == allow && !all.allowsSome:
 		return chip.with(DeniesAll, deniesEverything)
 	case action == allow && all.allowsAll:
 		return chip.with(NoGuard, "everything is allowed")

@@ -10,7 +10,6 @@ import (
 	securityapi "istio.io/api/security/v1beta1"
 
 	"telltale/internal/base/finding"
-	"telltale/internal/compiler/compile/security"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -43,7 +42,7 @@ func (b *builder) policy(o *resource.Object) *Policy {
 		p.Reach = ReachMesh
 	}
 	switch {
-	case o.Kind == resource.AuthorizationPolicy && security.DryRun(o):
+	case o.Kind == resource.AuthorizationPolicy && mesh.DryRun(o):
 		p.NotEnforced = "dry run"
 	case mesh.UsesTargetRefs(o) && len(mesh.Selector(o)) == 0:
 		p.NotEnforced = "targetRefs is not supported"

@@ -9,13 +9,14 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 )
 
-// Envoy's defaults, as fractions: a priority counts as whole while 1/1.4 of it is healthy, and below half, health is ignored.
+// These are Envoy's defaults. A priority takes all traffic while 1/1.4 of its endpoints are healthy. With less than half
+// healthy, Envoy is in panic mode and ignores health.
 const overprovisioning, panicThreshold = 1.4, 0.5
 
 // pool is the endpoints of a locality, or of a whole priority.
 type pool struct {
 	weight  float64
-	hosts   []host // with their weights for shares
+	hosts   []host // the share of each is still its weight
 	healthy []host
 }
 

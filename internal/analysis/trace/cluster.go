@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/envoy/clustername"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
@@ -93,7 +94,8 @@ type host struct {
 func (f flow) forward(c cluster, over upstreamTLS, fail func(f flow, flags string)) {
 	f.conn.source = f.at.address
 	if c.GetClusterType() != nil {
-		f.assume(StageCluster, c.blame(), "a cluster of type %s cannot be evaluated; assumed that the request is served", c.GetClusterType().GetName())
+		f.assume(StageCluster, c.blame(),
+			"a cluster of type %s cannot be evaluated; assumed that the request is served", c.GetClusterType().GetName())
 		f.reach()
 		return
 	}
@@ -120,6 +122,7 @@ func (f flow) forward(c cluster, over upstreamTLS, fail func(f flow, flags strin
 	if len(hosts) == 0 {
 		if c.GetName() != clustername.BlackHole {
 			f.step(StageEndpoint, slices.Concat(c.blame(), at.blame()), "%s has no ready endpoint", c.GetName())
+			f.last.Missing = true
 		}
 		fail(f, "UH")
 	}
@@ -139,7 +142,8 @@ func (f flow) forward(c cluster, over upstreamTLS, fail func(f flow, flags strin
 func (f *flow) secure(c cluster, match int, over upstreamTLS) {
 	socket, at := c.GetTransportSocket(), c.field("transport_socket")
 	if match >= 0 {
-		socket, at = c.GetTransportSocketMatches()[match].GetTransportSocket(), c.index("transport_socket_matches", match).field("transport_socket")
+		socket, at = c.GetTransportSocketMatches()[match].GetTransportSocket(),
+			c.index("transport_socket_matches", match).field("transport_socket")
 	}
 	f.originate(socket, at, over)
 }
@@ -148,7 +152,7 @@ func (f *flow) secure(c cluster, match int, over upstreamTLS) {
 func (c cluster) socketFor(metadata *corev3.Metadata) int {
 	has := metadata.GetFilterMetadata()["envoy.transport_socket_match"].GetFields()
 	return slices.IndexFunc(c.GetTransportSocketMatches(), func(m *clusterv3.Cluster_TransportSocketMatch) bool {
-		return every(slices.Collect(maps.Keys(m.GetMatch().GetFields())), func(key string) bool {
+		return lists.All(slices.Collect(maps.Keys(m.GetMatch().GetFields())), func(key string) bool {
 			return proto.Equal(m.GetMatch().GetFields()[key], cmp.Or(has[key], &structpb.Value{}))
 		})
 	})
@@ -156,19 +160,19 @@ func (c cluster) socketFor(metadata *corev3.Metadata) int {
 
 // replicas finds each host's workload, and lets one stand for those that get the same config.
 func (f flow) replicas(hosts []host) (distinct []host) {
-	type likeness struct {
+	type replicaKey struct {
 		group  string
 		class  mesh.Class
 		port   uint16
 		socket int
 	}
-	first := map[likeness]int{}
+	first := map[replicaKey]int{}
 	for _, h := range hosts {
 		if h.party = f.partyBehind(h); h.party == nil || h.party.Proxy == nil {
 			distinct = append(distinct, h)
 			continue
 		}
-		key := likeness{h.party.Group(), h.party.Proxy.Class, h.port, h.socket}
+		key := replicaKey{h.party.Group(), h.party.Proxy.Class, h.port, h.socket}
 		if i, ok := first[key]; ok {
 			distinct[i].share += h.share
 			distinct[i].others++
@@ -186,8 +190,8 @@ func (f flow) partyBehind(h host) *Party {
 			return f.PartyOf(w)
 		}
 	}
-	if address, err := netip.ParseAddr(h.address); err == nil && f.book().workloads[address] != nil {
-		return f.PartyOf(f.book().workloads[address])
+	if address, err := netip.ParseAddr(h.address); err == nil && f.byAddress().workloads[address] != nil {
+		return f.PartyOf(f.byAddress().workloads[address])
 	}
 	return nil
 }

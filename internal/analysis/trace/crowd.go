@@ -16,24 +16,24 @@ import (
 	"telltale/internal/model/mesh"
 )
 
-// Crowd traces a request from many callers at the cost of a few. A walk notes all that
-// it reads of its caller, and its result then holds for everyone of whom the same is true.
+// Crowd traces one request from many callers at the cost of a few. A walk records each question that it asks about its
+// caller, such as which cluster of some name it has. The result then holds for every caller that gives the same answers.
 type Crowd struct {
 	tracer  *Tracer
 	callers []*Party
 	all     *big.Int
-	// kinds have the same outbound resources of a type, so that one can answer for all.
+	// kinds groups, for each type of resource, the callers whose outbound resources of that type are equal. One answers for its group.
 	kinds [compiled.NumTypes][]group
 	alike map[topic]map[digest]*big.Int
 }
 
-// group is some callers, as bits by their index, and one of them.
+// group is a set of callers, with one bit for each index, and one of its members.
 type group struct {
 	one     *Party
 	members *big.Int
 }
 
-// digest stands for an answer. It means nothing outside its Tracer.
+// digest is a hash of an answer. Its seed belongs to one Tracer, so digests of different Tracers cannot be compared.
 type digest uint64
 
 // question is something that a walk read of its caller. Those with one topic are the same question.
@@ -47,8 +47,8 @@ type topic struct {
 	about, name string
 }
 
-// personal questions turn on who the caller is, and not on its config. The answer is 0 or 1.
-const personal = compiled.NumTypes
+// aboutCaller marks a question about who the caller is, and not about its config. The answer is 0 or 1.
+const aboutCaller = compiled.NumTypes
 
 // CrowdOf returns a crowd of workloads that are neither gateways nor proxyless. It passes over nil entries.
 func (t *Tracer) CrowdOf(callers []*Party) *Crowd {
@@ -97,7 +97,7 @@ func (c *Crowd) answers(q question) map[digest]*big.Int {
 	}
 	byAnswer := map[digest]*big.Int{}
 	c.alike[q.topic] = byAnswer
-	if q.of == personal {
+	if q.of == aboutCaller {
 		words := make([]big.Word, len(c.callers)/bits.UintSize+1)
 		for i, p := range c.callers {
 			if p != nil {
@@ -118,8 +118,8 @@ func (c *Crowd) answers(q question) map[digest]*big.Int {
 	return byAnswer
 }
 
-func (f flow) notePersonal(about, name string, holds func(*Party) bool) {
-	f.questions = append(f.questions, question{topic{personal, about, name}, func(p *Party) digest {
+func (f flow) noteCaller(about, name string, holds func(*Party) bool) {
+	f.questions = append(f.questions, question{topic{aboutCaller, about, name}, func(p *Party) digest {
 		if holds(p) {
 			return 1
 		}
@@ -127,7 +127,8 @@ func (f flow) notePersonal(about, name string, holds func(*Party) bool) {
 	}})
 }
 
-// noteConfig is for what is read of the proxy at hand, which is the caller's until the first hop.
+// noteConfig records a question about the config of the proxy at hand. Only the caller's own proxy differs between
+// callers, so nothing is recorded after the first hop.
 func (f flow) noteConfig(kind compiled.Type, about, name string, ask func(*Party) digest) {
 	if f.hops > 0 {
 		return
@@ -143,7 +144,7 @@ func (f flow) noteConfig(kind compiled.Type, about, name string, ask func(*Party
 // peerMatches tests the name in the client's certificate.
 func (f flow) peerMatches(m *matcherv3.StringMatcher) bool {
 	if t := f.Tracer; f.conn.peer != "" && f.conn.peer == f.caller.identity {
-		f.notePersonal("identity", t.textOf(m), func(p *Party) bool { return t.matches(m, p.identity) })
+		f.noteCaller("identity", t.textOf(m), func(p *Party) bool { return t.matches(m, p.identity) })
 	}
 	return f.matches(m, f.conn.peer)
 }
@@ -159,7 +160,7 @@ func (t *Tracer) textOf(m *matcherv3.StringMatcher) string {
 // within tests an address, which may be the caller's.
 func (f flow) within(block netip.Prefix, address netip.Addr) bool {
 	if address == f.caller.address {
-		f.notePersonal("address", block.String(), func(p *Party) bool { return block.Contains(p.address) })
+		f.noteCaller("address", block.String(), func(p *Party) bool { return block.Contains(p.address) })
 	}
 	return block.Contains(address)
 }
@@ -176,7 +177,8 @@ func (f flow) resource(kind compiled.Type, name string) *compiled.Resource {
 	return f.ConfigOf(f.at).Snapshot[kind].Get(name)
 }
 
-// noteHost records the choice of a virtual host. Whole tables differ between namespaces, and most of their hosts do not.
+// noteHost records the choice of a virtual host, and not the whole route table: tables differ between namespaces, but
+// most of their hosts are equal.
 func (f flow) noteHost(tableName, authority string) {
 	t := f.Tracer
 	f.noteConfig(compiled.Route, tableName, authority, func(p *Party) digest {
@@ -192,7 +194,7 @@ func (f flow) noteHost(tableName, authority string) {
 	})
 }
 
-// routesOf is a virtual host without its domains, which have more short names in its own namespace.
+// routesOf hashes a virtual host without its domains, since those include short names only for callers in its namespace.
 func (t *Tracer) routesOf(host *compiled.Piece) digest {
 	if _, known := t.hosts[host]; !known {
 		const domains = 2
@@ -213,7 +215,7 @@ func (f flow) noteListeners(to netip.AddrPort) {
 			for _, port := range []uint16{to.Port(), capturePort} {
 				for _, s := range t.socketsOf(set)[port] {
 					if s.address == to || s.address.Addr().IsUnspecified() || s.bound() {
-						sum += t.conductOf(s.resource)
+						sum += t.behaviourOf(s.resource)
 					}
 				}
 			}
@@ -222,7 +224,7 @@ func (f flow) noteListeners(to netip.AddrPort) {
 	})
 }
 
-// settingsOf is what a walk reads of a sidecar besides its resources.
+// settingsOf hashes what a walk reads of a sidecar besides its resources: what is captured, and what Envoy would refuse.
 func (t *Tracer) settingsOf(p *Party) digest {
 	if p.settings == 0 {
 		p.settings = digest(maphash.String(t.seed, fmt.Sprint(p.Capture)))
@@ -247,7 +249,7 @@ func (t *Tracer) outboundOf(p *Party, kind compiled.Type) digest {
 		if !known {
 			for _, r := range set.Resources() {
 				if r.Name != "virtualInbound" && !strings.HasPrefix(r.Name, "inbound|") {
-					content += t.conductOf(r)
+					content += t.behaviourOf(r)
 				}
 			}
 			t.outbound[set] = content
@@ -257,12 +259,12 @@ func (t *Tracer) outboundOf(p *Party, kind compiled.Type) digest {
 	return sum
 }
 
-// conductOf is a resource's content without a listener's tracing, which names the workload and steers no request.
-func (t *Tracer) conductOf(r *compiled.Resource) digest {
+// behaviourOf hashes a resource. It leaves out a listener's tracing config, which names the workload and steers no request.
+func (t *Tracer) behaviourOf(r *compiled.Resource) digest {
 	if r.Type != compiled.Listener {
 		return digest(maphash.Comparable(t.seed, r.Hash))
 	}
-	if _, known := t.conduct[r]; !known {
+	if _, known := t.behaviours[r]; !known {
 		var h maphash.Hash
 		h.SetSeed(t.seed)
 		_, _ = h.Write(r.Head) // it never fails
@@ -270,13 +272,13 @@ func (t *Tracer) conductOf(r *compiled.Resource) digest {
 			const filters, typedConfig, value, tracing = 3, 4, 2, 7
 			writeWithout(&h, chain.Body(), filters, typedConfig, value, tracing)
 		}
-		t.conduct[r] = digest(h.Sum64())
+		t.behaviours[r] = digest(h.Sum64())
 	}
-	return t.conduct[r]
+	return t.behaviours[r]
 }
 
-// writeWithout hashes a message but for the field that the numbers lead to. Of filters, it enters only an HTTP connection manager.
-// It reads the wire format, since every workload has chains of its own.
+// writeWithout hashes a message without the field that the path of field numbers leads to. The only filter that it
+// looks into is the HTTP connection manager. It reads the wire format, since decoding every workload's chains is too slow.
 func writeWithout(h *maphash.Hash, message []byte, path ...protowire.Number) {
 	for len(message) > 0 {
 		number, _, size := protowire.ConsumeField(message)

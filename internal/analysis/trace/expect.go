@@ -9,6 +9,8 @@ import (
 	"math"
 	"slices"
 	"strings"
+
+	"telltale/internal/base/lists"
 )
 
 // Expectation is a test of where a request goes, as written in a file.
@@ -169,7 +171,8 @@ func (x Expected) holds(o Outcome) bool {
 	is := func(want, got string) bool { return want == "" || want == got }
 	seen := cmp.Or(o.Received, &Received{})
 	needsApplication := x.Status == nil && x.To != "" || len(x.Headers) > 0
-	return (x.Status == nil || *x.Status == o.Status) && (o.Reached() || !needsApplication) &&
-		is(x.Cluster, o.Cluster) && is(x.Location, o.Location) && is(x.Host, seen.Host) && is(x.Path, seen.Path) &&
-		every(slices.Collect(maps.Keys(x.Headers)), func(name string) bool { return seen.Headers[strings.ToLower(name)] == x.Headers[name] })
+	ends := (x.Status == nil || *x.Status == o.Status) && (o.Reached() || !needsApplication)
+	hasHeader := func(name string) bool { return seen.Headers[strings.ToLower(name)] == x.Headers[name] }
+	arrives := is(x.Host, seen.Host) && is(x.Path, seen.Path) && lists.All(lists.SortedKeys(x.Headers), hasHeader)
+	return ends && arrives && is(x.Cluster, o.Cluster) && is(x.Location, o.Location)
 }

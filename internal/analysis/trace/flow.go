@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/envoy/compiled"
 )
@@ -32,8 +33,8 @@ type walk struct {
 // end is the outcome of one branch.
 type end struct {
 	Outcome
-	unconnected bool // the last HTTP proxy could not connect, and may try again
-	reset       bool // it connected and got no answer
+	connectFailed bool // the last HTTP proxy could not connect, and may try again
+	reset         bool // it connected and got no answer
 }
 
 // flow is one branch. It is passed by value, so that a fork needs only a copy.
@@ -76,10 +77,10 @@ func (t *trail) steps() []Step {
 type connection struct {
 	source      netip.Addr
 	destination netip.AddrPort
-	// wrapped is the TLS that has not been ended yet, the outermost last.
-	wrapped []*hello
-	// announced is the client named in a PROXY protocol header that nobody has read yet.
-	announced netip.Addr
+	// tlsLayers is the TLS that has not been ended yet, the outermost last.
+	tlsLayers []*clientHello
+	// proxyHeader is the client named in a PROXY protocol header that nobody has read yet.
+	proxyHeader netip.Addr
 
 	// What the proxy at hand has learnt:
 	client     netip.Addr // by PROXY protocol or X-Forwarded-For; else source
@@ -89,7 +90,10 @@ type connection struct {
 }
 
 func (f *flow) step(stage Stage, origins []finding.Origin, format string, args ...any) {
-	step := Step{Proxy: f.at.Name, Stage: stage, Message: fmt.Sprintf(format, args...)}
+	step := Step{Proxy: f.at.Name, Stage: stage, Message: fmt.Sprintf(format, args...), cluster: f.cluster}
+	if f.at.Workload != nil {
+		step.workload = f.at.Workload.Object
+	}
 	for _, origin := range origins {
 		if source := (Source{Origin: origin}); origin.Object != (finding.Ref{}) && !slices.Contains(step.Sources, source) {
 			step.Sources = append(step.Sources, source)
@@ -120,8 +124,8 @@ func (f flow) finish(e end) {
 	f.ends = append(f.ends, e)
 }
 
-// because is the last step, which is what ends a branch.
-func (f flow) because() string { return f.last.Message }
+// reason is the message of the last step, which is the one that ends a branch.
+func (f flow) reason() string { return f.last.Message }
 
 // reach ends at an application.
 func (f flow) reach() {
@@ -134,19 +138,20 @@ func (f flow) reach() {
 
 // reply ends with the proxy's own answer.
 func (f flow) reply(status int, flags string) {
-	f.finish(end{Outcome: Outcome{Status: status, Flags: flags, Reason: f.because()}})
+	f.finish(end{Outcome: Outcome{Status: status, Flags: flags, Reason: f.reason()}})
 }
 
-// drop ends with a connection that is closed. If the HTTP proxy before was still in its handshake, it never had one.
+// drop ends with a connection that is closed. If the HTTP proxy before was still in its TLS handshake, that counts as
+// a failure to connect.
 func (f flow) drop(flags string) {
-	f.lose(flags, slices.ContainsFunc(f.conn.wrapped, func(h *hello) bool { return h.byRouter }))
+	f.failConnection(flags, slices.ContainsFunc(f.conn.tlsLayers, func(h *clientHello) bool { return h.byRouter }))
 }
 
-func (f flow) lose(flags string, unconnected bool) {
-	e := end{Outcome: Outcome{Flags: flags, Reason: f.because()}}
+func (f flow) failConnection(flags string, connectFailed bool) {
+	e := end{Outcome: Outcome{Flags: flags, Reason: f.reason()}}
 	switch {
-	case f.relayed && unconnected:
-		e.Status, e.Flags, e.unconnected = http.StatusServiceUnavailable, "UF", true
+	case f.relayed && connectFailed:
+		e.Status, e.Flags, e.connectFailed = http.StatusServiceUnavailable, "UF", true
 	case f.relayed:
 		e.Status, e.Flags, e.reset = http.StatusServiceUnavailable, "UC", true
 	}
@@ -164,16 +169,18 @@ func (f flow) refused(r *compiled.Resource) bool {
 		return false
 	}
 	blame := refusals[i].Blame
-	f.step(StageRefused, blame[:min(1, len(blame))], "Envoy would refuse %s %s: %s; only a proxy that holds an earlier version could serve this",
+	f.step(StageRefused, blame[:min(1, len(blame))],
+		"Envoy would refuse %s %s: %s; only a proxy that holds an earlier version could serve this",
 		r.Type, r.Name, refusals[i].Message)
-	f.lose("", true)
+	f.failConnection("", true)
 	return true
 }
 
 // warnOfRefusals mentions what is wrong with the proxy at hand, whether or not the request meets it.
 func (f flow) warnOfRefusals() {
 	if refusals := f.ConfigOf(f.at).Refused; len(refusals) > 0 {
-		warning := fmt.Sprintf("Envoy would refuse part of the config of %s (%s); telltale check has the details", f.at.Name, refusals[0].Message)
+		warning := fmt.Sprintf("Envoy would refuse part of the config of %s (%s); telltale check has the details", f.at.Name,
+			refusals[0].Message)
 		if !slices.Contains(f.warnings, warning) {
 			f.warnings = append(f.warnings, warning)
 		}
@@ -213,8 +220,9 @@ func merge(ends []end) []Outcome {
 func round(percent float64) float64 { return math.Round(percent*1e6) / 1e6 }
 
 func (o Outcome) alike(other Outcome) bool {
-	return o.Status == other.Status && o.Flags == other.Flags && o.Cluster == other.Cluster && o.Reason == other.Reason && o.Port == other.Port &&
-		o.Received.alike(other.Received) && slices.EqualFunc(o.Steps, other.Steps, func(a, b Step) bool {
+	sameEnd := o.Status == other.Status && o.Flags == other.Flags && o.Reason == other.Reason
+	sameTarget := o.Cluster == other.Cluster && o.Port == other.Port && o.Received.alike(other.Received)
+	return sameEnd && sameTarget && slices.EqualFunc(o.Steps, other.Steps, func(a, b Step) bool {
 		return a.Stage == b.Stage && (a.Stage == StageEndpoint || a.Message == b.Message && slices.Equal(a.Sources, b.Sources))
 	})
 }
@@ -225,7 +233,7 @@ func (r *Received) alike(other *Received) bool {
 		return r == other
 	}
 	return r.Host == other.Host && r.Path == other.Path && len(r.Headers) == len(other.Headers) &&
-		every(slices.Collect(maps.Keys(r.Headers)), func(name string) bool {
+		lists.All(slices.Collect(maps.Keys(r.Headers)), func(name string) bool {
 			return r.Headers[name] == other.Headers[name] || name == "x-forwarded-client-cert"
 		})
 }

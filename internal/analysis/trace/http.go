@@ -22,6 +22,8 @@ import (
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
 	alpn "istio.io/api/envoy/config/filter/http/alpn/v2alpha1"
+
+	"telltale/internal/base/lists"
 )
 
 // exchange is a flow inside one HTTP connection manager.
@@ -39,7 +41,7 @@ type exchange struct {
 }
 
 func (f flow) serveHTTP(manager *hcmv3.HttpConnectionManager, at place) {
-	if f.message == nil || len(f.conn.wrapped) > 0 || f.conn.announced.IsValid() {
+	if f.message == nil || len(f.conn.tlsLayers) > 0 || f.conn.proxyHeader.IsValid() {
 		f.notHTTP(at)
 		return
 	}
@@ -99,7 +101,7 @@ func cutPort(authority string) (host, port string) {
 	return authority, ""
 }
 
-// markForwarded settles who the client is, and sets the headers that tell the next hop.
+// markForwarded works out the address of the client, and sets the X-Forwarded headers for the next hop.
 func (x *exchange) markForwarded(headers map[string]string) {
 	const forwardedFor, forwardedProto, clientCert = "x-forwarded-for", "x-forwarded-proto", "x-forwarded-client-cert"
 	edge, trusted, direct := x.manager.GetUseRemoteAddress().GetValue(), int(x.manager.GetXffNumTrustedHops()), x.conn.client
@@ -181,7 +183,7 @@ func (x *exchange) run(entry *hcmv3.HttpFilter, config proto.Message, at place) 
 		x.route()
 		return false
 	default:
-		x.passOver(entry.GetName(), config, at)
+		x.skipFilter(entry.GetName(), config, at)
 	}
 	return true
 }
@@ -207,25 +209,27 @@ func (x *exchange) setState(name string, config *setstatev3.Config, at place) {
 		if value.GetObjectKey() == "envoy.network.application_protocols" {
 			x.alpnFormat = value.GetFormatString().GetTextFormatSource().GetInlineString()
 		} else {
-			x.passOver(name, config, at)
+			x.skipFilter(name, config, at)
 		}
 	}
 }
 
 func fractionOf(p *typev3.FractionalPercent) float64 {
-	whole := map[typev3.FractionalPercent_DenominatorType]float64{typev3.FractionalPercent_TEN_THOUSAND: 1e4, typev3.FractionalPercent_MILLION: 1e6}
+	whole := map[typev3.FractionalPercent_DenominatorType]float64{typev3.FractionalPercent_TEN_THOUSAND: 1e4,
+		typev3.FractionalPercent_MILLION: 1e6}
 	return min(float64(p.GetNumerator())/cmp.Or(whole[p.GetDenominator()], 100), 1)
 }
 
 // injectFault ends the share that is aborted, and reports whether any is left.
 func (x *exchange) injectFault(config *faultv3.HTTPFault, at place) bool {
-	if config.GetDelay() == nil && config.GetAbort() == nil || !every(config.GetHeaders(), x.headerMatches) ||
-		config.GetUpstreamCluster() != "" && config.GetUpstreamCluster() != x.routed.route.GetRoute().GetCluster() {
+	otherCluster := config.GetUpstreamCluster() != "" && config.GetUpstreamCluster() != x.routed.route.GetRoute().GetCluster()
+	if config.GetDelay() == nil && config.GetAbort() == nil || otherCluster || !lists.All(config.GetHeaders(), x.headerMatches) {
 		return true
 	}
 	x.announce()
 	if delay := config.GetDelay(); delay.GetFixedDelay() != nil && fractionOf(delay.GetPercentage()) > 0 {
-		x.step(StageFault, at.field("delay").blame(), "delays %s of requests by %s", Percent(100*fractionOf(delay.GetPercentage())), delay.GetFixedDelay().AsDuration())
+		x.step(StageFault, at.field("delay").blame(),
+			"delays %s of requests by %s", Percent(100*fractionOf(delay.GetPercentage())), delay.GetFixedDelay().AsDuration())
 	}
 	abort := config.GetAbort()
 	share := fractionOf(abort.GetPercentage())
@@ -237,7 +241,8 @@ func (x *exchange) injectFault(config *faultv3.HTTPFault, at place) bool {
 		aborted.step(StageFault, at.field("abort").blame(), "fault injection aborts %s of requests", Percent(100*share))
 		aborted.reply(status, "FI")
 	} else {
-		aborted.step(StageFault, at.field("abort").blame(), "fault injection aborts %s of requests with gRPC status %d", Percent(100*share), abort.GetGrpcStatus())
+		aborted.step(StageFault, at.field("abort").blame(),
+			"fault injection aborts %s of requests with gRPC status %d", Percent(100*share), abort.GetGrpcStatus())
 		aborted.reply(http.StatusOK, "FI")
 	}
 	x.share *= 1 - share
@@ -245,7 +250,8 @@ func (x *exchange) injectFault(config *faultv3.HTTPFault, at place) bool {
 }
 
 func (x *exchange) preflight() bool {
-	return x.message.get(":method") == http.MethodOptions && x.message.get("origin") != "" && x.message.get("access-control-request-method") != ""
+	return x.message.get(":method") == http.MethodOptions && x.message.get("origin") != "" &&
+		x.message.get("access-control-request-method") != ""
 }
 
 func (x *exchange) answerPreflight(policy *corsv3.CorsPolicy, at place) bool {

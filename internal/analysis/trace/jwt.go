@@ -27,11 +27,11 @@ const (
 	defaultClockSkew = 60
 )
 
-// tokenFault is why a requirement is not met. When several are not, the greatest is reported.
-type tokenFault int
+// tokenError is why a requirement is not met. When several are not, the greatest is reported.
+type tokenError int
 
 const (
-	noFault tokenFault = iota
+	noFault tokenError = iota
 	missingToken
 	otherIssuer
 	badToken
@@ -39,7 +39,7 @@ const (
 )
 
 type tokenVerdict struct {
-	fault   tokenFault
+	fault   tokenError
 	message string
 	at      place
 }
@@ -168,7 +168,7 @@ func (c *tokenCheck) tokensFor(provider *jwtv3.JwtProvider) (tokens []token) {
 	return tokens
 }
 
-// verify wants every token in the provider's places to be good.
+// verify accepts a request only if every token in the places where the provider looks is valid.
 func (c *tokenCheck) verify(name string, audiences []string) tokenVerdict {
 	provider, at := c.config.GetProviders()[name], c.at.key("providers", name)
 	tokens := c.tokensFor(provider)
@@ -181,7 +181,8 @@ func (c *tokenCheck) verify(name string, audiences []string) tokenVerdict {
 			return tokenVerdict{fault, message, at}
 		}
 		keys := provider.GetLocalJwks().GetInlineString()
-		unchecked := strings.HasSuffix(t.text, "."+assumedSignature) || keys == "" || security.KeysMissing(keys) && mesh.OptionsOf(c.c).Offline
+		unchecked := strings.HasSuffix(t.text, "."+assumedSignature) || keys == "" ||
+			security.KeysMissing(keys) && mesh.OptionsOf(c.c).Offline
 		switch who := claims.GetFields()["iss"].GetStringValue() + "/" + claims.GetFields()["sub"].GetStringValue(); {
 		case security.KeysMissing(keys) && !mesh.OptionsOf(c.c).Offline:
 			return tokenVerdict{badToken, "the issuer's keys have not been fetched, so no token verifies", at}
@@ -211,7 +212,7 @@ func claimsOf(text string) *structpb.Struct {
 	return claims
 }
 
-func (c *tokenCheck) examine(provider *jwtv3.JwtProvider, claims *structpb.Struct, audiences []string) (tokenFault, string) {
+func (c *tokenCheck) examine(provider *jwtv3.JwtProvider, claims *structpb.Struct, audiences []string) (tokenError, string) {
 	fields, now := claims.GetFields(), float64(c.now.Unix())
 	skew := float64(cmp.Or(provider.GetClockSkewSeconds(), defaultClockSkew))
 	meant := append(slices.Clone(fields["aud"].GetListValue().GetValues()), fields["aud"])

@@ -15,6 +15,7 @@ import (
 	tlsinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/tls_inspector/v3"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/envoy/compiled"
 )
 
@@ -73,8 +74,8 @@ func (f flow) boundAt(to netip.AddrPort) (socket, bool) {
 	return closest(slices.DeleteFunc(f.socketsOn(f.at, to.Port()), func(s socket) bool { return !s.bound() }), to)
 }
 
-// dialledFor finds the listener that an application without capture must dial for a port.
-func (f flow) dialledFor(port uint16) (socket, bool) {
+// outboundListener finds the listener that an application without capture must dial for a port.
+func (f flow) outboundListener(port uint16) (socket, bool) {
 	for _, s := range f.socketsOn(f.at, port) {
 		if s.bound() && s.GetTrafficDirection() == corev3.TrafficDirection_OUTBOUND {
 			return s, true
@@ -100,11 +101,11 @@ func (f flow) intercept(port uint16) {
 		return
 	}
 	f.step(StageListener, nil, "iptables sends the connection to port %d, where the sidecar does not listen", port)
-	f.lose("", true)
+	f.failConnection("", true)
 }
 
-// sniffed is what the listener filters found out.
-type sniffed struct {
+// inspected is what the listener filters found out.
+type inspected struct {
 	transport string
 	protocols []string
 }
@@ -133,11 +134,11 @@ func (f flow) accept(s socket) {
 func (f flow) describe() string {
 	what := "plain TCP"
 	switch {
-	case len(f.conn.wrapped) > 0 && f.conn.outer().mesh:
+	case len(f.conn.tlsLayers) > 0 && f.conn.outer().mesh:
 		what = "mutual TLS"
-	case len(f.conn.wrapped) > 0 && f.conn.outer().serverName != "":
+	case len(f.conn.tlsLayers) > 0 && f.conn.outer().serverName != "":
 		what = "TLS for " + f.conn.outer().serverName
-	case len(f.conn.wrapped) > 0:
+	case len(f.conn.tlsLayers) > 0:
 		what = "TLS with no server name"
 	case f.message != nil:
 		what = "plain HTTP"
@@ -147,35 +148,35 @@ func (f flow) describe() string {
 
 // wanted explains the commonest miss.
 func (f flow) wanted(s socket) string {
-	if len(f.conn.wrapped) == 0 && s.GetTrafficDirection() == corev3.TrafficDirection_INBOUND {
+	if len(f.conn.tlsLayers) == 0 && s.GetTrafficDirection() == corev3.TrafficDirection_INBOUND {
 		return ": the port takes only mutual TLS"
 	}
 	return ""
 }
 
 // inspect runs the listener filters.
-func (f *flow) inspect(s socket) (seen sniffed, ok bool) {
+func (f *flow) inspect(s socket) (seen inspected, ok bool) {
 	seen.transport = "raw_buffer"
 	for i, filter := range s.GetListenerFilters() {
 		if disabled := filter.GetFilterDisabled(); disabled != nil && portMatches(disabled, f.conn.destination.Port()) {
 			continue
 		}
-		at, readable := place{resource: s.resource}.index("listener_filters", i), !f.conn.announced.IsValid()
+		at, readable := place{resource: s.resource}.index("listener_filters", i), !f.conn.proxyHeader.IsValid()
 		switch config := f.payload(filter.GetTypedConfig()).(type) {
 		case *originaldstv3.OriginalDst, *originalsrcv3.OriginalSrc:
 		case *tlsinspectorv3.TlsInspector:
-			if readable && len(f.conn.wrapped) > 0 {
-				seen, f.conn.serverName = sniffed{"tls", f.conn.outer().protocols}, strings.ToLower(f.conn.outer().serverName)
+			if readable && len(f.conn.tlsLayers) > 0 {
+				seen, f.conn.serverName = inspected{"tls", f.conn.outer().protocols}, strings.ToLower(f.conn.outer().serverName)
 			}
 		case *httpinspectorv3.HttpInspector:
-			if readable && len(f.conn.wrapped) == 0 && f.message != nil {
+			if readable && len(f.conn.tlsLayers) == 0 && f.message != nil {
 				seen.protocols = []string{"http/1.1"}
 				if f.message.http2 {
 					seen.protocols = []string{"h2c"}
 				}
 			}
 		case *proxyprotocolv3.ProxyProtocol:
-			if !f.readAnnouncement(config, at) {
+			if !f.readProxyHeader(config, at) {
 				return seen, false
 			}
 		default:
@@ -185,10 +186,10 @@ func (f *flow) inspect(s socket) (seen sniffed, ok bool) {
 	return seen, true
 }
 
-func (f *flow) readAnnouncement(config *proxyprotocolv3.ProxyProtocol, at place) bool {
+func (f *flow) readProxyHeader(config *proxyprotocolv3.ProxyProtocol, at place) bool {
 	switch {
-	case f.conn.announced.IsValid():
-		f.conn.client, f.conn.announced = f.conn.announced, netip.Addr{}
+	case f.conn.proxyHeader.IsValid():
+		f.conn.client, f.conn.proxyHeader = f.conn.proxyHeader, netip.Addr{}
 	case config.GetAllowRequestsWithoutProxyProtocol():
 	case f.at.Gateway() && f.server == "":
 		f.assume(StageListener, at.blame(), "the listener wants a PROXY protocol header; assumed that a load balancer sends one")
@@ -206,7 +207,7 @@ func portMatches(p *listenerv3.ListenerFilterChainMatchPredicate, port uint16) b
 	case *listenerv3.ListenerFilterChainMatchPredicate_OrMatch:
 		return slices.ContainsFunc(rule.OrMatch.GetRules(), holds)
 	case *listenerv3.ListenerFilterChainMatchPredicate_AndMatch:
-		return every(rule.AndMatch.GetRules(), holds)
+		return lists.All(rule.AndMatch.GetRules(), holds)
 	case *listenerv3.ListenerFilterChainMatchPredicate_NotMatch:
 		return !holds(rule.NotMatch)
 	case *listenerv3.ListenerFilterChainMatchPredicate_DestinationPortRange:
@@ -216,21 +217,22 @@ func portMatches(p *listenerv3.ListenerFilterChainMatchPredicate, port uint16) b
 }
 
 // How well a chain fits one criterion. Greater is more specific.
-const misfit, indifferent = -1, 0
+const noMatch, unspecified = -1, 0
 
-// chainFor narrows the chains by one criterion after another. Like Envoy it keeps only the most
-// specific at each, and never goes back. With no chain, nearest is the cause of those last in the running.
-func (f *flow) chainFor(s socket, seen sniffed) (chain *listenerv3.FilterChain, at place, nearest []finding.Origin) {
+// chainFor narrows the chains by one criterion after another. Like Envoy, it keeps only the most specific chains at each
+// and never goes back. If none is left, nearest says where the last candidate came from.
+func (f *flow) chainFor(s socket, seen inspected) (chain *listenerv3.FilterChain, at place, nearest []finding.Origin) {
 	chains, whole := piecesOf[listenerv3.FilterChain](f.Tracer, s.resource), place{resource: s.resource}
 	if s.GetFilterChainMatcher() != nil {
-		f.assume(StageListener, whole.field("filter_chain_matcher").blame(), "filter_chain_matcher cannot be evaluated; assumed that each chain's own match decides")
+		f.assume(StageListener, whole.field("filter_chain_matcher").blame(),
+			"filter_chain_matcher cannot be evaluated; assumed that each chain's own match decides")
 	}
 	running := make([]int, len(chains))
 	for i := range running {
 		running[i] = i
 	}
 	for _, fit := range f.criteria(seen) {
-		best, kept := indifferent, []int(nil)
+		best, kept := unspecified, []int(nil)
 		for _, i := range running {
 			if score := fit(chains[i].GetFilterChainMatch()); score > best {
 				best, kept = score, []int{i}
@@ -252,7 +254,7 @@ func (f *flow) chainFor(s socket, seen sniffed) (chain *listenerv3.FilterChain, 
 
 type chainMatch = listenerv3.FilterChainMatch
 
-func (f flow) criteria(seen sniffed) []func(*chainMatch) int {
+func (f flow) criteria(seen inspected) []func(*chainMatch) int {
 	to, from := f.conn.destination, f.conn.client
 	inRange := func(address netip.Addr) func(*corev3.CidrRange) int {
 		return func(r *corev3.CidrRange) int { return scoreIf(f.within(prefixOf(r), address), 1+prefixOf(r).Bits()) }
@@ -286,7 +288,7 @@ func (f flow) criteria(seen sniffed) []func(*chainMatch) int {
 			return equalOrUnset(m.GetSourceType(), listenerv3.FilterChainMatch_EXTERNAL)
 		},
 		func(m *chainMatch) int { return bestOf(m.GetSourcePrefixRanges(), inRange(from)) },
-		func(m *chainMatch) int { return scoreIf(len(m.GetSourcePorts()) == 0, indifferent) }, // a client's port is random
+		func(m *chainMatch) int { return scoreIf(len(m.GetSourcePorts()) == 0, unspecified) }, // a client's port is random
 	}
 }
 
@@ -294,19 +296,19 @@ func scoreIf(fits bool, score int) int {
 	if fits {
 		return score
 	}
-	return misfit
+	return noMatch
 }
 
 func equalOrUnset[T comparable](want, got T) int {
 	var unset T
 	if want == unset {
-		return indifferent
+		return unspecified
 	}
 	return scoreIf(want == got, 1)
 }
 
 func bestOf[T any](options []T, score func(T) int) int {
-	best := scoreIf(len(options) == 0, indifferent)
+	best := scoreIf(len(options) == 0, unspecified)
 	for _, option := range options {
 		best = max(best, score(option))
 	}
@@ -322,11 +324,7 @@ func prefixOf(r *corev3.CidrRange) netip.Prefix {
 	return netip.PrefixFrom(address, min(int(r.GetPrefixLen().GetValue()), address.BitLen()))
 }
 
-func every[T any](items []T, holds func(T) bool) bool {
-	return !slices.ContainsFunc(items, func(item T) bool { return !holds(item) })
-}
-
 // firstOf returns the first list that is not empty.
-func firstOf(lists ...[]finding.Origin) []finding.Origin {
-	return lists[max(slices.IndexFunc(lists, func(l []finding.Origin) bool { return len(l) > 0 }), 0)]
+func firstOf(options ...[]finding.Origin) []finding.Origin {
+	return options[max(slices.IndexFunc(options, func(l []finding.Origin) bool { return len(l) > 0 }), 0)]
 }

@@ -119,7 +119,9 @@ func (t *Tracer) valueMatches(m *matcherv3.ValueMatcher, value *structpb.Value) 
 	case *matcherv3.ValueMatcher_PresentMatch:
 		return asked.PresentMatch && value.GetKind() != nil
 	case *matcherv3.ValueMatcher_OrMatch:
-		return slices.ContainsFunc(asked.OrMatch.GetValueMatchers(), func(one *matcherv3.ValueMatcher) bool { return t.valueMatches(one, value) })
+		return slices.ContainsFunc(asked.OrMatch.GetValueMatchers(), func(one *matcherv3.ValueMatcher) bool {
+			return t.valueMatches(one, value)
+		})
 	case *matcherv3.ValueMatcher_ListMatch:
 		return slices.ContainsFunc(value.GetListValue().GetValues(), func(item *structpb.Value) bool {
 			return t.valueMatches(asked.ListMatch.GetOneOf(), item)

@@ -19,16 +19,16 @@ import (
 // A walk is cut off at these, since routes can go round in a circle and fork at every turn.
 const mostHops, mostArrivals = 12, 20000
 
-type addressBook struct {
+type addressIndex struct {
 	workloads map[netip.Addr]*mesh.Workload
 	services  map[netip.Addr]*mesh.Service // by cluster IP
 }
 
-func (t *Tracer) book() *addressBook {
+func (t *Tracer) byAddress() *addressIndex {
 	if t.addresses != nil {
 		return t.addresses
 	}
-	t.addresses = &addressBook{map[netip.Addr]*mesh.Workload{}, map[netip.Addr]*mesh.Service{}}
+	t.addresses = &addressIndex{map[netip.Addr]*mesh.Workload{}, map[netip.Addr]*mesh.Service{}}
 	for _, w := range slices.Backward(mesh.Workloads(t.c)) {
 		for _, address := range parseAddresses(w.Addresses) {
 			t.addresses.workloads[address] = w
@@ -59,7 +59,7 @@ func (w *walk) start() error {
 	f := flow{walk: w, share: 1, at: w.caller, message: w.target.message}
 	f.conn.source = w.caller.address
 	if w.target.tls != nil {
-		f.conn.wrapped = []*hello{w.target.tls}
+		f.conn.tlsLayers = []*clientHello{w.target.tls}
 	}
 	inside := w.caller.Workload != nil && !w.caller.Gateway()
 	switch {
@@ -76,12 +76,13 @@ func (w *walk) start() error {
 		f.enter(w.caller)
 	} else if gateways := w.gatewaysFor(); len(gateways) > 0 {
 		if len(gateways) > 1 {
-			f.assume(StageNetwork, nil, "%d gateways serve %s; assumed that its DNS name leads to %s", len(gateways), w.target.host, gateways[0].Name)
+			f.assume(StageNetwork, nil,
+				"%d gateways serve %s; assumed that its DNS name leads to %s", len(gateways), w.target.host, gateways[0].Name)
 		}
 		f.enter(gateways[0])
-	} else if !w.target.address.IsValid() && slices.Equal(w.lookup(w.target.host, "", w.target.port, 0), []netip.Addr{someServer}) {
+	} else if !w.target.address.IsValid() && slices.Equal(w.lookup(w.target.host, "", w.target.port, 0), []netip.Addr{mesh.UnknownServer}) {
 		f.step(StageNetwork, nil, "no gateway serves %s on port %d", w.target.host, w.target.port)
-		f.lose("", true)
+		f.failConnection("", true)
 	} else {
 		f.resolve(w.target.host, w.target.port, w.target.address, flow.send)
 	}
@@ -136,51 +137,22 @@ func (t *Tracer) inCluster(host string) bool {
 	return strings.HasSuffix(strings.TrimSuffix(host, "."), ".svc."+mesh.OptionsOf(t.c).Domain)
 }
 
-// lookup answers as the DNS of a pod in a namespace would. An address of someServer means that the input does not tell.
+// lookup answers as the DNS of a pod in a namespace would. An address of mesh.UnknownServer means that the input does not tell.
 func (t *Tracer) lookup(host, namespace string, port uint16, depth int) []netip.Addr {
 	if address, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{address}
 	} else if host == "localhost" {
 		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}
 	}
-	domain := mesh.OptionsOf(t.c).Domain
-	names := []string{host + "." + namespace + ".svc." + domain, host + ".svc." + domain, host + "." + domain, host}
-	if absolute, ok := strings.CutSuffix(host, "."); ok {
-		names = []string{absolute}
-	} else if t.inCluster(host) {
-		names = []string{host}
-	}
-	for _, name := range names {
-		if s := t.serviceNamed(name); s != nil && s.ExternalName != "" && depth < mostHops {
-			return t.lookup(s.ExternalName+".", namespace, port, depth+1)
-		} else if s != nil {
-			return t.addressesOf(s, port, "")
-		}
-		if pod, parent, _ := strings.Cut(name, "."); t.inCluster(parent) {
-			if s := t.serviceNamed(parent); s != nil && len(s.Addresses) == 0 {
-				return t.addressesOf(s, port, pod)
-			}
-		}
-	}
-	if t.inCluster(host) || !strings.Contains(host, ".") || strings.HasSuffix(host, ".svc") {
+	switch found := mesh.Resolve(t.c, host, namespace); {
+	case found.Service != nil && found.Service.ExternalName != "" && depth < mostHops:
+		return t.lookup(found.Service.ExternalName+".", namespace, port, depth+1)
+	case found.Service != nil:
+		return t.addressesOf(found.Service, port, found.Pod)
+	case found.InCluster:
 		return nil
 	}
-	return []netip.Addr{someServer}
-}
-
-func (t *Tracer) serviceNamed(host string) *mesh.Service {
-	var found *mesh.Service
-	for _, s := range mesh.ServicesNamed(t.c, host) {
-		if found == nil || s.Kubernetes() {
-			found = s
-		}
-	}
-	if found == nil && t.inCluster(host) { // an ExternalName Service is in no list
-		if parts := strings.SplitN(host, ".", 3); len(parts) == 3 {
-			found = mesh.ServiceOf(t.c, mesh.ServiceID{Host: host, Namespace: parts[1]})
-		}
-	}
-	return found
+	return []netip.Addr{mesh.UnknownServer}
 }
 
 func (t *Tracer) addressesOf(s *mesh.Service, port uint16, pod string) []netip.Addr {
@@ -188,7 +160,7 @@ func (t *Tracer) addressesOf(s *mesh.Service, port uint16, pod string) []netip.A
 		return own[:1]
 	}
 	if !s.Kubernetes() {
-		return []netip.Addr{someServer}
+		return []netip.Addr{mesh.UnknownServer}
 	}
 	number := uint32(port)
 	if _, declared := s.Port(number); !declared && len(s.Ports) > 0 {
@@ -197,7 +169,8 @@ func (t *Tracer) addressesOf(s *mesh.Service, port uint16, pod string) []netip.A
 	var addresses []string
 	for _, e := range mesh.Endpoints(t.c, s.ServiceID, number) {
 		// A StatefulSet in a repo stands for all of its pods.
-		if e.Healthy && (pod == "" || pod == e.Hostname || pod == e.Workload.Name || e.Workload.Kind == "StatefulSet" && strings.HasPrefix(pod, e.Workload.Name+"-")) {
+		ofStatefulSet := e.Workload.Kind == "StatefulSet" && strings.HasPrefix(pod, e.Workload.Name+"-")
+		if e.Healthy && (pod == "" || pod == e.Hostname || pod == e.Workload.Name || ofStatefulSet) {
 			addresses = append(addresses, e.Address)
 		}
 	}
@@ -211,14 +184,15 @@ func (f flow) resolve(host string, port uint16, given netip.Addr, next func(flow
 		namespace = f.at.Workload.Object.Namespace
 	}
 	if f.hops == 0 && !strings.Contains(host, ".") {
-		f.notePersonal("namespace", namespace, func(p *Party) bool { return p.Workload.Object.Namespace == namespace })
+		f.noteCaller("namespace", namespace, func(p *Party) bool { return p.Workload.Object.Namespace == namespace })
 	}
 	if !given.IsValid() {
 		addresses = f.lookup(host, namespace, port, 0)
 	}
 	if len(addresses) == 0 {
 		f.step(StageNetwork, nil, "%s does not resolve: the input has no such Service, or it is headless and has no ready pod", host)
-		f.lose("", true)
+		f.last.Missing = true
+		f.failConnection("", true)
 	}
 	for _, address := range addresses {
 		branch := f.part(1 / float64(len(addresses)))
@@ -230,9 +204,9 @@ func (f flow) resolve(host string, port uint16, given netip.Addr, next func(flow
 // leave takes a connection from the caller's application to its sidecar, or past it.
 func (f flow) leave() {
 	to := f.conn.destination
-	local := to.Addr().IsLoopback() && f.book().workloads[to.Addr()] == nil || to.Addr() == f.at.address
-	if f.book().workloads[to.Addr()] != nil {
-		f.notePersonal("own address", to.Addr().String(), func(p *Party) bool { return p.address == to.Addr() })
+	local := to.Addr().IsLoopback() && f.byAddress().workloads[to.Addr()] == nil || to.Addr() == f.at.address
+	if f.byAddress().workloads[to.Addr()] != nil {
+		f.noteCaller("own address", to.Addr().String(), func(p *Party) bool { return p.address == to.Addr() })
 	}
 	f.noteListeners(to)
 	if !f.at.HasEnvoy() {
@@ -245,20 +219,27 @@ func (f flow) leave() {
 		f.accept(s)
 		return
 	}
-	_, literal := netip.ParseAddr(f.target.host)
-	switch dialled, ok := f.dialledFor(to.Port()); {
+	byName := !hostname.IsIP(f.target.host) && !f.target.address.IsValid()
+	switch dialled, ok := f.outboundListener(to.Port()); {
 	case local:
 		f.server = f.at.Group()
 		f.step(StageNetwork, nil, "%s is the caller's own address, so its sidecar is not involved", to.Addr())
 		f.deliver()
-	case f.at.Capture.Mode == uncaptured && ok && literal != nil && !f.target.address.IsValid():
+	case f.at.Capture.Off() && ok && byName:
 		f.assume(StageNetwork, nil, "nothing is captured; assumed that the app dials its sidecar")
 		f.conn.destination = dialled.address
 		f.accept(dialled)
-	case !f.at.capturesTo(to):
+	case f.at.Capture.AllBypass:
+		f.step(StageNetwork, f.at.origins(), "runs as the proxy's user or group and is not captured, so no route or mutual TLS applies")
+		f.send()
+	case !f.at.Capture.Outbound(to.Addr(), uint32(to.Port())):
 		f.step(StageNetwork, f.at.origins(), "is not captured, so no route or mutual TLS applies")
 		f.send()
 	default:
+		if bypassing := f.at.Capture.Bypassing; len(bypassing) > 0 {
+			f.assume(StageNetwork, f.at.origins(),
+				"container %s is not captured; assumed that another one sends the request", list(bypassing))
+		}
 		f.intercept(uint16(mesh.Config(f.c).GetProxyListenPort()))
 	}
 }
@@ -270,45 +251,17 @@ func (p *Party) origins() []finding.Origin {
 	return []finding.Origin{{Object: p.Workload.Object}}
 }
 
-func listed(items string, matches func(item string) bool) bool {
-	for item := range strings.SplitSeq(items, ",") {
-		if item = strings.TrimSpace(item); item == "*" || matches(item) {
-			return true
-		}
-	}
-	return false
-}
-
-func isPort(port uint16) func(string) bool {
-	return func(item string) bool { return item == strconv.Itoa(int(port)) }
-}
-
-func (p *Party) capturesTo(to netip.AddrPort) bool {
-	holds := func(item string) bool {
-		block, err := netip.ParsePrefix(item)
-		return err == nil && block.Contains(to.Addr())
-	}
-	o, port := p.Capture, isPort(to.Port())
-	return o.Mode != uncaptured && !listed(o.ExcludePorts, port) && !listed(o.ExcludeRanges, holds) &&
-		(listed(o.IncludePorts, port) || listed(o.IncludeRanges, holds))
-}
-
-func (p *Party) capturesOn(number uint16) bool {
-	o, port := p.Capture, isPort(number)
-	return o.Mode != uncaptured && listed(o.IncludeInbound, port) && !listed(o.ExcludeInbound, port) && !listed(o.AgentPorts, port)
-}
-
 // send puts a connection on the network.
 func (f flow) send() {
 	to := f.conn.destination
-	if s := f.book().services[to.Addr()]; s != nil {
+	if s := f.byAddress().services[to.Addr()]; s != nil {
 		f.balance(s)
-	} else if w := f.book().workloads[to.Addr()]; w != nil {
+	} else if w := f.byAddress().workloads[to.Addr()]; w != nil {
 		f.connect(f.PartyOf(w))
 	} else if to.Addr().IsLoopback() && f.at.Workload != nil {
 		f.server = f.at.Group()
 		f.deliver()
-	} else if to.Addr() == someServer {
+	} else if to.Addr() == mesh.UnknownServer {
 		f.leaveMesh(f.target.host + ":" + strconv.Itoa(int(to.Port())))
 	} else {
 		f.leaveMesh(to.String())
@@ -318,23 +271,26 @@ func (f flow) send() {
 func (f flow) leaveMesh(address string) {
 	f.server, f.conn.peer = address, ""
 	f.assume(StageEndpoint, nil, "%s is no workload of the input; assumed that it answers", address)
-	if len(f.conn.wrapped) > 0 && f.conn.outer().mesh {
-		f.conn.unwrap() // it may well have a sidecar
+	if len(f.conn.tlsLayers) > 0 && f.conn.outer().mesh {
+		f.conn.unwrap() // It may well have a sidecar.
 	}
-	f.deliver()
+	f.deliverTo(f.clusterPorts())
 }
 
 // balance does what kube-proxy does with a cluster IP.
 func (f flow) balance(s *mesh.Service) {
 	port, declared := s.Port(uint32(f.conn.destination.Port()))
-	ready := slices.DeleteFunc(slices.Clone(mesh.Endpoints(f.c, s.ServiceID, port.Number)), func(e mesh.Endpoint) bool { return !e.Healthy })
+	ready := slices.DeleteFunc(slices.Clone(mesh.Endpoints(f.c, s.ServiceID, port.Number)), func(e mesh.Endpoint) bool {
+		return !e.Healthy
+	})
 	if !declared {
 		f.step(StageNetwork, []finding.Origin{s.Object.At("spec.ports")}, "%s has no port %d", s.Object, f.conn.destination.Port())
 	} else if len(ready) == 0 {
 		f.step(StageNetwork, []finding.Origin{port.Origin}, "%s has no ready endpoint", s.Object)
+		f.last.Missing = true
 	}
 	if !declared || len(ready) == 0 {
-		f.lose("UF", true)
+		f.failConnection("UF", true)
 		return
 	}
 	f.step(StageNetwork, []finding.Origin{port.Origin}, "kube-proxy picks an endpoint of %s", s.Object)
@@ -360,12 +316,12 @@ func (f flow) arrive(server *Party) {
 	f.hops++
 	if f.arrivals++; f.hops > mostHops || f.arrivals > mostArrivals {
 		f.step(StageNetwork, nil, "the request goes round in a loop")
-		f.lose("", false)
+		f.failConnection("", false)
 		return
 	}
 	to := f.conn.destination
 	if !server.HasEnvoy() {
-		if server.Proxy != nil && len(f.conn.wrapped) > 0 && f.conn.outer().mesh {
+		if server.Proxy != nil && len(f.conn.tlsLayers) > 0 && f.conn.outer().mesh {
 			f.assume(StageTLS, server.origins(), "is a proxyless gRPC server; assumed that it accepts the caller")
 			f.conn.unwrap()
 		}
@@ -374,29 +330,16 @@ func (f flow) arrive(server *Party) {
 	}
 	f.warnOfRefusals()
 	switch s, bound := f.boundAt(to); {
-	case server.capturesOn(to.Port()):
+	case server.Capture.Inbound(uint32(to.Port())):
 		f.intercept(uint16(mesh.Config(f.c).GetProxyInboundListenPort()))
 	case bound:
 		f.accept(s)
 	case server.Gateway():
-		f.step(StageListener, nil, "the gateway does not listen on port %d: no Gateway server has it, or a TCP or TLS one has no route", to.Port())
-		f.lose("", true)
+		f.step(StageListener, nil,
+			"the gateway does not listen on port %d: no Gateway server has it, or a TCP or TLS one has no route", to.Port())
+		f.failConnection("", true)
 	default:
 		f.step(StageNetwork, server.origins(), "port %d is not captured, so no policy applies", to.Port())
 		f.deliver()
-	}
-}
-
-// deliver ends at an application, which is taken to speak whatever TLS was meant for it.
-func (f flow) deliver() {
-	switch wrapped := f.conn.wrapped; {
-	case len(wrapped) > 0 && f.conn.outer().mesh:
-		f.step(StageTLS, f.conn.outer().origins, "the client speaks the mesh's mutual TLS, and no proxy ends it here")
-		f.drop("")
-	case len(wrapped) > 1:
-		f.step(StageTLS, f.conn.outer().origins, "TLS is wrapped in TLS: the proxy starts its own around the caller's")
-		f.drop("")
-	default:
-		f.reach()
 	}
 }

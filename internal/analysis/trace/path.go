@@ -63,7 +63,9 @@ func canonical(path string) string {
 // unreserved is the letter, digit or one of -._~ that two hex digits stand for, or 0.
 func unreserved(digits string) byte {
 	code, err := strconv.ParseUint(digits, 16, 7)
-	if c := byte(code); err == nil && ('a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9' || strings.IndexByte("-._~", c) >= 0) {
+	c := byte(code)
+	letter, digit := 'a' <= c|0x20 && c|0x20 <= 'z', '0' <= c && c <= '9'
+	if err == nil && (letter || digit || strings.IndexByte("-._~", c) >= 0) {
 		return c
 	}
 	return 0

@@ -12,6 +12,8 @@ import (
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"telltale/internal/base/lists"
 )
 
 // The RBAC filters, by the name under which each leaves its metadata.
@@ -33,7 +35,7 @@ type rbacFilter interface {
 // authorize reports whether an RBAC filter lets the request through.
 func (f *flow) authorize(kind string, config rbacFilter, at place) bool {
 	if shadow := config.GetShadowRules(); shadow != nil {
-		f.rehearse(kind, config, at.field("shadow_rules"))
+		f.shadowRules(kind, config, at.field("shadow_rules"))
 	}
 	rules, at := config.GetRules(), at.field("rules")
 	if config.GetMatcher() != nil {
@@ -48,10 +50,10 @@ func (f *flow) authorize(kind string, config rbacFilter, at place) bool {
 	case allow && matched:
 		f.step(StageAllow, at.key("policies", name).blame(), "an ALLOW rule matches")
 	case allow:
-		f.step(StageAllow, at.blame(), "no ALLOW rule matches %s", f.asker(kind))
+		f.step(StageAllow, at.blame(), "no ALLOW rule matches %s", f.describeRequest(kind))
 		return false
 	case matched:
-		f.step(StageDeny, at.key("policies", name).blame(), "a DENY rule matches %s", f.asker(kind))
+		f.step(StageDeny, at.key("policies", name).blame(), "a DENY rule matches %s", f.describeRequest(kind))
 		return false
 	default:
 		f.step(StageDeny, at.blame(), "no DENY rule matches")
@@ -59,8 +61,8 @@ func (f *flow) authorize(kind string, config rbacFilter, at place) bool {
 	return true
 }
 
-// asker is the request as a policy sees it.
-func (f flow) asker(kind string) string {
+// describeRequest is the request as a policy sees it.
+func (f flow) describeRequest(kind string) string {
 	what, who := "a connection", "a caller with no identity (no mutual TLS)"
 	if kind == httpRBAC {
 		path, _ := split(f.message.get(":path"))
@@ -72,8 +74,8 @@ func (f flow) asker(kind string) string {
 	return what + " from " + who
 }
 
-// rehearse evaluates shadow rules. They are a dry run, or choose the requests that a CUSTOM policy's provider is asked about.
-func (f *flow) rehearse(kind string, config rbacFilter, at place) {
+// shadowRules evaluates shadow rules. They are a dry run, or choose the requests that a CUSTOM policy's provider is asked about.
+func (f *flow) shadowRules(kind string, config rbacFilter, at place) {
 	rules, prefix := config.GetShadowRules(), config.GetShadowRulesStatPrefix()
 	name, matched := f.firstPolicy(kind, rules, at)
 	origins := at.blame()
@@ -91,12 +93,12 @@ func (f *flow) rehearse(kind string, config rbacFilter, at place) {
 	case custom:
 		f.step(StageCustom, origins, "no CUSTOM rule matches")
 	case rules.GetAction() != rbacv3.RBAC_LOG && matched == (stage == StageDeny):
-		f.step(stage, origins, "a dry run would deny %s", f.asker(kind))
+		f.step(stage, origins, "a dry run would deny %s", f.describeRequest(kind))
 		f.last.DryRun = true
 	}
 }
 
-// askProvider stands in for ext_authz.
+// askProvider takes the place of an ext_authz filter, whose answer cannot be known.
 func (f *flow) askProvider(enabled *matcherv3.MetadataMatcher, at place) {
 	if enabled == nil || f.metadataMatches(enabled) {
 		f.assume(StageCustom, at.blame(), "an external authorizer decides; assumed that it allows the request unchanged")
@@ -113,8 +115,8 @@ func (f *flow) setMetadata(filter, key string, value *structpb.Value) {
 	f.metadata = all
 }
 
-// judge evaluates the terms of a policy.
-type judge struct {
+// rbacMatcher evaluates the terms of a policy.
+type rbacMatcher struct {
 	flow
 	http    bool     // a network filter sees no request
 	unknown []string // the terms that were taken to be false
@@ -123,13 +125,15 @@ type judge struct {
 // firstPolicy tries the policies in order of name, as Envoy does.
 func (f *flow) firstPolicy(kind string, rules *rbacv3.RBAC, at place) (string, bool) {
 	for _, name := range slices.Sorted(maps.Keys(rules.GetPolicies())) {
-		policy, j := rules.GetPolicies()[name], &judge{flow: *f, http: kind == httpRBAC}
+		policy, j := rules.GetPolicies()[name], &rbacMatcher{flow: *f, http: kind == httpRBAC}
 		matched := slices.ContainsFunc(policy.GetPermissions(), j.permits) && slices.ContainsFunc(policy.GetPrincipals(), j.identifies)
 		if matched && (policy.GetCondition() != nil || policy.GetCheckedCondition() != nil) {
-			f.assume(StageFilter, at.key("policies", name).blame(), "the CEL condition of RBAC policy %s cannot be evaluated; assumed that it holds", name)
+			f.assume(StageFilter, at.key("policies", name).blame(),
+				"the CEL condition of RBAC policy %s cannot be evaluated; assumed that it holds", name)
 		}
 		if len(j.unknown) > 0 {
-			f.assume(StageFilter, at.key("policies", name).blame(), "%s in RBAC policy %s cannot be evaluated; assumed false", list(j.unknown), name)
+			f.assume(StageFilter, at.key("policies", name).blame(),
+				"%s in RBAC policy %s cannot be evaluated; assumed false", list(j.unknown), name)
 		}
 		if matched {
 			return name, true
@@ -138,7 +142,7 @@ func (f *flow) firstPolicy(kind string, rules *rbacv3.RBAC, at place) (string, b
 	return "", false
 }
 
-func (j *judge) giveUp(term proto.Message) bool {
+func (j *rbacMatcher) unsupported(term proto.Message) bool {
 	m := term.ProtoReflect()
 	if field := m.WhichOneof(m.Descriptor().Oneofs().Get(0)); field != nil {
 		j.unknown = append(j.unknown, string(field.Name()))
@@ -146,9 +150,9 @@ func (j *judge) giveUp(term proto.Message) bool {
 	return false
 }
 
-func (j *judge) header(m *routev3.HeaderMatcher) bool { return j.http && j.headerMatches(m) }
+func (j *rbacMatcher) header(m *routev3.HeaderMatcher) bool { return j.http && j.headerMatches(m) }
 
-func (j *judge) path(test func(path string) bool) bool {
+func (j *rbacMatcher) path(test func(path string) bool) bool {
 	if !j.http {
 		return false
 	}
@@ -156,21 +160,21 @@ func (j *judge) path(test func(path string) bool) bool {
 	return test(path)
 }
 
-func (j *judge) urlPath(m *matcherv3.PathMatcher) bool {
+func (j *rbacMatcher) urlPath(m *matcherv3.PathMatcher) bool {
 	return j.path(func(path string) bool { return j.matches(m.GetPath(), path) })
 }
 
-func (j *judge) sourced(m *rbacv3.SourcedMetadata) bool {
+func (j *rbacMatcher) sourced(m *rbacv3.SourcedMetadata) bool {
 	return m.GetMetadataSource() == rbacv3.MetadataSource_DYNAMIC && j.metadataMatches(m.GetMetadataMatcher())
 }
 
-func (j *judge) permits(p *rbacv3.Permission) bool {
+func (j *rbacMatcher) permits(p *rbacv3.Permission) bool {
 	to := j.conn.destination
 	switch rule := p.GetRule().(type) {
 	case *rbacv3.Permission_Any:
 		return true
 	case *rbacv3.Permission_AndRules:
-		return every(rule.AndRules.GetRules(), j.permits)
+		return lists.All(rule.AndRules.GetRules(), j.permits)
 	case *rbacv3.Permission_OrRules:
 		return slices.ContainsFunc(rule.OrRules.GetRules(), j.permits)
 	case *rbacv3.Permission_NotRule:
@@ -195,15 +199,15 @@ func (j *judge) permits(p *rbacv3.Permission) bool {
 	case *rbacv3.Permission_SourcedMetadata:
 		return j.sourced(rule.SourcedMetadata)
 	}
-	return j.giveUp(p)
+	return j.unsupported(p)
 }
 
-func (j *judge) identifies(p *rbacv3.Principal) bool {
+func (j *rbacMatcher) identifies(p *rbacv3.Principal) bool {
 	switch id := p.GetIdentifier().(type) {
 	case *rbacv3.Principal_Any:
 		return true
 	case *rbacv3.Principal_AndIds:
-		return every(id.AndIds.GetIds(), j.identifies)
+		return lists.All(id.AndIds.GetIds(), j.identifies)
 	case *rbacv3.Principal_OrIds:
 		return slices.ContainsFunc(id.OrIds.GetIds(), j.identifies)
 	case *rbacv3.Principal_NotId:
@@ -229,5 +233,5 @@ func (j *judge) identifies(p *rbacv3.Principal) bool {
 	case *rbacv3.Principal_SourcedMetadata:
 		return j.sourced(id.SourcedMetadata)
 	}
-	return j.giveUp(p)
+	return j.unsupported(p)
 }

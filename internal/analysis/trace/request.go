@@ -54,9 +54,9 @@ type target struct {
 	title           string
 	host            string
 	port            uint16
-	address, source netip.Addr // invalid unless given
-	tls             *hello     // the caller's own
-	message         *message   // nil unless it is HTTP
+	address, source netip.Addr   // invalid unless given
+	tls             *clientHello // the caller's own
+	message         *message     // nil unless it is HTTP
 }
 
 var schemes = map[string]struct {
@@ -104,7 +104,7 @@ func (r Request) parse() (target, error) {
 		return t, err
 	}
 	if scheme.tls {
-		t.tls = &hello{identity: r.ClientCert, own: true}
+		t.tls = &clientHello{identity: r.ClientCert, own: true}
 		if _, err := netip.ParseAddr(t.host); err != nil {
 			t.tls.serverName = strings.TrimSuffix(t.host, ".")
 		}
@@ -120,7 +120,8 @@ func (r Request) parse() (target, error) {
 		}
 		return t, nil
 	}
-	t.message = &message{http2: scheme.http2, headers: map[string]string{":method": "GET", ":authority": authority, ":path": path, ":scheme": "http"}}
+	t.message = &message{http2: scheme.http2,
+		headers: map[string]string{":method": "GET", ":authority": authority, ":path": path, ":scheme": "http"}}
 	if name == "grpc" {
 		t.message.headers[":method"], t.message.headers["content-type"] = "POST", "application/grpc"
 	}

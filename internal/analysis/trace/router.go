@@ -41,6 +41,7 @@ func (x *exchange) route() {
 			reason = authority + " is not in the proxy's registry, and the outbound policy is REGISTRY_ONLY"
 		}
 		x.step(StageRoute, x.routeAt.field("direct_response").blame(), "%s", reason)
+		x.last.Missing = route.GetName() == "block_all"
 		x.reply(int(route.GetDirectResponse().GetStatus()), "")
 	default:
 		x.split(route.GetRoute())
@@ -55,7 +56,7 @@ var redirectStatus = map[routev3.RedirectAction_RedirectResponseCode]int{
 
 func (x *exchange) redirect(at place, status int, location string) {
 	x.step(StageRoute, at.blame(), "redirects to %s", location)
-	x.finish(end{Outcome: Outcome{Status: status, Reason: x.because(), Location: location}})
+	x.finish(end{Outcome: Outcome{Status: status, Reason: x.reason(), Location: location}})
 }
 
 func (x *exchange) location(to *routev3.RedirectAction) string {
@@ -131,7 +132,8 @@ func (x exchange) relay(name string, at place, weighted *routev3.WeightedCluster
 	}
 	x.rewrite(action, weighted)
 	for i, mirror := range action.GetRequestMirrorPolicies() {
-		x.step(StageRoute, x.routeAt.index("route.request_mirror_policies", i).blame(), "also sends a copy to %s, and ignores the answer", mirror.GetCluster())
+		x.step(StageRoute, x.routeAt.index("route.request_mirror_policies", i).blame(),
+			"also sends a copy to %s, and ignores the answer", mirror.GetCluster())
 	}
 	over := x.upstreamOf(cluster)
 	x.relayed = true
@@ -140,7 +142,7 @@ func (x exchange) relay(name string, at place, weighted *routev3.WeightedCluster
 	retry(cmp.Or(action.GetRetryPolicy(), x.host.GetRetryPolicy()), x.ends[first:])
 }
 
-// terms are what is worth saying of how a route uses its cluster.
+// terms describes the route's weight and timeout, where it has them.
 func (x *exchange) terms(action *routev3.RouteAction, share float64) string {
 	var terms string
 	if share < 1 {
@@ -174,8 +176,10 @@ func (x *exchange) changeHeaders(l level) {
 				name, action := strings.ToLower(option.GetHeader().GetKey()), actionOf(option)
 				value, ok := x.expand(option.GetHeader().GetValue(), nil)
 				_, present := x.message.headers[name]
-				if overwriting != overwrites(action) || value == "" && !option.GetKeepEmptyValue() ||
-					present && action == corev3.HeaderValueOption_ADD_IF_ABSENT || !present && action == corev3.HeaderValueOption_OVERWRITE_IF_EXISTS {
+				empty := value == "" && !option.GetKeepEmptyValue()
+				unmet := present && action == corev3.HeaderValueOption_ADD_IF_ABSENT ||
+					!present && action == corev3.HeaderValueOption_OVERWRITE_IF_EXISTS
+				if overwriting != overwrites(action) || empty || unmet {
 					continue
 				}
 				if overwriting {
@@ -183,7 +187,8 @@ func (x *exchange) changeHeaders(l level) {
 				}
 				addHeader(headers, name, value)
 				known = known && ok
-				changes, origins = append(changes, "sets "+name+": "+joinedValues(headers[name])), append(origins, l.at.index("request_headers_to_add", i).blame()...)
+				changes, origins = append(changes, "sets "+name+": "+joinedValues(headers[name])),
+					append(origins, l.at.index("request_headers_to_add", i).blame()...)
 			}
 		}
 	})
@@ -237,7 +242,8 @@ func (x *exchange) expand(format string, c *cluster) (text string, known bool) {
 func (x *exchange) rewrite(action *routev3.RouteAction, weighted *routev3.WeightedCluster_ClusterWeight) {
 	at, before := x.routeAt.field("route"), x.message
 	bare, _ := split(before.get(":path"))
-	host := cmp.Or(weighted.GetHostRewriteLiteral(), action.GetHostRewriteLiteral(), before.get(strings.ToLower(action.GetHostRewriteHeader())))
+	host := cmp.Or(weighted.GetHostRewriteLiteral(), action.GetHostRewriteLiteral(),
+		before.get(strings.ToLower(action.GetHostRewriteHeader())))
 	if byPath := action.GetHostRewritePathRegex(); byPath != nil {
 		host = substitute(byPath, bare)
 	}
@@ -247,10 +253,12 @@ func (x *exchange) rewrite(action *routev3.RouteAction, weighted *routev3.Weight
 	}
 	if path := x.rewritePath(action.GetPrefixRewrite(), action.GetRegexRewrite()); path != before.get(":path") {
 		x.message = x.message.edited(func(headers map[string]string) { headers[":path"] = path })
-		x.step(StageRequest, firstOf(at.field("regex_rewrite").own(at), at.field("prefix_rewrite").blame()), "rewrites the path to %s", path)
+		x.step(StageRequest, firstOf(at.field("regex_rewrite").own(at), at.field("prefix_rewrite").blame()),
+			"rewrites the path to %s", path)
 	}
 	if action.GetPathRewritePolicy() != nil {
-		x.assume(StageRequest, at.field("path_rewrite_policy").blame(), "path_rewrite_policy cannot be evaluated; assumed that the path stays")
+		x.assume(StageRequest, at.field("path_rewrite_policy").blame(),
+			"path_rewrite_policy cannot be evaluated; assumed that the path stays")
 	}
 }
 
@@ -274,8 +282,10 @@ func (x *exchange) rewritePath(prefix string, regex *matcherv3.RegexMatchAndSubs
 
 // upstreamOf settles the version of HTTP to speak to a cluster, and what its TLS is to say.
 func (x *exchange) upstreamOf(c cluster) upstreamTLS {
-	options, _ := x.payload(c.GetTypedExtensionProtocolOptions()["envoy.extensions.upstreams.http.v3.HttpProtocolOptions"]).(*upstreamhttpv3.HttpProtocolOptions)
-	http2 := options.GetExplicitHttpConfig().GetHttp2ProtocolOptions() != nil || options.GetUseDownstreamProtocolConfig() != nil && x.message.http2
+	packed := c.GetTypedExtensionProtocolOptions()["envoy.extensions.upstreams.http.v3.HttpProtocolOptions"]
+	options, _ := x.payload(packed).(*upstreamhttpv3.HttpProtocolOptions)
+	http2 := options.GetExplicitHttpConfig().GetHttp2ProtocolOptions() != nil ||
+		options.GetUseDownstreamProtocolConfig() != nil && x.message.http2
 	x.message = &message{x.message.headers, http2}
 	over, version := upstreamTLS{router: true, fallback: "http/1.1"}, alpn.FilterConfig_HTTP11
 	if http2 {
@@ -295,17 +305,22 @@ func (x *exchange) upstreamOf(c cluster) upstreamTLS {
 	return over
 }
 
-// retry moves share from the ends that the router would try again to the others. Each try is
-// taken to pick its endpoint afresh; Envoy may avoid the last one, and then fails less often.
+// retry moves share from the outcomes that the router would retry to the others. Each try is taken to pick its
+// endpoint afresh. Envoy may avoid the endpoint that it tried last, and then fails less often than this says.
 func retry(policy *routev3.RetryPolicy, ends []end) {
 	on := strings.Split(strings.ReplaceAll(policy.GetRetryOn(), " ", ""), ",")
 	retried := func(e end) bool {
 		has := func(conditions ...string) bool {
 			return slices.ContainsFunc(conditions, func(c string) bool { return slices.Contains(on, c) })
 		}
-		return e.unconnected && has("connect-failure", "reset-before-request") || (e.unconnected || e.reset) && has("reset") ||
-			e.Status >= 500 && has("5xx") || e.Status >= 502 && e.Status <= 504 && has("gateway-error") ||
-			!e.unconnected && !e.reset && has("retriable-status-codes") && slices.Contains(policy.GetRetriableStatusCodes(), uint32(e.Status))
+		switch answered := !e.connectFailed && !e.reset; {
+		case e.connectFailed && has("connect-failure", "reset-before-request"), !answered && has("reset"):
+			return true
+		case e.Status >= 500 && has("5xx"), e.Status >= 502 && e.Status <= 504 && has("gateway-error"):
+			return true
+		default:
+			return answered && has("retriable-status-codes") && slices.Contains(policy.GetRetriableStatusCodes(), uint32(e.Status))
+		}
 	}
 	var total, failing float64
 	for _, e := range ends {
@@ -328,7 +343,7 @@ func retry(policy *routev3.RetryPolicy, ends []end) {
 				e.Destinations[j].Percent *= factor
 			}
 		}
-		ends[i].unconnected, ends[i].reset = false, false // a proxy further back gets an ordinary answer
+		ends[i].connectFailed, ends[i].reset = false, false // a proxy further back gets an ordinary answer
 	}
 }
 

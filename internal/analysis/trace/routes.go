@@ -11,6 +11,7 @@ import (
 	templatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/path/match/uri_template/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/envoy/compiled"
 )
 
@@ -79,7 +80,7 @@ func (t *table) hostFor(authority string) int {
 	return -1
 }
 
-// routed is as far as the choice of a route got.
+// routed holds the virtual host and the route that were chosen. Either is nil if none matched.
 type routed struct {
 	host            *routev3.VirtualHost
 	route           *routev3.Route
@@ -101,7 +102,8 @@ func (x *exchange) chooseRoute() (r routed) {
 		return r
 	}
 	if r.host.GetMatcher() != nil {
-		x.assume(StageRoute, r.hostAt.field("matcher").blame(), "a virtual host's matcher tree cannot be evaluated; assumed that it finds no route")
+		x.assume(StageRoute, r.hostAt.field("matcher").blame(),
+			"a virtual host's matcher tree cannot be evaluated; assumed that it finds no route")
 	}
 	for j, route := range r.host.GetRoutes() {
 		if !x.routeMatches(route.GetMatch()) {
@@ -109,7 +111,8 @@ func (x *exchange) chooseRoute() (r routed) {
 		}
 		r.route, r.routeAt = route, r.hostAt.index("routes", j)
 		if m := route.GetMatch(); m.GetRuntimeFraction() != nil || len(m.GetFilterState()) > 0 || m.GetTlsContext().GetValidated() != nil {
-			x.assume(StageRoute, r.routeAt.field("match").blame(), "the route also depends on a runtime fraction, filter state or a certificate; assumed that it matches")
+			x.assume(StageRoute, r.routeAt.field("match").blame(),
+				"the route also depends on a runtime fraction, filter state or a certificate; assumed that it matches")
 		}
 		break
 	}
@@ -121,9 +124,9 @@ func (x *exchange) routeMatches(m *routev3.RouteMatch) bool {
 	if presented := m.GetTlsContext().GetPresented(); presented != nil && presented.GetValue() != (x.conn.peer != "") {
 		return false
 	}
-	return x.pathMatches(m, whole) && every(m.GetHeaders(), x.headerMatches) && every(m.GetDynamicMetadata(), x.metadataMatches) &&
+	return x.pathMatches(m, whole) && lists.All(m.GetHeaders(), x.headerMatches) && lists.All(m.GetDynamicMetadata(), x.metadataMatches) &&
 		(m.GetGrpc() == nil || strings.HasPrefix(x.message.get("content-type"), "application/grpc")) &&
-		every(m.GetQueryParameters(), func(q *routev3.QueryParameterMatcher) bool {
+		lists.All(m.GetQueryParameters(), func(q *routev3.QueryParameterMatcher) bool {
 			value, present := parameter(whole, q.GetName())
 			if asked, ok := q.GetQueryParameterMatchSpecifier().(*routev3.QueryParameterMatcher_PresentMatch); ok {
 				return present == asked.PresentMatch
@@ -177,8 +180,8 @@ func (x *exchange) levels() []level {
 	return []level{{x.routed.route, x.routeAt}, {x.host, x.hostAt}, {x.table, x.table.at}}
 }
 
-// announce makes the step for the route once something depends on it, since a filter may yet change it.
-// The route that every inbound port has says nothing.
+// announce adds the step for the route. That waits until something depends on the route, since a filter may yet change it.
+// The default route of an inbound port gets no step.
 func (x *exchange) announce() {
 	route := x.routed.route
 	if x.announced || route == nil || toApplication(route.GetRoute().GetCluster()) {

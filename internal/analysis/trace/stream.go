@@ -36,18 +36,18 @@ func (f flow) configOf(of filter, at place) (proto.Message, place) {
 	return f.payload(of.GetConfigDiscovery().GetDefaultConfig()), at
 }
 
-// bystanders are the starts of the config types of filters that only watch, or that change nothing which routes and policies read.
-var bystanders = []string{
+// passiveFilters are prefixes of the config types of filters that change nothing which routes and policies read.
+var passiveFilters = []string{
 	"stats.PluginConfig", "io.istio.http.peer_metadata.", "envoy.tcp.metadataexchange.", "istio.",
 	"envoy.extensions.filters.http.grpc_stats.", "envoy.extensions.filters.http.grpc_web.", "envoy.extensions.filters.http.compressor.",
 	"envoy.extensions.filters.http.stateful_session.", "envoy.extensions.filters.http.tap.",
 	"envoy.extensions.filters.network.mongo_proxy.", "envoy.extensions.filters.network.mysql_proxy.",
 }
 
-// passOver says what was assumed of a filter that trace does not run.
-func (f *flow) passOver(name string, config proto.Message, at place) {
+// skipFilter says what was assumed of a filter that trace does not run.
+func (f *flow) skipFilter(name string, config proto.Message, at place) {
 	kind := typeName(config)
-	if !slices.ContainsFunc(bystanders, func(start string) bool { return strings.HasPrefix(kind, start) }) {
+	if !slices.ContainsFunc(passiveFilters, func(start string) bool { return strings.HasPrefix(kind, start) }) {
 		f.assume(StageFilter, at.blame(), "%s cannot be evaluated; assumed that it lets the request through unchanged", name)
 	}
 }
@@ -80,7 +80,7 @@ func (f flow) stream(s socket, chain *listenerv3.FilterChain, chainAt place) {
 			f.serveHTTP(config, at)
 			return
 		default:
-			if f.passOver(entry.GetName(), config, at); i == len(chain.GetFilters())-1 {
+			if f.skipFilter(entry.GetName(), config, at); i == len(chain.GetFilters())-1 {
 				f.reach()
 				return
 			}
@@ -93,7 +93,8 @@ func (f flow) stream(s socket, chain *listenerv3.FilterChain, chainAt place) {
 func (f flow) proxyTCP(config *tcpv3.TcpProxy, at place) {
 	if tunnel := config.GetTunnelingConfig(); tunnel != nil {
 		f.cluster, f.server = config.GetCluster(), tunnel.GetHostname()
-		f.assume(StageCluster, at.field("tunneling_config").blame(), "tunnels to %s through %s; assumed that the tunnel opens", f.server, f.cluster)
+		f.assume(StageCluster, at.field("tunneling_config").blame(),
+			"tunnels to %s through %s; assumed that the tunnel opens", f.server, f.cluster)
 		f.reach()
 		return
 	}
@@ -121,7 +122,7 @@ func (f flow) proxyTCP(config *tcpv3.TcpProxy, at place) {
 // notHTTP ends a connection on which an HTTP proxy got something else.
 func (f flow) notHTTP(at place) {
 	f.step(StageListener, at.blame(), "the port is served as HTTP, and gets %s", f.describe())
-	if f.message != nil && len(f.conn.wrapped) == 0 { // behind a PROXY protocol header
+	if f.message != nil && len(f.conn.tlsLayers) == 0 { // behind a PROXY protocol header
 		f.reply(http.StatusBadRequest, "DPE")
 		return
 	}

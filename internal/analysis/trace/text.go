@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"telltale/internal/base/lists"
 )
 
 // Verdict is the outcome in a few words, without its reason: "200 at catalog-v1.shop", "503 NC".
@@ -60,6 +62,10 @@ func WriteText(w io.Writer, r Result) error {
 		writeSteps(&out, o.Steps[shared:], proxy)
 		out.WriteString("=> " + Printable(o.Summary()) + "\n")
 	}
+	for _, f := range r.Errors {
+		at := Source{f.Origin, f.Position}
+		out.WriteString(Printable(fmt.Sprintf("error on the path: %s: %s [%s]", at, f.Message, f.Code)) + "\n")
+	}
 	for _, warning := range r.Warnings {
 		out.WriteString("warning: " + Printable(warning) + "\n")
 	}
@@ -68,7 +74,7 @@ func WriteText(w io.Writer, r Result) error {
 }
 
 func sharedSteps(outcomes []Outcome) (count int) {
-	for len(outcomes) > 0 && every(outcomes, func(o Outcome) bool {
+	for len(outcomes) > 0 && lists.All(outcomes, func(o Outcome) bool {
 		if count >= len(o.Steps) {
 			return false
 		}
@@ -92,7 +98,8 @@ func writeSteps(out *strings.Builder, steps []Step, proxy string) string {
 		for _, source := range step.Sources {
 			if source.Line == 0 {
 				sources = append(sources, source.String())
-			} else if at := fmt.Sprintf("%s:%d %s", source.File, source.Line, source.Object.Kind); !slices.Contains(sources, at+" "+source.Object.Name) {
+			} else if at := fmt.Sprintf("%s:%d %s", source.File, source.Line, source.Object.Kind); !slices.Contains(sources,
+				at+" "+source.Object.Name) {
 				sources = append(sources, at+" "+source.Object.Name)
 			}
 		}

@@ -15,8 +15,8 @@ import (
 	"telltale/internal/compiler/compile/security"
 )
 
-// hello is the client's side of a TLS handshake.
-type hello struct {
+// clientHello is the client's side of a TLS handshake.
+type clientHello struct {
 	serverName string
 	protocols  []string
 	identity   string // in its certificate; empty if it has none
@@ -27,7 +27,7 @@ type hello struct {
 	origins    []finding.Origin
 }
 
-// trust is what one side asks of the other's certificate.
+// trust is what one side of a handshake requires of the other's certificate.
 type trust struct {
 	verifies  bool
 	meshRoots bool
@@ -39,9 +39,9 @@ const someCertificate = "a certificate of the user's"
 
 var workloadCert, meshRoots = security.WorkloadCert().GetName(), security.RootCA().GetName()
 
-func (c connection) outer() *hello { return c.wrapped[len(c.wrapped)-1] }
+func (c connection) outer() *clientHello { return c.tlsLayers[len(c.tlsLayers)-1] }
 
-func (c *connection) unwrap() { c.wrapped = c.wrapped[:len(c.wrapped)-1] }
+func (c *connection) unwrap() { c.tlsLayers = c.tlsLayers[:len(c.tlsLayers)-1] }
 
 func trustOf(common *tlsv3.CommonTlsContext) trust {
 	combined := common.GetCombinedValidationContext()
@@ -100,7 +100,7 @@ func (f *flow) handshake(context *tlsv3.DownstreamTlsContext, at place) bool {
 		f.step(StageTLS, origins, "the handshake fails: "+format, args...)
 		return false
 	}
-	if len(f.conn.wrapped) == 0 || f.conn.announced.IsValid() {
+	if len(f.conn.tlsLayers) == 0 || f.conn.proxyHeader.IsValid() {
 		return fail(at.blame(), "the server expects TLS and gets plain text")
 	}
 	client, server := f.conn.outer(), trustOf(context.GetCommonTlsContext())
@@ -126,7 +126,8 @@ func (f *flow) handshake(context *tlsv3.DownstreamTlsContext, at place) bool {
 	case meshServer && client.mesh:
 		f.step(StageTLS, at.blame(), "mutual TLS from %s", strings.TrimPrefix(client.identity, "spiffe://"))
 	default:
-		f.assume(StageTLS, at.blame(), "ends TLS with certificate %s; assumed that it is there and that each side trusts the other", certificate)
+		f.assume(StageTLS, at.blame(),
+			"ends TLS with certificate %s; assumed that it is there and that each side trusts the other", certificate)
 	}
 	return true
 }
@@ -145,11 +146,11 @@ func (f *flow) originate(socket *corev3.TransportSocket, at place, over upstream
 	case nil, *rawbufferv3.RawBuffer:
 	case *proxyprotocolv3.ProxyProtocolUpstreamTransport:
 		f.originate(context.GetTransportSocket(), at, over)
-		f.conn.announced = f.conn.client
+		f.conn.proxyHeader = f.conn.client
 		f.step(StageTLS, at.field("typed_config.config").blame(), "sends a PROXY protocol header first")
 	case *tlsv3.UpstreamTlsContext:
 		common := context.GetCommonTlsContext()
-		h := &hello{
+		h := &clientHello{
 			serverName: cmp.Or(over.serverName, context.GetSni()), protocols: common.GetAlpnProtocols(),
 			trust: trustOf(common), byRouter: over.router, origins: at.blame(),
 		}
@@ -166,7 +167,7 @@ func (f *flow) originate(socket *corev3.TransportSocket, at place, over upstream
 			}
 			f.step(StageTLS, h.origins, "starts TLS for %s", cmp.Or(h.serverName, "no server name"))
 		}
-		f.conn.wrapped = append(slices.Clip(f.conn.wrapped), h)
+		f.conn.tlsLayers = append(slices.Clip(f.conn.tlsLayers), h)
 	default:
 		f.assume(StageTLS, at.blame(), "transport socket %s cannot be evaluated; assumed that it changes nothing", socket.GetName())
 	}

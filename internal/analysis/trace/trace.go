@@ -19,8 +19,12 @@ type Result struct {
 	Outcomes []Outcome `json:"outcomes"`
 	// Warnings are about the proxies on the way, and not about this request.
 	Warnings []string `json:"warnings,omitempty"`
+	// Errors are the errors of `check` that lie on the path of the request. NameErrors fills them in.
+	Errors []finding.Finding `json:"errors,omitempty"`
 
 	questions []question
+	caller    *Party
+	host      string // as the caller wrote it
 }
 
 // Outcome is one way in which the request ends.
@@ -77,6 +81,11 @@ type Step struct {
 	// DryRun is set for a policy that is evaluated and not enforced.
 	DryRun  bool     `json:"dryRun,omitempty"`
 	Sources []Source `json:"sources,omitempty"`
+	// Missing is set on a last step that fails for want of a host or an endpoint, which objects outside the input could supply.
+	Missing bool `json:"-"`
+
+	workload finding.Ref // at which it is taken
+	cluster  string      // the last outbound cluster so far
 }
 
 // Source is a field responsible for a step.
@@ -145,5 +154,7 @@ func (t *Tracer) Walk(caller *Party, r Request) (Result, error) {
 	if err := w.start(); err != nil {
 		return Result{}, err
 	}
-	return Result{Request: target.title, Outcomes: merge(w.ends), Warnings: w.warnings, questions: w.questions}, nil
+	return Result{Request: target.title, Outcomes: merge(w.ends), Warnings: w.warnings, questions: w.questions, caller: caller,
+			host: target.host},
+		nil
 }

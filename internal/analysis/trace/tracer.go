@@ -23,7 +23,6 @@ import (
 	"telltale/internal/compiler/engine"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
-	"telltale/internal/protocol/capture"
 )
 
 // Tracer traces requests through one state of a mesh, and keeps what it has decoded.
@@ -34,7 +33,7 @@ type Tracer struct {
 	seed maphash.Seed
 
 	parties   map[finding.Ref]*Party
-	addresses *addressBook
+	addresses *addressIndex
 	resources map[*compiled.Resource]proto.Message
 	pieces    map[*compiled.Piece]proto.Message
 	payloads  map[digest]proto.Message // by content, since most filters are the same in every chain
@@ -43,19 +42,20 @@ type Tracer struct {
 	patterns  map[string]*pattern
 
 	// For crowds:
-	outbound map[*compiled.Set]digest
-	conduct  map[*compiled.Resource]digest
-	hosts    map[*compiled.Piece]digest
-	matchers map[*matcherv3.StringMatcher]string
+	outbound   map[*compiled.Set]digest
+	behaviours map[*compiled.Resource]digest
+	hosts      map[*compiled.Piece]digest
+	matchers   map[*matcherv3.StringMatcher]string
 }
 
 // New returns a tracer for the present state of a mesh.
 func New(c *memo.Ctx) *Tracer {
 	return &Tracer{
 		c: c, now: time.Now(), parties: map[finding.Ref]*Party{},
-		resources: map[*compiled.Resource]proto.Message{}, pieces: map[*compiled.Piece]proto.Message{}, payloads: map[digest]proto.Message{},
-		ports: map[*compiled.Set]map[uint16][]socket{}, tables: map[*compiled.Resource]*table{}, patterns: map[string]*pattern{},
-		seed: maphash.MakeSeed(), outbound: map[*compiled.Set]digest{}, conduct: map[*compiled.Resource]digest{},
+		resources: map[*compiled.Resource]proto.Message{}, pieces: map[*compiled.Piece]proto.Message{},
+		payloads: map[digest]proto.Message{},
+		ports:    map[*compiled.Set]map[uint16][]socket{}, tables: map[*compiled.Resource]*table{}, patterns: map[string]*pattern{},
+		seed: maphash.MakeSeed(), outbound: map[*compiled.Set]digest{}, behaviours: map[*compiled.Resource]digest{},
 		hosts: map[*compiled.Piece]digest{}, matchers: map[*matcherv3.StringMatcher]string{},
 	}
 }
@@ -65,27 +65,21 @@ type Party struct {
 	Name     string         // NAME.NAMESPACE of its pod, template or WorkloadEntry
 	Workload *mesh.Workload // nil outside the mesh
 	Proxy    *mesh.Proxy    // nil if it has none
-	// Capture is what iptables sends through a sidecar. The mode is NONE for any other workload.
-	Capture capture.Options
+	// Capture is what iptables sends through a sidecar.
+	Capture mesh.Capture
 
 	identity string // empty without a proxy
 	address  netip.Addr
 	config   *engine.Config
 	settings digest
+	ports    map[uint16][]mesh.Port // filled by servicePorts
 }
 
-// These stand for addresses that the input does not give. Both are reserved for documentation.
-var (
-	someClient = netip.MustParseAddr("203.0.113.1")
-	someServer = netip.MustParseAddr("198.51.100.1")
-)
+// someClient stands for the address of a caller outside the cluster. It is reserved for documentation.
+var someClient = netip.MustParseAddr("203.0.113.1")
 
 // Outsider returns a caller that is no workload of the mesh.
-func Outsider() *Party {
-	return &Party{Name: Outside, address: someClient, Capture: capture.Options{Mode: uncaptured}}
-}
-
-const uncaptured = "NONE"
+func Outsider() *Party { return &Party{Name: Outside, address: someClient} }
 
 // PartyOf returns the party that a workload is.
 func (t *Tracer) PartyOf(w *mesh.Workload) *Party {
@@ -101,13 +95,9 @@ func (t *Tracer) PartyOf(w *mesh.Workload) *Party {
 	}
 	if w.Proxy != "" {
 		p.Proxy = mesh.ProxyOf(t.c, w)
-		p.identity = "spiffe://" + mesh.Config(t.c).GetTrustDomain() + "/ns/" + w.Object.Namespace + "/sa/" + cmp.Or(w.ServiceAccount, "default")
+		p.identity = "spiffe://" + w.Principal(mesh.Config(t.c).GetTrustDomain())
 	}
-	if w.Proxy == mesh.Sidecar {
-		p.Capture = capture.Defaults()
-		p.Capture.Annotate(w.Annotations, func(capture.Setting) bool { return false })
-		p.Capture.Mode = p.Proxy.Interception
-	}
+	p.Capture = mesh.CaptureOf(t.c, w)
 	t.parties[w.Object] = p
 	return p
 }
@@ -241,7 +231,7 @@ func typeName(config proto.Message) string {
 	return string(proto.MessageName(config))
 }
 
-// place is a part of a resource.
+// place is a field of a compiled resource, whose provenance leads back to the fields that the user wrote.
 type place struct {
 	resource *compiled.Resource
 	path     string
@@ -260,7 +250,7 @@ func (p place) blame() []finding.Origin {
 	return p.resource.Blame(p.path)
 }
 
-// own is blame without what is only inherited from an enclosing part.
+// own returns the origins of a place, or nil if it only inherits those of the place around it.
 func (p place) own(outer place) []finding.Origin {
 	if origins := p.blame(); !slices.Equal(origins, outer.blame()) {
 		return origins

@@ -3,6 +3,7 @@ package finding
 // Codes for the chain from a gateway or a caller to an endpoint.
 const (
 	AmbiguousPort              Code = "ambiguous-port"
+	CallFails                  Code = "call-fails"
 	ConflictingHosts           Code = "conflicting-hosts"
 	CredentialMissing          Code = "credential-missing"
 	DelegateBroken             Code = "delegate-broken"
@@ -40,6 +41,12 @@ var trafficCodes = []Entry{
 		Code: AmbiguousPort, IstioCode: "IST0112", Severity: Error, Class: Risky,
 		Summary: "A destination names no port, and its service has several",
 		Detail:  "The route then uses the port that the request came in on. If the service lacks that one, requests fail with 503.",
+	},
+	{
+		Code: CallFails, Severity: Error, Class: Risky,
+		Summary: "A call that a workload's environment shows fails, and no other finding says why",
+		Detail: "check traces each address in a container's environment or arguments. It is a warning if the host or its endpoints are " +
+			"only missing, since the address may be of a feature that is turned off.",
 	},
 	{
 		Code: ConflictingHosts, IstioCode: "IST0109", Severity: Warning, Class: Inert,

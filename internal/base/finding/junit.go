@@ -14,7 +14,8 @@ func writeJUnit(w io.Writer, report Report) error {
 	blamed := map[Ref]bool{}
 	for _, f := range report.Findings {
 		blamed[f.Object] = true
-		test := junit.Case{Class: f.Object.String(), Name: string(f.Code) + " at " + where(f.Position, f.Origin), File: f.File, Line: f.Line}
+		test := junit.Case{Class: f.Object.String(), Name: string(f.Code) + " at " + where(f.Position, f.Origin), File: f.File,
+			Line: f.Line}
 		if f.Object == (Ref{}) {
 			test.Class = cmp.Or(f.File, suite)
 		}

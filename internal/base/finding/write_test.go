@@ -53,7 +53,10 @@ func TestStructuredFormatsReadBack(t *testing.T) {
 		t.Errorf("JSON: %+v, %v", plain, err)
 	}
 	var junit struct {
-		Suite junitSuite `xml:"testsuite"`
+		Suite struct {
+			Failures int        `xml:"failures,attr"`
+			Cases    []struct{} `xml:"testcase"`
+		} `xml:"testsuite"`
 	}
 	if err := xml.Unmarshal([]byte(written(t, "junit")), &junit); err != nil || len(junit.Suite.Cases) != 3 || junit.Suite.Failures != 1 {
 		t.Errorf("JUnit: %+v, %v", junit, err)

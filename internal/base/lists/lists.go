@@ -31,6 +31,9 @@ func Distinct[T cmp.Ordered](values []T) []T {
 	return slices.Compact(slices.Sorted(slices.Values(values)))
 }
 
+// Unique drops repeats and keeps the order.
+func Unique[T comparable](values []T) []T { return FirstOfEach(values, func(v T) T { return v }) }
+
 // FirstOfEach keeps the first of the values that have the same key.
 func FirstOfEach[T any, K comparable](values []T, key func(T) K) []T {
 	seen := map[K]bool{}

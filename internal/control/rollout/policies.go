@@ -9,7 +9,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	api "istio.io/api/security/v1beta1"
 
-	"telltale/internal/compiler/compile/security"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -21,7 +20,7 @@ func policyOf(o *resource.Object) *api.AuthorizationPolicy {
 // enforced returns what a policy does to the requests that it matches. One that refuses nothing counts as AUDIT.
 func enforced(o *resource.Object) api.AuthorizationPolicy_Action {
 	switch action := policyOf(o).GetAction(); {
-	case !isGuard(o) || security.DryRun(o) || action == api.AuthorizationPolicy_AUDIT:
+	case !isGuard(o) || mesh.DryRun(o) || action == api.AuthorizationPolicy_AUDIT:
 		return api.AuthorizationPolicy_AUDIT
 	case o.Invalid:
 		return api.AuthorizationPolicy_DENY

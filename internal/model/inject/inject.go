@@ -26,7 +26,7 @@ import (
 
 // The names are Istio's, which people's overrides, dashboards and policies use.
 const (
-	proxyName   = "istio-proxy"
+	proxyName   = mesh.ProxyContainer
 	captureName = "istio-init"
 
 	sidecar          = "sidecar.istio.io/"
@@ -87,8 +87,8 @@ func Pod(c *memo.Ctx, pod *corev1.Pod, options Options) (Result, error) {
 	}
 	maps.Copy(in.labels, pod.Labels)
 	maps.Copy(in.annotations, pod.Annotations)
-	if asked := askedFor(pod); !slices.Contains([]string{"", "true", "yes", "y", "on"}, asked) {
-		in.problems = append(in.problems, fmt.Sprintf("%sinject is %q, not true or false", sidecar, asked))
+	if mesh.InjectionIfSelected(pod) == mesh.InjectUnreadable {
+		in.problems = append(in.problems, fmt.Sprintf("%sinject is %q, not true or false", sidecar, mesh.InjectSetting(pod)))
 	}
 	if !mesh.Discovered(c, pod.Namespace) && pod.Namespace != options.Namespace {
 		in.problems = append(in.problems,
@@ -112,21 +112,13 @@ func Pod(c *memo.Ctx, pod *corev1.Pod, options Options) (Result, error) {
 	return in.Result, nil
 }
 
-func askedFor(pod *corev1.Pod) string {
-	return strings.ToLower(cmp.Or(pod.Labels[sidecar+"inject"], pod.Annotations[sidecar+"inject"]))
-}
-
 func skipped(pod *corev1.Pod) Result {
 	_, _, own := ownProxy(pod)
-	switch {
+	switch decision := mesh.InjectionIfSelected(pod); {
 	case own != nil && own.Image != "auto" && pod.Annotations[statusAnnotation] != "":
 		return Result{Skipped: "it has a proxy already"}
-	case slices.Contains([]string{"false", "no", "n", "off"}, askedFor(pod)):
-		return Result{Skipped: "it opts out with " + sidecar + "inject"}
-	case pod.Spec.HostNetwork:
-		return Result{Skipped: "it uses the host's network, whose traffic must not be captured", Unasked: true}
-	case slices.Contains([]string{"kube-system", "kube-public", "kube-node-lease", "local-path-storage"}, pod.Namespace):
-		return Result{Skipped: "it is in one of Kubernetes' own namespaces", Unasked: true}
+	case decision != mesh.Injected && decision != mesh.InjectUnreadable:
+		return Result{Skipped: string(decision), Unasked: decision != mesh.OptedOut}
 	}
 	return Result{}
 }

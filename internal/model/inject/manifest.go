@@ -5,9 +5,7 @@ import (
 	"strings"
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
-	corev1 "k8s.io/api/core/v1"
 
-	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
@@ -15,21 +13,17 @@ import (
 
 // Manifest returns the JSON of a Pod, or of a Deployment or the like, with its proxy. Any other object comes back as it is.
 func Manifest(c *memo.Ctx, o *resource.Object, options Options) (json.RawMessage, Result, error) {
-	var pod corev1.Pod
-	var root string
-	switch spec := o.Spec.(type) {
-	case *corev1.Pod:
-		pod = *spec
-	case *resource.PodTemplate:
-		pod, root = corev1.Pod{ObjectMeta: spec.Template.ObjectMeta, Spec: spec.Template.Spec}, "/"+strings.ReplaceAll(spec.Field, ".", "/")
-	default:
+	pod, root := mesh.PodOf(o), ""
+	if pod == nil {
 		return o.JSON, Result{}, nil
 	}
-	pod.Name, pod.Namespace = o.Name, o.Namespace
-	if namespace := mesh.Object(c, finding.Ref{Kind: resource.Namespace, Name: o.Namespace}); namespace != nil && namespace.Labels["istio-injection"] == "disabled" {
-		return o.JSON, Result{Skipped: "its namespace has istio-injection=disabled"}, nil
+	if template := resource.Spec[*resource.PodTemplate](o); template != nil {
+		root = "/" + strings.ReplaceAll(template.Field, ".", "/")
 	}
-	result, err := Pod(c, &pod, options)
+	if mesh.InjectionOf(c, pod) == mesh.NamespaceOptedOut {
+		return o.JSON, Result{Skipped: string(mesh.NamespaceOptedOut)}, nil
+	}
+	result, err := Pod(c, pod, options)
 	if err != nil || result.Skipped != "" {
 		return o.JSON, result, err
 	}

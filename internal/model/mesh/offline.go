@@ -37,6 +37,10 @@ func syntheticAddress(ref finding.Ref) string {
 	return netip.AddrFrom4([4]byte{first, sum[1], sum[2], sum[3]}).String()
 }
 
+func isMadeUp(address netip.Addr) bool {
+	return address.Is4() && address.As4()[0] > 240 && address.As4()[0] < 255
+}
+
 // podsOfTemplate returns the Pods that a template has made.
 func podsOfTemplate(c *memo.Ctx, template *resource.Object) []finding.Ref {
 	var pods []finding.Ref
@@ -72,7 +76,7 @@ func hasController(c *memo.Ctx, ref finding.Ref) bool {
 func proxyContainer(spec *corev1.PodSpec) *corev1.Container {
 	for _, containers := range [][]corev1.Container{spec.Containers, spec.InitContainers} {
 		for i := range containers {
-			if containers[i].Name == "istio-proxy" || strings.Contains(containers[i].Image, "/proxyv2") {
+			if containers[i].Name == ProxyContainer || strings.Contains(containers[i].Image, "/proxyv2") {
 				return &containers[i]
 			}
 		}
@@ -128,11 +132,11 @@ func (w *Workload) labelledType() ProxyType {
 // inject does to a pod that has yet to be created what Istio's injector would.
 func (w *Workload) inject(c *memo.Ctx, spec *corev1.PodSpec) {
 	if w.Proxy == "" {
-		injected, known := w.injectable(c, spec)
-		if !injected {
+		decision := InjectionOf(c, PodOf(Object(c, w.Object)))
+		if decision != Injected && decision != InjectionAssumed {
 			return
 		}
-		w.Proxy, w.Assumed = w.proxyType(spec), !known
+		w.Proxy, w.Assumed = w.proxyType(spec), decision == InjectionAssumed
 	}
 	name, revision := Canonical(w.Labels, w.Name)
 	added := map[string]string{canonicalNameLabel: name, canonicalRevisionLabel: cmp.Or(revision, "latest")}
@@ -140,26 +144,6 @@ func (w *Workload) inject(c *memo.Ctx, spec *corev1.PodSpec) {
 		added[tlsModeLabel] = "istio"
 	}
 	w.Labels = LabelsOf(added).with(w.Labels)
-}
-
-// injectable follows the injection labels. Where the input lacks the Namespace, it takes the pod to be in the mesh.
-func (w *Workload) injectable(c *memo.Ctx, spec *corev1.PodSpec) (injected, known bool) {
-	const key = "sidecar.istio.io/inject"
-	label, name := w.Labels.Get(key), w.Object.Namespace
-	asked := strings.ToLower(cmp.Or(label, w.Annotations[key]))
-	if spec.HostNetwork || !slices.Contains([]string{"", "true", "yes", "y", "on"}, asked) ||
-		slices.Contains([]string{"kube-system", "kube-public", "kube-node-lease", "local-path-storage"}, name) {
-		return false, true
-	}
-	byPod := label == "true" || w.Labels.Get("istio.io/rev") != ""
-	namespace := Object(c, finding.Ref{Kind: resource.Namespace, Name: name})
-	if namespace == nil {
-		return true, byPod
-	}
-	if setting, ok := namespace.Labels["istio-injection"]; ok {
-		return setting == "enabled", true
-	}
-	return byPod || namespace.Labels["istio.io/rev"] != "", true
 }
 
 // PodSpec returns the spec of a Pod or a template, or nil.

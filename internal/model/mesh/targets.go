@@ -10,6 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
 )
@@ -146,4 +147,10 @@ func appendTargets(c *memo.Ctx, found []Target, o *resource.Object, portName str
 		}
 	}
 	return found
+}
+
+// TargetsOf returns the TCP ports of services that lead to a workload, whether or not it has a proxy.
+func TargetsOf(c *memo.Ctx, w *Workload) []Target {
+	all := Targets(c, &Proxy{Class: w.Class(), Workload: w.Object, IPs: w.Addresses})
+	return lists.Filter(all, func(t Target) bool { return t.Port.Protocol != UDP })
 }

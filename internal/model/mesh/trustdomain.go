@@ -79,25 +79,14 @@ func (t TrustDomainChange) carryOver(values []string, split func(string) (domain
 	all := slices.Clip(values)
 	for _, value := range values {
 		domain, before, after := split(value)
-		if !slices.ContainsFunc(t.names, func(name string) bool { return DomainMatches(domain, name) }) {
+		if !slices.ContainsFunc(t.names, func(name string) bool { return Glob(domain, name) }) {
 			continue
 		}
 		for _, accepted := range t.Accepted {
-			if !DomainMatches(domain, accepted) {
+			if !Glob(domain, accepted) {
 				all = appendNew(all, []string{before + accepted + after})
 			}
 		}
 	}
 	return all
-}
-
-// DomainMatches reports whether a trust domain fits a policy's pattern, which may begin or end with *.
-func DomainMatches(pattern, domain string) bool {
-	if tail, ok := strings.CutPrefix(pattern, "*"); ok {
-		return strings.HasSuffix(domain, tail)
-	}
-	if head, ok := strings.CutSuffix(pattern, "*"); ok {
-		return strings.HasPrefix(domain, head)
-	}
-	return pattern == domain
 }

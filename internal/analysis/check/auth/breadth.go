@@ -4,14 +4,14 @@ import (
 	"regexp"
 	"slices"
 
-	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
+	"telltale/internal/model/mesh"
 )
 
 func policyBreadth(p *rule.Pass) {
-	rules := facts.AuthzRulesOf(p.Object)
+	rules := mesh.AuthzRulesOf(p.Object)
 	if !canRefuse(p) {
 		return
 	}
@@ -34,7 +34,7 @@ func policyBreadth(p *rule.Pass) {
 }
 
 // strayDash reports two rules, one with callers and one with requests, that were likely meant to be one.
-func strayDash(p *rule.Pass, first, second facts.AuthzRule) {
+func strayDash(p *rule.Pass, first, second mesh.AuthzRule) {
 	const help = "remove the dash, if both were meant to hold together"
 	callersFirst := onlyFrom(first) && withoutFrom(second)
 	switch {
@@ -46,32 +46,32 @@ func strayDash(p *rule.Pass, first, second facts.AuthzRule) {
 		p.Report(finding.AllowsEverything, second.At,
 			"this is a rule of its own, so it lets in any caller, and the one before it any request").
 			See(first.At, "the rule with the callers").Help(help)
-	case denies(p) && callersFirst && first.Has(func(t facts.AuthzCondition) bool { return t.Negated }):
+	case denies(p) && callersFirst && first.Has(func(t mesh.AuthzCondition) bool { return t.Negated }):
 		p.Report(finding.DeniesEverything, second.At,
 			"this is a rule of its own, so it denies every caller, and the one before it every kind of request").
 			See(first.At, "the rule with the callers").Help(help).As(finding.Warning)
 	}
 }
 
-func withoutFrom(rule facts.AuthzRule) bool { return len(rule.From) == 0 && len(rule.Conditions()) > 0 }
+func withoutFrom(rule mesh.AuthzRule) bool { return len(rule.From) == 0 && len(rule.Conditions()) > 0 }
 
-func onlyFrom(rule facts.AuthzRule) bool {
+func onlyFrom(rule mesh.AuthzRule) bool {
 	return len(rule.From) > 0 && len(rule.To)+len(rule.When) == 0
 }
 
 var publicPath = regexp.MustCompile(`(?i)health|ready|live|metrics|ping|status|public|login|static|well-known|docs|info|version`)
 
 // publicOperation reports whether a rule with no callers looks meant for everyone.
-func publicOperation(rule facts.AuthzRule) bool {
-	return rule.Has(func(t facts.AuthzCondition) bool {
-		public := t.Key == facts.KeyPath && lists.All(t.Values, publicPath.MatchString)
+func publicOperation(rule mesh.AuthzRule) bool {
+	return rule.Has(func(t mesh.AuthzCondition) bool {
+		public := t.Key == mesh.KeyPath && lists.All(t.Values, publicPath.MatchString)
 		preflight := slices.Equal(t.Values, []string{"OPTIONS"})
-		return public || preflight || t.Key == facts.KeyPort || t.IsJWT() || t.Negated
+		return public || preflight || t.Key == mesh.KeyPort || t.IsJWT() || t.Negated
 	})
 }
 
 // negatedAlternatives reports "not A or not B", which everything meets.
-func negatedAlternatives(p *rule.Pass, groups [][]facts.AuthzCondition) {
+func negatedAlternatives(p *rule.Pass, groups [][]mesh.AuthzCondition) {
 	for i, group := range groups {
 		for _, earlier := range groups[:i] {
 			if len(group) != 1 || len(earlier) != 1 || !disjointExclusions(group[0], earlier[0]) {
@@ -88,9 +88,9 @@ func negatedAlternatives(p *rule.Pass, groups [][]facts.AuthzCondition) {
 }
 
 // disjointExclusions reports whether two conditions exclude values of one attribute, and have no value in common.
-func disjointExclusions(a, b facts.AuthzCondition) bool {
+func disjointExclusions(a, b mesh.AuthzCondition) bool {
 	shared := func(x string) bool {
-		return slices.ContainsFunc(b.Values, func(y string) bool { return facts.Glob(x, y) || facts.Glob(y, x) })
+		return slices.ContainsFunc(b.Values, func(y string) bool { return mesh.Glob(x, y) || mesh.Glob(y, x) })
 	}
 	return a.Negated && b.Negated && a.Key == b.Key && !slices.ContainsFunc(a.Values, shared)
 }

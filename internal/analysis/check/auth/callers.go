@@ -19,8 +19,11 @@ func knownCallers(p *rule.Pass) {
 			gatewayClients(p, w)
 		}
 		for _, in := range facts.InboundCalls(p.Ctx, w) {
+			if facts.Bypasses(p.Ctx, w, in.Target.TargetPort) {
+				continue
+			}
 			r := request{port: in.Target.TargetPort, from: in.From.Workload}
-			if in.From.Proxy == "" || !facts.SendsMeshTLS(p.Ctx, in.Pool, w, r.port) {
+			if in.Pool.TransportTo(p.Ctx, in.From.Proxy, w, r.port) != mesh.MeshTLS {
 				r.from, r.anonymous = nil, true
 			}
 			admits(p, w, in, r)
@@ -33,9 +36,9 @@ func admits(p *rule.Pass, w *mesh.Workload, in facts.InboundCall, r request) {
 		return p.Report(finding.CallerDenied, at, format, args...).See(in.At, "the call").Note("its requests get 403 RBAC: access denied")
 	}
 	if denies(p) {
-		for _, rule := range facts.AuthzRulesOf(p.Object) {
-			if rule.Holds(func(t facts.AuthzCondition) bool { return r.passes(p.Ctx, t, false) }) {
-				refused(rule.At, "the rule denies every request from %s, which calls %s", in.From.Workload.FullName(), w.FullName()).
+		for _, rule := range mesh.AuthzRulesOf(p.Object) {
+			if rule.Holds(func(t mesh.AuthzCondition) bool { return r.passes(p.Ctx, t, false) }) {
+				refused(rule.At, "the rule denies every request from %s, which calls %s", in.From.FullName(), w.FullName()).
 					Help("leave that caller out of the rule")
 			}
 		}
@@ -45,18 +48,18 @@ func admits(p *rule.Pass, w *mesh.Workload, in facts.InboundCall, r request) {
 	if !allows(p) || len(policies) == 0 || policies[0] != p.Object {
 		return
 	}
-	if r.allowedBy(p.Ctx, facts.AuthzRulesIn(policies)) {
-		if r.authorities = []string{in.Authority}; in.Authority != "" && !r.allowedBy(p.Ctx, facts.AuthzRulesIn(policies)) {
+	if r.allowedBy(p.Ctx, mesh.AuthzRulesIn(policies)) {
+		if r.authorities = []string{in.Authority}; in.Authority != "" && !r.allowedBy(p.Ctx, mesh.AuthzRulesIn(policies)) {
 			refused(p.At("spec.rules"),
-				"%s calls with the Host header %s, which no ALLOW rule on %s lists", in.From.Workload.FullName(), in.Authority,
+				"%s calls with the Host header %s, which no ALLOW rule on %s lists", in.From.FullName(), in.Authority,
 				w.FullName()).
 				Help("add it to hosts, or test the port in place of the host").IfSure(facts.HasAll(p.Ctx, w.Object.Namespace))
 		}
 		return
 	}
 	d := refused(p.At("spec.rules"),
-		"no ALLOW rule on %s lets in %s, which calls it on port %d", w.FullName(), in.From.Workload.FullName(), r.port).
-		Help("add a rule for the principal %s", principal(mesh.Config(p.Ctx).GetTrustDomain(), in.From.Workload))
+		"no ALLOW rule on %s lets in %s, which calls it on port %d", w.FullName(), in.From.FullName(), r.port).
+		Help("add a rule for the principal %s", in.From.Principal(mesh.Config(p.Ctx).GetTrustDomain()))
 	if r.anonymous {
 		d.Help("the caller sends no certificate, so it has no identity; give it a sidecar and mutual TLS")
 	}
@@ -69,7 +72,7 @@ func gatewayClients(p *rule.Pass, w *mesh.Workload) {
 	if len(policies) == 0 || policies[0] != p.Object {
 		return
 	}
-	rules := facts.AuthzRulesIn(policies)
+	rules := mesh.AuthzRulesIn(policies)
 	for _, s := range facts.ServersOn(p.Ctx, w) {
 		for _, routes := range mesh.AttachedBindings(p.Ctx, s.Parent(), w.Object.Namespace) {
 			for _, host := range s.Admit(routes.Namespace, routes.Hosts) {

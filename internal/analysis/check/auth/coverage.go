@@ -14,11 +14,11 @@ import (
 )
 
 func contradictions(p *rule.Pass) {
-	for _, rule := range facts.AuthzRulesOf(p.Object) {
+	for _, rule := range mesh.AuthzRulesOf(p.Object) {
 		for _, conditions := range rule.Alternatives() {
 			for i, t := range conditions {
 				for j, other := range conditions {
-					takesBack := other.Negated && t.Implies(facts.AuthzCondition{Key: other.Key, Values: other.Values})
+					takesBack := other.Negated && t.Implies(mesh.AuthzCondition{Key: other.Key, Values: other.Values})
 					// Of two conditions on one attribute, the later is blamed.
 					disjoint := !other.Negated && t.Excludes(other) && (i > j || t.Key != other.Key)
 					if i != j && !t.Negated && (takesBack || disjoint) {
@@ -33,12 +33,12 @@ func contradictions(p *rule.Pass) {
 }
 
 func overruled(p *rule.Pass) {
-	rules := facts.AuthzRulesOf(p.Object)
+	rules := mesh.AuthzRulesOf(p.Object)
 	if !allows(p) || !canRefuse(p) || len(rules) == 0 {
 		return
 	}
 	for _, w := range facts.Governed(p.Ctx, p.Object) {
-		for _, deny := range facts.AuthzRulesIn(enforced(p.Ctx, w, api.AuthorizationPolicy_DENY)) {
+		for _, deny := range mesh.AuthzRulesIn(enforced(p.Ctx, w, api.AuthorizationPolicy_DENY)) {
 			if i := slices.IndexFunc(rules, deny.Covers); i >= 0 {
 				p.Report(finding.CallerDenied, deny.At,
 					"this denies all that %s allows on %s, and DENY is decided first", p.Ref, w.FullName()).
@@ -47,13 +47,13 @@ func overruled(p *rule.Pass) {
 					IfSure(p.HasSelector() || len(deny.Conditions()) == 0)
 			}
 		}
-		if !lists.All(rules, func(rule facts.AuthzRule) bool { return len(rule.Conditions()) > 0 }) {
+		if !lists.All(rules, func(rule mesh.AuthzRule) bool { return len(rule.Conditions()) > 0 }) {
 			continue
 		}
 		for _, other := range enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW) {
-			for _, wide := range facts.AuthzRulesOf(other) {
+			for _, wide := range mesh.AuthzRulesOf(other) {
 				if other != p.Object &&
-					lists.All(rules, func(rule facts.AuthzRule) bool { return wide.Covers(rule) && !rule.Covers(wide) }) {
+					lists.All(rules, func(rule mesh.AuthzRule) bool { return wide.Covers(rule) && !rule.Covers(wide) }) {
 					restrictsNothing(p, wide, w, other)
 				}
 			}
@@ -61,7 +61,7 @@ func overruled(p *rule.Pass) {
 	}
 }
 
-func restrictsNothing(p *rule.Pass, wide facts.AuthzRule, w *mesh.Workload, policy *resource.Object) {
+func restrictsNothing(p *rule.Pass, wide mesh.AuthzRule, w *mesh.Workload, policy *resource.Object) {
 	p.Report(finding.AllowsEverything, wide.At,
 		"this rule lets into %s all that %s does and more, so that policy restricts nothing", w.FullName(), p.Ref).
 		Note("ALLOW policies add up").See(p.At("spec.rules"), "the narrower policy").

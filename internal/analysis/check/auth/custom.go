@@ -47,10 +47,10 @@ func customProviders(p *rule.Pass) {
 // selfGuarded reports a CUSTOM policy that also applies to its own authorizer, so that each check needs another check.
 func selfGuarded(p *rule.Pass, provider string, w *mesh.Workload) {
 	address := facts.ProviderAddress(mesh.Provider(p.Ctx, provider))
-	for _, t := range facts.TargetsOf(p.Ctx, w) {
+	for _, t := range mesh.TargetsOf(p.Ctx, w) {
 		isAuthorizer := address != nil && t.Service.Host == facts.ProviderHost(address) && t.Port.Number == address.GetPort()
-		matched := slices.ContainsFunc(facts.AuthzRulesOf(p.Object), func(rule facts.AuthzRule) bool {
-			return rule.Holds(func(each facts.AuthzCondition) bool { return request{port: t.TargetPort}.passes(p.Ctx, each, false) })
+		matched := slices.ContainsFunc(mesh.AuthzRulesOf(p.Object), func(rule mesh.AuthzRule) bool {
+			return rule.Holds(func(each mesh.AuthzCondition) bool { return request{port: t.TargetPort}.passes(p.Ctx, each, false) })
 		})
 		if isAuthorizer && matched {
 			p.Report(finding.CallerDenied, p.AtSelector(),

@@ -18,7 +18,7 @@ import (
 )
 
 // hostVariants asks whether a test of the Host header allows for the port that clients may add.
-func hostVariants(p *rule.Pass, t facts.AuthzCondition) {
+func hostVariants(p *rule.Pass, t mesh.AuthzCondition) {
 	for i, host := range t.Values {
 		portCovered := strings.HasSuffix(host, "*") || strings.Contains(host, ":") ||
 			slices.ContainsFunc(t.Values, func(other string) bool { return strings.HasPrefix(other, host+":") })
@@ -47,7 +47,7 @@ func portsFor(p *rule.Pass, host string) (ports []uint32) {
 				}
 			}
 		}
-		for _, t := range facts.TargetsOf(p.Ctx, w) {
+		for _, t := range mesh.TargetsOf(p.Ctx, w) {
 			if t.Service.Host == host {
 				ports = append(ports, t.Port.Number)
 			}
@@ -57,15 +57,15 @@ func portsFor(p *rule.Pass, host string) (ports []uint32) {
 }
 
 func rewrittenPaths(p *rule.Pass) {
-	var conditions []facts.AuthzCondition
-	for _, rule := range facts.AuthzRulesOf(p.Object) {
-		conditions = append(conditions, rule.On(facts.KeyPath)...)
+	var conditions []mesh.AuthzCondition
+	for _, rule := range mesh.AuthzRulesOf(p.Object) {
+		conditions = append(conditions, rule.On(mesh.KeyPath)...)
 	}
 	if len(conditions) == 0 {
 		return
 	}
 	for _, w := range facts.Governed(p.Ctx, p.Object) {
-		for _, target := range facts.TargetsOf(p.Ctx, w) {
+		for _, target := range mesh.TargetsOf(p.Ctx, w) {
 			routes := facts.HTTPRoutesTo(p.Ctx, target.Service.Host)
 			for _, t := range conditions {
 				for i, path := range t.Values {
@@ -97,12 +97,12 @@ func rewritesAway(route *mesh.RouteRule, path string) bool {
 }
 
 func edgeRulesMeshWide(p *rule.Pass) {
-	rules := facts.AuthzRulesOf(p.Object)
-	outside := func(t facts.AuthzCondition) bool {
-		return !t.Negated && (t.Key == facts.KeyRemoteIP || t.Key == facts.KeyHost && !strings.Contains(t.Values[0], "svc"))
+	rules := mesh.AuthzRulesOf(p.Object)
+	outside := func(t mesh.AuthzCondition) bool {
+		return !t.Negated && (t.Key == mesh.KeyRemoteIP || t.Key == mesh.KeyHost && !strings.Contains(t.Values[0], "svc"))
 	}
 	meshWide := p.Namespace == facts.RootNamespace(p.Ctx) && !p.HasSelector()
-	aboutOutside := len(rules) > 0 && lists.All(rules, func(rule facts.AuthzRule) bool { return rule.Has(outside) })
+	aboutOutside := len(rules) > 0 && lists.All(rules, func(rule mesh.AuthzRule) bool { return rule.Has(outside) })
 	if !meshWide || !aboutOutside || !allows(p) || !canRefuse(p) {
 		return
 	}
@@ -119,7 +119,7 @@ func edgeRulesMeshWide(p *rule.Pass) {
 var carrierGradeNAT = netip.MustParsePrefix("100.64.0.0/10")
 
 // addresses reports a condition on public addresses where the proxy never sees the client's own.
-func addresses(p *rule.Pass, t facts.AuthzCondition) {
+func addresses(p *rule.Pass, t mesh.AuthzCondition) {
 	public := slices.ContainsFunc(t.Values, func(block string) bool {
 		first, err := netip.ParseAddr(strings.Split(block, "/")[0])
 		local := first.IsPrivate() || first.IsLoopback() || first.IsUnspecified() || carrierGradeNAT.Contains(first)
@@ -135,12 +135,12 @@ func addresses(p *rule.Pass, t facts.AuthzCondition) {
 		}
 		behind := lists.Filter(facts.InboundCalls(p.Ctx, w), facts.InboundCall.FromGateway)
 		switch {
-		case t.Key == facts.KeySourceIP && len(behind) > 0:
+		case t.Key == mesh.KeySourceIP && len(behind) > 0:
 			hidden("%s is reached through a gateway, so its connections come from the gateway's pods", w.FullName()).
 				See(behind[0].At, "the route").
 				Help("move the rule to the gateway, or use remoteIpBlocks")
 		case w.Proxy != mesh.Router:
-		case t.Key == facts.KeySourceIP && trustsProxies(p.Ctx, w):
+		case t.Key == mesh.KeySourceIP && trustsProxies(p.Ctx, w):
 			hidden("%s is behind a proxy, so its connections come from that", w.FullName()).Help("use remoteIpBlocks")
 		case !trustsProxies(p.Ctx, w):
 			if service := hidingService(p.Ctx, w); service != nil {

@@ -22,14 +22,14 @@ func enforcement(p *rule.Pass) {
 				Note("no record is made").Help("log %%DYNAMIC_METADATA(envoy.common:access_log_hint)%% in the access log's format").
 				IfSure(facts.HasAll(p.Ctx, w.Object.Namespace))
 		}
-		targets := facts.TargetsOf(p.Ctx, w)
+		targets := mesh.TargetsOf(p.Ctx, w)
 		for _, t := range targets {
-			named := slices.ContainsFunc(facts.AuthzRulesOf(p.Object), func(rule facts.AuthzRule) bool {
-				return rule.Has(func(each facts.AuthzCondition) bool {
-					return each.Key == facts.KeyPort && request{port: t.TargetPort}.passes(p.Ctx, each, false)
+			named := slices.ContainsFunc(mesh.AuthzRulesOf(p.Object), func(rule mesh.AuthzRule) bool {
+				return rule.Has(func(each mesh.AuthzCondition) bool {
+					return each.Key == mesh.KeyPort && request{port: t.TargetPort}.passes(p.Ctx, each, false)
 				})
 			})
-			if facts.Bypasses(w, t.TargetPort) && p.HasSelector() && (named || len(targets) == 1) {
+			if facts.Bypasses(p.Ctx, w, t.TargetPort) && p.HasSelector() && (named || len(targets) == 1) {
 				p.Report(finding.PolicyNotEnforced, p.AtSelector(),
 					"port %d of %s bypasses its proxy, so the policy never sees its traffic", t.TargetPort, w.FullName()).
 					See(facts.PodField(mesh.Object(p.Ctx, w.Object), "metadata.annotations"), "the port is left out here").

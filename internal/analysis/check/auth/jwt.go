@@ -17,13 +17,13 @@ import (
 )
 
 func tokensValidated(p *rule.Pass) {
-	for _, rule := range facts.AuthzRulesOf(p.Object) {
-		for _, t := range lists.Filter(rule.Conditions(), facts.AuthzCondition.IsJWT) {
+	for _, rule := range mesh.AuthzRulesOf(p.Object) {
+		for _, t := range lists.Filter(rule.Conditions(), mesh.AuthzCondition.IsJWT) {
 			for _, w := range facts.Governed(p.Ctx, p.Object) {
 				issuers := facts.IssuersOn(p.Ctx, w)
 				if len(issuers) == 0 {
 					// A policy for many workloads, with other ways in, may mean the token for only some of them.
-					onlyWayIn := len(rule.From) < 2 && len(facts.AuthzRulesOf(p.Object)) == 1
+					onlyWayIn := len(rule.From) < 2 && len(mesh.AuthzRulesOf(p.Object)) == 1
 					meantForIt := p.HasSelector() || len(facts.Governed(p.Ctx, p.Object)) == 1 || !allows(p) || onlyWayIn
 					p.Report(finding.JWTNotValidated, t.At,
 						"no RequestAuthentication covers %s, so its proxy reads no token", w.FullName()).
@@ -39,14 +39,14 @@ func tokensValidated(p *rule.Pass) {
 	}
 }
 
-func issuerValues(p *rule.Pass, t facts.AuthzCondition, w *mesh.Workload, issuers []facts.Issuer) {
+func issuerValues(p *rule.Pass, t mesh.AuthzCondition, w *mesh.Workload, issuers []facts.Issuer) {
 	names := lists.Map(issuers, func(i facts.Issuer) string { return i.GetIssuer() })
 	for i, value := range t.Values {
 		var accepts func(facts.Issuer) bool
 		switch {
 		case strings.HasPrefix(value, "*"):
 			continue
-		case t.Key == facts.KeyRequestPrincipal:
+		case t.Key == mesh.KeyRequestPrincipal:
 			accepts = func(rule facts.Issuer) bool {
 				name := rule.GetIssuer() + "/"
 				subject, named := strings.CutPrefix(value, name)
@@ -55,7 +55,7 @@ func issuerValues(p *rule.Pass, t facts.AuthzCondition, w *mesh.Workload, issuer
 				return named && !strings.HasPrefix(subject, "/") || partOfIssuer
 			}
 		case t.Key == "request.auth.claims[iss]":
-			accepts = func(rule facts.Issuer) bool { return facts.Glob(value, rule.GetIssuer()) }
+			accepts = func(rule facts.Issuer) bool { return mesh.Glob(value, rule.GetIssuer()) }
 		case t.Key == "request.auth.audiences" || t.Key == "request.auth.claims[aud]":
 			audience(p, t, i, issuers)
 			continue
@@ -71,10 +71,10 @@ func issuerValues(p *rule.Pass, t facts.AuthzCondition, w *mesh.Workload, issuer
 	}
 }
 
-func audience(p *rule.Pass, t facts.AuthzCondition, i int, issuers []facts.Issuer) {
+func audience(p *rule.Pass, t mesh.AuthzCondition, i int, issuers []facts.Issuer) {
 	if lists.All(issuers, func(rule facts.Issuer) bool {
 		return len(rule.GetAudiences()) > 0 &&
-			!slices.ContainsFunc(rule.GetAudiences(), func(accepted string) bool { return facts.Glob(t.Values[i], accepted) })
+			!slices.ContainsFunc(rule.GetAudiences(), func(accepted string) bool { return mesh.Glob(t.Values[i], accepted) })
 	}) {
 		p.Report(finding.JWTNotValidated, t.AtValue(i), "a token for %q alone gets 401 before this rule sees it", t.Values[i]).
 			See(issuers[0].At.At(".audiences"), "the audiences accepted").Help("list the audience in both").
@@ -111,18 +111,18 @@ func claimMatches(p *rule.Pass, vs *mesh.Route, match mesh.Match) {
 }
 
 // demandsToken finds a rule on a workload under which a request with no token fares worse than one with a token.
-func demandsToken(c *memo.Ctx, w *mesh.Workload) (facts.AuthzRule, bool) {
-	for _, rule := range facts.AuthzRulesIn(enforced(c, w, api.AuthorizationPolicy_ALLOW)) {
-		if rule.Has(facts.AuthzCondition.IsJWT) {
+func demandsToken(c *memo.Ctx, w *mesh.Workload) (mesh.AuthzRule, bool) {
+	for _, rule := range mesh.AuthzRulesIn(enforced(c, w, api.AuthorizationPolicy_ALLOW)) {
+		if rule.Has(mesh.AuthzCondition.IsJWT) {
 			return rule, true
 		}
 	}
-	for _, rule := range facts.AuthzRulesIn(enforced(c, w, api.AuthorizationPolicy_DENY)) {
-		if rule.Has(func(t facts.AuthzCondition) bool { return t.IsJWT() && t.Negated }) {
+	for _, rule := range mesh.AuthzRulesIn(enforced(c, w, api.AuthorizationPolicy_DENY)) {
+		if rule.Has(func(t mesh.AuthzCondition) bool { return t.IsJWT() && t.Negated }) {
 			return rule, true
 		}
 	}
-	return facts.AuthzRule{}, false
+	return mesh.AuthzRule{}, false
 }
 
 func tokensRequired(p *rule.Pass) {
@@ -154,22 +154,22 @@ func tokensUsed(c *memo.Ctx) bool {
 	routesBy := func(o *resource.Object) bool {
 		return strings.Contains(facts.VirtualService(o).String(), "@request.auth.claims")
 	}
-	tests := func(rule facts.AuthzRule) bool { return rule.Has(facts.AuthzCondition.IsJWT) }
+	tests := func(rule mesh.AuthzRule) bool { return rule.Has(mesh.AuthzCondition.IsJWT) }
 	return slices.ContainsFunc(facts.ObjectsOf(c, resource.VirtualService), routesBy) ||
-		slices.ContainsFunc(facts.AuthzRulesIn(facts.ObjectsOf(c, resource.AuthorizationPolicy)), tests)
+		slices.ContainsFunc(mesh.AuthzRulesIn(facts.ObjectsOf(c, resource.AuthorizationPolicy)), tests)
 }
 
 // tokenOptional reports another ALLOW rule through which the gateway's requests get in with no token.
-func tokenOptional(p *rule.Pass, w *mesh.Workload, demand facts.AuthzRule) {
+func tokenOptional(p *rule.Pass, w *mesh.Workload, demand mesh.AuthzRule) {
 	if facts.Authorization(mesh.Object(p.Ctx, demand.At.Object)).GetAction() != api.AuthorizationPolicy_ALLOW {
 		return
 	}
 	for _, in := range lists.Filter(facts.InboundCalls(p.Ctx, w), facts.InboundCall.FromGateway) {
 		r := request{port: in.Target.TargetPort, from: in.From.Workload}
-		for _, rule := range facts.AuthzRulesIn(enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW)) {
-			if len(rule.Conditions()) > 0 && rule.Holds(func(t facts.AuthzCondition) bool { return r.passes(p.Ctx, t, false) }) {
+		for _, rule := range mesh.AuthzRulesIn(enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW)) {
+			if len(rule.Conditions()) > 0 && rule.Holds(func(t mesh.AuthzCondition) bool { return r.passes(p.Ctx, t, false) }) {
 				p.Report(finding.JWTNotRequired, rule.At,
-					"this lets in all that comes through the gateway %s, with a token or without", in.From.Workload.FullName()).
+					"this lets in all that comes through the gateway %s, with a token or without", in.From.FullName()).
 					Note("ALLOW rules and sources are alternatives, so the one that demands a token restricts nothing").
 					See(demand.At, "the rule that demands one").
 					Help("put the principal and requestPrincipals in one source")
@@ -185,7 +185,7 @@ func tokenStripped(p *rule.Pass, w *mesh.Workload, own []facts.Issuer) {
 			removed := !first.GetForwardOriginalToken() && len(first.GetFromParams())+len(first.GetFromCookies()) == 0
 			if removed && slices.ContainsFunc(own, func(rule facts.Issuer) bool { return rule.GetIssuer() == first.GetIssuer() }) {
 				p.Report(finding.JWTNotValidated, first.At.At(".issuer"),
-					"the gateway %s removes the token after checking it, and %s demands it again", in.From.Workload.FullName(),
+					"the gateway %s removes the token after checking it, and %s demands it again", in.From.FullName(),
 					w.FullName()).
 					Note("requests with a valid token get 403").See(own[0].At, "the second check").Help("set forwardOriginalToken: true")
 			}
@@ -202,9 +202,9 @@ func preflight(p *rule.Pass, vs *mesh.Route, route *mesh.RouteRule) {
 		demand, demanded := demandsToken(p.Ctx, from.Workload)
 		policy := mesh.Object(p.Ctx, demand.At.Object)
 		if demanded &&
-			lists.All(facts.AuthzRulesIn(enforced(p.Ctx, from.Workload, facts.Authorization(policy).GetAction())),
-				func(rule facts.AuthzRule) bool {
-					return rule.Has(facts.AuthzCondition.IsJWT) && len(rule.To) == 0
+			lists.All(mesh.AuthzRulesIn(enforced(p.Ctx, from.Workload, facts.Authorization(policy).GetAction())),
+				func(rule mesh.AuthzRule) bool {
+					return rule.Has(mesh.AuthzCondition.IsJWT) && len(rule.To) == 0
 				}) {
 			p.Report(finding.CallerDenied, demand.At,
 				"the gateway %s demands a token before its CORS policy answers, and a preflight has none", from.FullName()).

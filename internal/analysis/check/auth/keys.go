@@ -25,7 +25,7 @@ func tokenKeys(p *rule.Pass) {
 		}
 		name, options := address.Hostname(), mesh.OptionsOf(p.Ctx)
 		port, _ := strconv.ParseUint(address.Port(), 10, 16) // none is 0
-		host := facts.SearchPath(name, facts.RootNamespace(p.Ctx), options)[0]
+		host := mesh.Resolve(p.Ctx, name, facts.RootNamespace(p.Ctx)).Host
 		services := mesh.ServicesNamed(p.Ctx, host)
 		if strings.HasSuffix(address.Path, "/openid-configuration") {
 			broken("this is the issuer's discovery document, not its key set").

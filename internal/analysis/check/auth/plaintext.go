@@ -28,7 +28,7 @@ func scrapes(p *rule.Pass) {
 	}
 	port, err := strconv.ParseUint(w.Annotations["prometheus.io/port"], 10, 16)
 	mode := facts.PeerMode(p.Ctx, w, uint32(port))
-	captured := err == nil && !facts.Bypasses(w, uint32(port)) && !slices.Contains(facts.ProxyPorts, uint32(port))
+	captured := err == nil && !facts.Bypasses(p.Ctx, w, uint32(port)) && !slices.Contains(facts.ProxyPorts, uint32(port))
 	if !merged && captured && mode.Mode == mesh.Strict {
 		p.Report(finding.MTLSMismatch, facts.PodField(p.Object, "metadata.annotations").Key("prometheus.io/port"),
 			"metrics are not merged, so Prometheus scrapes port %d, which accepts only mutual TLS", port).

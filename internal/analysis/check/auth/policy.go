@@ -5,21 +5,19 @@ import (
 	"strconv"
 	"strings"
 
-	networking "istio.io/api/networking/v1alpha3"
 	api "istio.io/api/security/v1beta1"
 
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
-	"telltale/internal/compiler/compile/security"
 	"telltale/internal/model/mesh"
 )
 
 func policyPorts(p *rule.Pass) {
 	workloads := facts.Governed(p.Ctx, p.Object)
-	for _, r := range facts.AuthzRulesOf(p.Object) {
-		for _, t := range r.On(facts.KeyPort) {
+	for _, r := range mesh.AuthzRulesOf(p.Object) {
+		for _, t := range r.On(mesh.KeyPort) {
 			for i, value := range t.Values {
 				if port, err := strconv.ParseUint(value, 10, 16); err == nil {
 					rule.CheckWorkloadPort(p, workloads, uint32(port), t.AtValue(i))
@@ -38,9 +36,9 @@ func policyPorts(p *rule.Pass) {
 	}
 }
 
-func httpOnTCP(p *rule.Pass, rule facts.AuthzRule, w *mesh.Workload, target mesh.Target) {
-	conditions, r := lists.Filter(rule.Conditions(), facts.AuthzCondition.IsHTTP), request{port: target.TargetPort}
-	if len(conditions) == 0 || !rule.Holds(func(t facts.AuthzCondition) bool { return r.passes(p.Ctx, t, true) }) {
+func httpOnTCP(p *rule.Pass, rule mesh.AuthzRule, w *mesh.Workload, target mesh.Target) {
+	conditions, r := lists.Filter(rule.Conditions(), mesh.AuthzCondition.IsHTTP), request{port: target.TargetPort}
+	if len(conditions) == 0 || !rule.Holds(func(t mesh.AuthzCondition) bool { return r.passes(p.Ctx, t, true) }) {
 		return
 	}
 	report := func() *finding.Draft {
@@ -50,26 +48,26 @@ func httpOnTCP(p *rule.Pass, rule facts.AuthzRule, w *mesh.Workload, target mesh
 	}
 	switch {
 	case denies(p):
-		everyone := rule.Holds(func(t facts.AuthzCondition) bool { return t.IsHTTP() || r.passes(p.Ctx, t, false) })
+		everyone := rule.Holds(func(t mesh.AuthzCondition) bool { return t.IsHTTP() || r.passes(p.Ctx, t, false) })
 		report().Note("on such a port the test counts as met, so the connections that the rest of the rule matches are closed").
 			Help("limit the rule to the HTTP ports, with operation.ports").AsIf(finding.Warning, !everyone)
 	case allows(p) &&
-		!slices.ContainsFunc(facts.AuthzRulesIn(enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW)), func(other facts.AuthzRule) bool {
-			return !other.Has(facts.AuthzCondition.IsHTTP) &&
-				other.Holds(func(t facts.AuthzCondition) bool { return r.passes(p.Ctx, t, true) })
+		!slices.ContainsFunc(mesh.AuthzRulesIn(enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW)), func(other mesh.AuthzRule) bool {
+			return !other.Has(mesh.AuthzCondition.IsHTTP) &&
+				other.Holds(func(t mesh.AuthzCondition) bool { return r.passes(p.Ctx, t, true) })
 		}):
 		// A workload that also has HTTP ports may be meant to keep this one shut.
 		called := slices.ContainsFunc(facts.InboundCalls(p.Ctx, w), func(in facts.InboundCall) bool {
 			return in.Target.TargetPort == r.port
 		})
-		meant := called || len(rule.On(facts.KeyPort)) > 0 || len(facts.TCPPorts(p.Ctx, w)) == len(facts.TargetsOf(p.Ctx, w))
+		meant := called || len(rule.On(mesh.KeyPort)) > 0 || len(facts.TCPPorts(p.Ctx, w)) == len(mesh.TargetsOf(p.Ctx, w))
 		report().Istio("").Note("the rule is dropped for that port, and no other lets a connection in").
 			Help("add a rule for the port with no HTTP attributes, or name the port http").AsIf(finding.Info, !meant)
 	}
 }
 
-func identityWithoutMTLS(p *rule.Pass, rule facts.AuthzRule, w *mesh.Workload) {
-	conditions := lists.Filter(rule.Conditions(), facts.AuthzCondition.IsIdentity)
+func identityWithoutMTLS(p *rule.Pass, rule mesh.AuthzRule, w *mesh.Workload) {
+	conditions := lists.Filter(rule.Conditions(), mesh.AuthzCondition.IsIdentity)
 	if len(conditions) == 0 {
 		return
 	}
@@ -85,13 +83,13 @@ func identityWithoutMTLS(p *rule.Pass, rule facts.AuthzRule, w *mesh.Workload) {
 	}
 	var modes []mesh.PeerMode
 	var plain []finding.Origin
-	for _, t := range facts.TargetsOf(p.Ctx, w) {
-		if rule.Holds(func(each facts.AuthzCondition) bool { return request{port: t.TargetPort}.passes(p.Ctx, each, true) }) {
+	for _, t := range mesh.TargetsOf(p.Ctx, w) {
+		if rule.Holds(func(each mesh.AuthzCondition) bool { return request{port: t.TargetPort}.passes(p.Ctx, each, true) }) {
 			modes = append(modes, facts.PeerMode(p.Ctx, w, t.TargetPort))
 			clients := mesh.Client{Scope: mesh.Scope{Namespace: t.Service.Namespace}}
-			if tls := mesh.DestinationRuleFor(p.Ctx, clients, t.Service).Policy(t.Port.Number, "").TLS; tls.Value != nil &&
-				tls.Value.GetMode() != networking.ClientTLSSettings_ISTIO_MUTUAL {
-				plain = append(plain, tls.Origin)
+			pool := mesh.PoolOf(mesh.ServiceOf(p.Ctx, t.Service), t.Port, mesh.DestinationRuleFor(p.Ctx, clients, t.Service), "")
+			if pool.Policy.TLS.Value != nil && pool.Transport(p.Ctx, mesh.Sidecar) != mesh.MeshTLS {
+				plain = append(plain, pool.Policy.TLS.Origin)
 			}
 		}
 	}
@@ -122,7 +120,7 @@ func allows(p *rule.Pass) bool { return action(p) == api.AuthorizationPolicy_ALL
 
 // canRefuse reports whether the policy can refuse a request.
 func canRefuse(p *rule.Pass) bool {
-	return action(p) != api.AuthorizationPolicy_AUDIT && !security.DryRun(p.Object)
+	return action(p) != api.AuthorizationPolicy_AUDIT && !mesh.DryRun(p.Object)
 }
 
 func denies(p *rule.Pass) bool { return action(p) == api.AuthorizationPolicy_DENY }

@@ -10,7 +10,6 @@ import (
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
-	"telltale/internal/compiler/compile/security"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -28,59 +27,40 @@ type request struct {
 }
 
 // allowedBy reports whether one of the rules may match.
-func (r request) allowedBy(c *memo.Ctx, rules []facts.AuthzRule) bool {
-	return slices.ContainsFunc(rules, func(rule facts.AuthzRule) bool {
-		return rule.Holds(func(t facts.AuthzCondition) bool { return r.passes(c, t, true) })
+func (r request) allowedBy(c *memo.Ctx, rules []mesh.AuthzRule) bool {
+	return slices.ContainsFunc(rules, func(rule mesh.AuthzRule) bool {
+		return rule.Holds(func(t mesh.AuthzCondition) bool { return r.passes(c, t, true) })
 	})
 }
 
 // passes reports whether the request meets a condition. It returns unknown if too little is known of the request.
-func (r request) passes(c *memo.Ctx, t facts.AuthzCondition, unknown bool) bool {
-	var matches func(pattern string) bool
+func (r request) passes(c *memo.Ctx, t mesh.AuthzCondition, unknown bool) bool {
 	switch {
-	case t.Key == facts.KeyPort && r.port != 0:
-		matches = func(pattern string) bool { return pattern == strconv.Itoa(int(r.port)) }
-	case t.Key == facts.KeyHost && len(r.authorities) > 0:
+	case t.Key == mesh.KeyPort && r.port != 0:
+		return slices.Contains(t.Values, strconv.Itoa(int(r.port))) != t.Negated
+	case t.Key == mesh.KeyHost && len(r.authorities) > 0:
 		return slices.ContainsFunc(r.authorities, func(host string) bool {
-			return slices.ContainsFunc(t.Values, func(pattern string) bool {
-				return facts.Glob(strings.ToLower(pattern), strings.ToLower(host))
-			}) != t.Negated
+			matches := func(pattern string) bool { return mesh.Glob(strings.ToLower(pattern), strings.ToLower(host)) }
+			return slices.ContainsFunc(t.Values, matches) != t.Negated
 		})
 	case t.IsIdentity() && r.anonymous, t.Key == "connection.sni" && r.plain:
 		return t.Negated
-	case r.from == nil:
-		return unknown
-	case t.Key == facts.KeyNamespace:
-		matches = func(pattern string) bool {
-			return facts.Glob(pattern, r.from.Object.Namespace) || strings.Contains(strings.Trim(pattern, "*"), "*") && unknown
-		}
-	case t.Key == facts.KeyServiceAccount:
-		matches = func(pattern string) bool {
-			return pattern == r.from.Object.Namespace+"/"+r.from.ServiceAccount ||
-				pattern == r.from.ServiceAccount && t.At.Object.Namespace == r.from.Object.Namespace
-		}
-	case t.Key == facts.KeyPrincipal:
-		matches = func(pattern string) bool {
-			domains := append(security.TrustDomains(mesh.Config(c)), "cluster.local")
-			if written, _, _ := strings.Cut(pattern, "/"); !facts.SureOfMeshConfig(c) {
-				domains = append(domains, written)
+	case t.IsIdentity() && r.from != nil:
+		domains := mesh.OwnDomainsOf(c)
+		if !facts.SureOfMeshConfig(c) { // Any trust domain that the policy names may be the mesh's.
+			for _, value := range t.Values {
+				domains.Names = append(domains.Names, strings.Split(value, "/")[0])
 			}
-			return slices.ContainsFunc(domains, func(domain string) bool { return facts.Glob(pattern, principal(domain, r.from)) })
 		}
-	default:
-		return unknown
+		return t.MetBy(r.from, domains)
 	}
-	return slices.ContainsFunc(t.Values, matches) != t.Negated
-}
-
-func principal(domain string, w *mesh.Workload) string {
-	return domain + "/ns/" + w.Object.Namespace + "/sa/" + w.ServiceAccount
+	return unknown
 }
 
 // enforced returns the policies of one action that are in force on a workload, the narrowest first.
 func enforced(c *memo.Ctx, w *mesh.Workload, action api.AuthorizationPolicy_Action) []*resource.Object {
 	all := lists.Filter(facts.PoliciesOn(c, resource.AuthorizationPolicy, w), func(o *resource.Object) bool {
-		return facts.Authorization(o).GetAction() == action && !security.DryRun(o)
+		return facts.Authorization(o).GetAction() == action && !mesh.DryRun(o)
 	})
 	slices.SortStableFunc(all, func(a, b *resource.Object) int { return len(mesh.Selector(b)) - len(mesh.Selector(a)) })
 	return all

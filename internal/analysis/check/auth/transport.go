@@ -23,77 +23,116 @@ func transports(p *rule.Pass) {
 		if len(clients) == 0 {
 			clients = append(clients, facts.AssumedWorkload(s.Namespace, mesh.Sidecar, nil))
 		}
-		var tried []mesh.DestinationRuleID
-		for _, w := range clients {
-			id := mesh.DestinationRuleIDFor(p.Ctx, facts.Caller{Workload: w}.Client(p.Ctx), s.ServiceID)
-			if w.Proxy == "" || !s.VisibleIn(w.Object.Namespace) || slices.Contains(tried, id) {
-				continue
-			}
-			tried = append(tried, id)
-			for pool := range (mesh.Outbound{Service: s, Rule: id}).Pools(p.Ctx) {
+		type view struct {
+			rule  mesh.DestinationRuleID
+			proxy mesh.ProxyType
+		}
+		viewOf := func(w *mesh.Workload) view {
+			return view{mesh.DestinationRuleIDFor(p.Ctx, mesh.ClientOf(p.Ctx, w.Class()), s.ServiceID), w.Proxy}
+		}
+		clients = lists.Filter(clients, func(w *mesh.Workload) bool { return w.Proxy != "" && s.VisibleIn(w.Object.Namespace) })
+		for _, w := range lists.FirstOfEach(clients, viewOf) {
+			for pool := range (mesh.Outbound{Service: s, Rule: viewOf(w).rule}).Pools(p.Ctx) {
 				origination(p, pool, calls)
-				handshakes(p, pool)
+				handshakes(p, pool, w.Proxy)
 			}
 		}
 	}
 }
 
-func handshakes(p *rule.Pass, pool mesh.Pool) {
+func handshakes(p *rule.Pass, pool mesh.Pool, client mesh.ProxyType) {
 	for _, e := range mesh.Endpoints(p.Ctx, pool.Service.ServiceID, pool.Port.Number) {
 		server := mesh.WorkloadOf(p.Ctx, e.Workload)
-		if server != nil && server.Proxy != mesh.Router && e.Match(pool.Rule.Subset(pool.Subset).GetLabels()) {
-			handshake(p, pool, server, e.Port)
+		if server == nil || server.Proxy == mesh.Router || !e.Match(pool.Rule.Subset(pool.Subset).GetLabels()) {
+			continue
+		}
+		h := handshake{p, pool, server, e.Port, facts.PeerMode(p.Ctx, server, e.Port)}
+		if sent := pool.TransportTo(p.Ctx, client, server, e.Port); sent == mesh.MeshTLS {
+			h.mutual()
+		} else if server.Proxy != "" && !facts.Bypasses(p.Ctx, server, e.Port) {
+			h.notMutual(sent)
 		}
 	}
 }
 
-func handshake(p *rule.Pass, pool mesh.Pool, server *mesh.Workload, port uint32) {
-	mode, setting, mutual := facts.PeerMode(p.Ctx, server, port), pool.Policy.TLS, facts.SendsMeshTLS(p.Ctx, pool, server, port)
+// handshake is a pool's clients connecting to one port of one of its workloads.
+type handshake struct {
+	*rule.Pass
+	pool   mesh.Pool
+	server *mesh.Workload
+	port   uint32
+	mode   mesh.PeerMode
+}
+
+func (h handshake) fails(at finding.Origin, format string, args ...any) *finding.Draft {
+	return h.Report(finding.MTLSMismatch, at, format, args...).
+		Note("calls to %s on port %d fail with 503", h.pool.Service.Host, h.pool.Port.Number)
+}
+
+// mutual asks whether the server can take Istio's mutual TLS.
+func (h handshake) mutual() {
+	setting, name := h.pool.Policy.TLS, h.server.FullName()
 	at, names := setting.Origin.At(".mode"), setting.Value.GetSubjectAltNames()
-	bypassed := facts.Bypasses(server, port)
-	mismatch := func(format string, args ...any) *finding.Draft {
-		return p.Report(finding.MTLSMismatch, at, format, args...).
-			Note("calls to %s on port %d fail with 503", pool.Service.Host, pool.Port.Number)
-	}
+	isServer := func(san string) bool { return strings.HasSuffix(san, h.server.Principal("")) }
 	switch {
-	case mutual && bypassed:
-		at = facts.PodField(mesh.Object(p.Ctx, server.Object), "metadata.annotations")
-		mismatch("port %d of %s bypasses its proxy, yet clients send it mutual TLS", port, server.FullName()).
-			Help("set portLevelMtls for port %d to DISABLE, or stop excluding it", port)
-	case mutual && server.Proxy == "" && setting.Value != nil:
-		mismatch("clients send Istio's mutual TLS to %s, which has no proxy", server.FullName()).
-			See(server.Object.AtName(), "the workload").
-			Help("remove tls, so that it is chosen for each workload, or inject a sidecar")
-	case mutual && mode.Mode == mesh.Disable:
-		mismatch("clients send Istio's mutual TLS to %s, which accepts only plain text", server.FullName()).Istio("IST0113").
-			See(mode.Origin, "mutual TLS is turned off here").
-			Help("remove tls, so that it is chosen for each workload")
-	case mutual && len(names) > 0 &&
-		!slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, principal("", server)) }):
-		at = setting.Origin.At(".subjectAltNames")
-		mismatch("the certificate of %s has none of these names", server.FullName()).
-			Help("remove them, or write spiffe://%s", principal(mesh.Config(p.Ctx).GetTrustDomain(), server))
-	case facts.OriginatesTLS(setting.Value) && !bypassed && server.Proxy == mesh.Sidecar && mode.Mode != mesh.Strict &&
-		pool.Port.Protocol.IsHTTP() &&
-		facts.SidecarOf(p.Ctx, server).GetIngress() == nil:
-		mismatch("clients use tls mode %s, and the proxy of %s expects HTTP or Istio's mutual TLS on this port", setting.Value.GetMode(),
-			server.FullName()).
-			See(pool.Port.Origin, "the port is declared %s", pool.Port.Protocol).
-			Help("remove tls; or name the port https, if the application serves TLS")
-	case mutual || bypassed || server.Proxy == "" || mode.Mode != mesh.Strict:
-	case setting.Value != nil:
-		mismatch("clients use tls mode %s with %s, which accepts only Istio's mutual TLS", setting.Value.GetMode(), server.FullName()).
-			Istio("IST0113").
-			See(mode.Origin, "the server is STRICT").Help("remove tls, or use ISTIO_MUTUAL")
-	default:
-		if at = mode.Origin; pool.Rule != nil {
-			at = pool.Rule.Object.At("spec.host")
+	case facts.Bypasses(h.Ctx, h.server, h.port):
+		help := "set portLevelMtls for port %d to DISABLE, or stop excluding it"
+		if setting.Value != nil || h.mode.Mode == mesh.Disable {
+			help = "stop excluding port %d, or have a DestinationRule set tls.mode to DISABLE for it"
 		}
-		mismatch("clients send plain text to %s, which accepts only mutual TLS: it is not automatic here, and no rule asks for it",
-			server.FullName()).
-			See(mode.Origin, "the server is STRICT").
+		h.fails(facts.PodField(mesh.Object(h.Ctx, h.server.Object), "metadata.annotations"),
+			"port %d of %s bypasses its proxy, yet clients send it mutual TLS", h.port, name).Help(help, h.port)
+	case h.server.Proxy == "" && setting.Value != nil:
+		h.fails(at, "clients send Istio's mutual TLS to %s, which has no proxy", name).See(h.server.Object.AtName(), "the workload").
+			Help("remove tls, so that it is chosen for each workload, or inject a sidecar")
+	case h.mode.Mode == mesh.Disable && setting.Value == nil:
+		h.fails(h.mode.Origin, "%s accepts only plain text, and clients cannot choose for each workload of %s", name, h.pool.Service.Host).
+			See(h.pool.Service.Object.AtName(), "the application picks the workload, as with any headless Service").
+			Help("use PERMISSIVE, or have a DestinationRule set tls.mode to DISABLE")
+	case h.mode.Mode == mesh.Disable:
+		h.fails(at, "clients send Istio's mutual TLS to %s, which accepts only plain text", name).Istio("IST0113").
+			See(h.mode.Origin, "mutual TLS is turned off here").Help("remove tls, so that it is chosen for each workload")
+	case len(names) > 0 && !slices.ContainsFunc(names, isServer):
+		h.fails(setting.Origin.At(".subjectAltNames"), "the certificate of %s has none of these names", name).
+			Help("remove them, or write spiffe://%s", h.server.Principal(mesh.Config(h.Ctx).GetTrustDomain()))
+	}
+}
+
+// notMutual asks whether the server's proxy can take plain text, or TLS that is not Istio's.
+func (h handshake) notMutual(sent mesh.Transport) {
+	setting, name := h.pool.Policy.TLS, h.server.FullName()
+	at := setting.Origin.At(".mode")
+	readsHTTP := h.server.Proxy == mesh.Sidecar && h.pool.Port.Protocol.IsHTTP() && facts.SidecarOf(h.Ctx, h.server).GetIngress() == nil
+	switch strict := h.mode.Mode == mesh.Strict; {
+	case !strict && sent == mesh.OriginatedTLS && readsHTTP:
+		h.fails(at,
+			"clients use tls mode %s, and the proxy of %s expects HTTP or Istio's mutual TLS on this port", setting.Value.GetMode(), name).
+			See(h.pool.Port.Origin, "the port is declared %s", h.pool.Port.Protocol).
+			Help("remove tls; or name the port https, if the application serves TLS")
+	case !strict:
+	case setting.Value != nil:
+		h.fails(at, "clients use tls mode %s with %s, which accepts only Istio's mutual TLS", setting.Value.GetMode(), name).
+			Istio("IST0113").See(h.mode.Origin, "the server is STRICT").Help("remove tls, or use ISTIO_MUTUAL")
+	case h.pool.MixedEndpoints(h.Ctx):
+		d := h.fails(h.pool.Service.Object.AtName(),
+			"some workload of %s has no proxy, so clients send plain text to all, and %s accepts only mutual TLS",
+			h.pool.Service.Host, name).
+			Note("the application picks the workload, as with any headless Service, so its proxy cannot choose for each").
+			See(h.mode.Origin, "the server is STRICT").
+			Help("inject a sidecar into every workload of the service, or make the port PERMISSIVE")
+		endpoints := mesh.Endpoints(h.Ctx, h.pool.Service.ServiceID, h.pool.Port.Number)
+		if i := slices.IndexFunc(endpoints, func(e mesh.Endpoint) bool { return !e.MutualTLS }); i >= 0 {
+			d.See(endpoints[i].Workload.AtName(), "this has no proxy")
+		}
+	default:
+		if at = h.mode.Origin; h.pool.Rule != nil {
+			at = h.pool.Rule.Object.At("spec.host")
+		}
+		h.fails(at,
+			"clients send plain text to %s, which accepts only mutual TLS: it is not automatic here, and no rule asks for it", name).
+			See(h.mode.Origin, "the server is STRICT").
 			Help("set trafficPolicy.tls.mode to ISTIO_MUTUAL in the rule that applies; a wider rule's is not inherited").
-			IfSure(pool.Rule != nil || facts.HasAll(p.Ctx, pool.Service.Namespace))
+			IfSure(h.pool.Rule != nil || facts.HasAll(h.Ctx, h.pool.Service.Namespace))
 	}
 }
 
@@ -108,7 +147,7 @@ func origination(p *rule.Pass, pool mesh.Pool, calls []facts.Call) {
 	poolInUse := pool.Subset == "" && (len(pool.Rule.Subsets()) == 0 || !redirected(p.Ctx, pool))
 	plainCall := slices.ContainsFunc(calls, func(in facts.Call) bool { return in.Port == port.Number && in.FromGateway() })
 	switch at := setting.Origin.At(".mode"); {
-	case facts.OriginatesTLS(setting.Value) && port.Protocol.IsTLS() && !fed && !plainCall:
+	case mesh.OriginatesTLS(setting.Value) && port.Protocol.IsTLS() && !fed && !plainCall:
 		p.Report(finding.TLSOrigination, at,
 			"port %d is declared %s, so the application encrypts already, and this rule encrypts again", port.Number, port.Protocol).
 			Note("the server gets TLS inside TLS, and every call fails").See(port.Origin, "the port").
@@ -119,7 +158,7 @@ func origination(p *rule.Pass, pool mesh.Pool, calls []facts.Call) {
 			Note("calls fail with 503").See(pool.Service.Object.AtName(), "it is MESH_EXTERNAL").
 			Help("narrow the rule's host, or use SIMPLE or DISABLE for this one")
 	case !pool.Service.External || !port.Protocol.IsHTTP():
-	case facts.OriginatesTLS(setting.Value) && lands(80) && !redirected(p.Ctx, pool):
+	case mesh.OriginatesTLS(setting.Value) && lands(80) && !redirected(p.Ctx, pool):
 		p.Report(finding.TLSOrigination, at, "TLS is originated to port 80 of %s", pool.Service.Host).
 			Note("a plain HTTP server cannot answer the handshake, so calls fail with 503").See(port.Origin, "the port").
 			Help("give the port targetPort: 443")

@@ -11,22 +11,21 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
-	"telltale/internal/compiler/compile/security"
 	"telltale/internal/model/mesh"
 )
 
 func policyValues(p *rule.Pass) {
-	for _, rule := range facts.AuthzRulesOf(p.Object) {
+	for _, rule := range mesh.AuthzRulesOf(p.Object) {
 		for _, t := range rule.Conditions() {
 			for i := range t.Values {
 				ruleValue(p, t, i)
 			}
 			switch t.Key {
-			case facts.KeyHost:
+			case mesh.KeyHost:
 				hostVariants(p, t)
-			case facts.KeySourceIP, facts.KeyRemoteIP:
+			case mesh.KeySourceIP, mesh.KeyRemoteIP:
 				addresses(p, t)
-			case facts.KeyMethod:
+			case mesh.KeyMethod:
 				grpcMethods(p, t)
 			}
 			if name := dottedClaim.FindStringSubmatch(t.Key); name != nil {
@@ -38,7 +37,7 @@ func policyValues(p *rule.Pass) {
 }
 
 // neverMatches reports a value that no request has. In an ALLOW rule that shuts callers out; in any other it leaves a hole.
-func neverMatches(p *rule.Pass, t facts.AuthzCondition, i int, format string, args ...any) *finding.Draft {
+func neverMatches(p *rule.Pass, t mesh.AuthzCondition, i int, format string, args ...any) *finding.Draft {
 	d := p.Report(finding.RuleNeverMatches, t.AtValue(i), format, args...)
 	if allows(p) != t.Negated {
 		return d.Note("the requests that it was meant for get 403").AsIf(finding.Warning, !canRefuse(p))
@@ -48,65 +47,65 @@ func neverMatches(p *rule.Pass, t facts.AuthzCondition, i int, format string, ar
 
 var regexLike = regexp.MustCompile(`\.\*|\.\+|^\^|\$$|\[.*\]|\(.*\|.*\)|/:\w`)
 
-func ruleValue(p *rule.Pass, t facts.AuthzCondition, i int) {
+func ruleValue(p *rule.Pass, t mesh.AuthzCondition, i int) {
 	value := t.Values[i]
 	inner := strings.TrimSuffix(value, "*")
 	if strings.HasPrefix(value, "*") {
 		inner = value[1:]
 	}
 	switch {
-	case t.Key == facts.KeyPrincipal && strings.HasPrefix(value, "spiffe://"):
+	case t.Key == mesh.KeyPrincipal && strings.HasPrefix(value, "spiffe://"):
 		neverMatches(p, t, i, "Istio puts spiffe:// before a principal itself, so this one never matches").
 			Help("write %s", strings.TrimPrefix(value, "spiffe://"))
-	case t.Key == facts.KeyPath && strings.Contains(value, "{*"), t.Key == facts.KeyNamespace && strings.Contains(value, "*"):
-	case strings.Contains(inner, "*") && t.Key == facts.KeyPath:
+	case t.Key == mesh.KeyPath && strings.Contains(value, "{*"), t.Key == mesh.KeyNamespace && strings.Contains(value, "*"):
+	case strings.Contains(inner, "*") && t.Key == mesh.KeyPath:
 		neverMatches(p, t, i, "a * is a wildcard only at the start or at the end; in %q it is an ordinary character", value).
 			Help("use {*} for one segment, or {**} for several")
-	case strings.Contains(inner, "*") && t.Key != facts.KeyRequestPrincipal:
+	case strings.Contains(inner, "*") && t.Key != mesh.KeyRequestPrincipal:
 		neverMatches(p, t, i, "a * is a wildcard only at the start or at the end; in %q it is an ordinary character", value).
 			Help("use one *, or test the parts separately, such as namespaces")
-	case t.Key == facts.KeyPath && strings.Contains(value, "?"):
+	case t.Key == mesh.KeyPath && strings.Contains(value, "?"):
 		neverMatches(p, t, i, "the path is compared without its query").Help("write %s", value[:strings.Index(value, "?")])
-	case t.Key == facts.KeyPath && regexLike.MatchString(value):
+	case t.Key == mesh.KeyPath && regexLike.MatchString(value):
 		neverMatches(p, t, i, "%q is compared as plain text, not as a pattern", value).Help("use a * at the end, or {*} for a segment")
-	case t.Key == facts.KeyPath && !strings.HasPrefix(value, "/") && !strings.HasPrefix(value, "*"):
+	case t.Key == mesh.KeyPath && !strings.HasPrefix(value, "/") && !strings.HasPrefix(value, "*"):
 		neverMatches(p, t, i, "every path starts with /, and %q does not", value).Help("write /%s", value)
-	case t.Key == facts.KeyMethod && value != strings.ToUpper(value):
+	case t.Key == mesh.KeyMethod && value != strings.ToUpper(value):
 		neverMatches(p, t, i, "methods are upper case").Help("write %s", strings.ToUpper(value))
-	case t.Key == facts.KeyHost && strings.Contains(value, "/"):
+	case t.Key == mesh.KeyHost && strings.Contains(value, "/"):
 		neverMatches(p, t, i, "a host has no scheme and no path").Help("write the host name alone")
-	case (t.Key == facts.KeyMethod || t.IsIdentity()) && strings.Contains(value, ","):
+	case (t.Key == mesh.KeyMethod || t.IsIdentity()) && strings.Contains(value, ","):
 		neverMatches(p, t, i, "%q is one value, not a list", value).Help("write each as an item of its own")
 	case (t.Key == "request.auth.claims[scope]" || t.Key == "request.auth.claims[permission]") && strings.Contains(value, " "):
 		neverMatches(p, t, i, "this claim is split at its spaces, and each word is compared alone").
 			Help("write a condition for each word that is required, or a value for each that is enough")
 	case strings.Contains(value, "*"):
-	case t.Key == facts.KeyPrincipal:
+	case t.Key == mesh.KeyPrincipal:
 		principalValue(p, t, i)
-	case t.Key == facts.KeyServiceAccount:
+	case t.Key == mesh.KeyServiceAccount:
 		namespace, account, qualified := strings.Cut(value, "/")
 		if !qualified {
 			namespace, account = p.Namespace, value
 		}
 		accountValue(p, t, i, namespace, account)
-	case t.Key == facts.KeyNamespace:
+	case t.Key == mesh.KeyNamespace:
 		accountValue(p, t, i, value, "")
 	}
 }
 
-func principalValue(p *rule.Pass, t facts.AuthzCondition, i int) {
+func principalValue(p *rule.Pass, t mesh.AuthzCondition, i int) {
 	parts := strings.Split(t.Values[i], "/")
 	if len(parts) != 5 || parts[1] != "ns" || parts[3] != "sa" {
 		// A gateway's clients, and a federated domain's workloads, have names of other shapes.
 		onGateway := slices.ContainsFunc(facts.Governed(p.Ctx, p.Object), facts.IsGateway)
 		otherDomain := len(parts) > 1 && strings.Contains(parts[0], ".") &&
-			!slices.Contains(security.TrustDomains(mesh.Config(p.Ctx)), parts[0])
+			!slices.Contains(mesh.TrustDomains(mesh.Config(p.Ctx)), parts[0])
 		foreign := onGateway || otherDomain
 		neverMatches(p, t, i, "%q is not a principal that Istio issues", t.Values[i]).
 			Help("write %s/ns/NAMESPACE/sa/ACCOUNT", mesh.Config(p.Ctx).GetTrustDomain()).IfSure(!foreign)
 		return
 	}
-	if domains := security.TrustDomains(mesh.Config(p.Ctx)); parts[0] != "cluster.local" && !slices.Contains(domains, parts[0]) {
+	if domains := mesh.TrustDomains(mesh.Config(p.Ctx)); parts[0] != "cluster.local" && !slices.Contains(domains, parts[0]) {
 		local := slices.ContainsFunc(mesh.Selected(p.Ctx, parts[2], nil), func(w *mesh.Workload) bool {
 			return w.ServiceAccount == parts[4]
 		})
@@ -120,7 +119,7 @@ func principalValue(p *rule.Pass, t facts.AuthzCondition, i int) {
 }
 
 // accountValue asks whether any workload runs in a namespace, as an account if one is given.
-func accountValue(p *rule.Pass, t facts.AuthzCondition, i int, namespace, account string) {
+func accountValue(p *rule.Pass, t mesh.AuthzCondition, i int, namespace, account string) {
 	if !facts.HasWorkloads(p.Ctx, namespace) {
 		if meant := facts.MisspeltNamespace(p.Ctx, namespace); meant != "" {
 			neverMatches(p, t, i, "there is no namespace %s", namespace).Help("correct the name").Suggest(meant)
@@ -151,13 +150,13 @@ func accountValue(p *rule.Pass, t facts.AuthzCondition, i int, namespace, accoun
 var dottedClaim = regexp.MustCompile(`^request\.auth\.claims\[(\w+)\.(\w{4,})\]$`)
 
 // grpcMethods asks whether a test of the method can match on workloads that serve only gRPC.
-func grpcMethods(p *rule.Pass, t facts.AuthzCondition) {
+func grpcMethods(p *rule.Pass, t mesh.AuthzCondition) {
 	var targets []mesh.Target
 	for _, w := range facts.Governed(p.Ctx, p.Object) {
-		targets = append(targets, facts.TargetsOf(p.Ctx, w)...)
+		targets = append(targets, mesh.TargetsOf(p.Ctx, w)...)
 	}
 	onlyGRPC := len(targets) > 0 && lists.All(targets, func(t mesh.Target) bool { return t.Port.Protocol == mesh.GRPC })
-	if onlyGRPC && !slices.ContainsFunc(t.Values, func(method string) bool { return facts.Glob(method, "POST") }) {
+	if onlyGRPC && !slices.ContainsFunc(t.Values, func(method string) bool { return mesh.Glob(method, "POST") }) {
 		neverMatches(p, t, 0, "every gRPC call has the method POST").See(targets[0].Port.Origin, "the port is declared GRPC").
 			Help("name the call under paths, as /PACKAGE.SERVICE/METHOD")
 	}

@@ -80,7 +80,7 @@ func plainCluster(p *proxyPass, fate patch.Fate) {
 				p.Report(finding.PatchBreaksTraffic, at, "the cluster sends plain text to port 443").Note("a TLS server resets each call").
 					Help("add a transport_socket with an UpstreamTlsContext")
 			}
-			host := facts.SearchPath(socket.GetAddress(), p.config.Proxy.Namespace, mesh.OptionsOf(p.Ctx))[0]
+			host := mesh.Resolve(p.Ctx, socket.GetAddress(), p.config.Proxy.Namespace).Host
 			for _, s := range mesh.ServicesNamed(p.Ctx, host) {
 				if mode, strict := facts.StrictServer(p.Ctx, socket.GetPortValue(), s); strict {
 					p.Report(finding.MTLSMismatch, at, "an added cluster gets no mutual TLS, which %s requires", s.Host).

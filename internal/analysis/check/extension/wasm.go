@@ -59,7 +59,7 @@ func pluginOrder(p *rule.Pass) {
 				}
 			}
 		}
-		for _, rule := range facts.AuthzRulesIn(facts.PoliciesOn(p.Ctx, resource.AuthorizationPolicy, w)) {
+		for _, rule := range mesh.AuthzRulesIn(facts.PoliciesOn(p.Ctx, resource.AuthorizationPolicy, w)) {
 			for _, t := range rule.Conditions() {
 				header, isHeader := strings.CutPrefix(strings.TrimSuffix(t.Key, "]"), "request.headers[")
 				if isHeader && writesHeader(p.Object, header) && phase != api.PluginPhase_AUTHN && phase != api.PluginPhase_AUTHZ {
@@ -116,7 +116,7 @@ func pluginReach(p *rule.Pass) {
 		})
 	onlyTCP := len(workloads) > 0 && lists.All(workloads, func(w *mesh.Workload) bool {
 		tcp := facts.TCPPorts(p.Ctx, w)
-		return w.Proxy == mesh.Sidecar && len(tcp) > 0 && len(tcp) == len(facts.TargetsOf(p.Ctx, w))
+		return w.Proxy == mesh.Sidecar && len(tcp) > 0 && len(tcp) == len(mesh.TargetsOf(p.Ctx, w))
 	})
 	if inbound && onlyTCP && spec.GetType() != api.PluginType_NETWORK && p.HasSelector() {
 		nothing(p.AtSelector(), "this is an HTTP plugin, and no port of %s is read as HTTP", workloads[0].FullName()).

@@ -19,7 +19,7 @@ type Caller struct {
 }
 
 // Client is what decides which DestinationRule the caller applies.
-func (from Caller) Client(c *memo.Ctx) mesh.Client { return mesh.ClientOf(c, ClassOf(from.Workload)) }
+func (from Caller) Client(c *memo.Ctx) mesh.Client { return mesh.ClientOf(c, from.Class()) }
 
 // Takes reports whether a route applies to some of the caller's requests.
 func (from Caller) Takes(r *mesh.RouteRule) bool {
@@ -55,7 +55,7 @@ func GatewayCallers(c *memo.Ctx, vs *mesh.Route) []Caller {
 // SidecarsIn has one sidecar of a namespace for each combination of Sidecar resource and DestinationRules that applies there.
 var SidecarsIn = memo.Define("check.sidecarsIn", func(c *memo.Ctx, namespace string) []*mesh.Workload {
 	sidecars := lists.Filter(mesh.Selected(c, namespace, nil), func(w *mesh.Workload) bool { return w.Proxy == mesh.Sidecar })
-	return lists.FirstOfEach(sidecars, func(w *mesh.Workload) mesh.Client { return mesh.ClientOf(c, ClassOf(w)) })
+	return lists.FirstOfEach(sidecars, func(w *mesh.Workload) mesh.Client { return mesh.ClientOf(c, w.Class()) })
 }, slices.Equal)
 
 // DestinationRulesByHost files each DestinationRule under the HostKey of its host.

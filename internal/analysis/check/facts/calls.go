@@ -76,7 +76,7 @@ type InboundCall struct {
 // InboundCalls returns the known calls that reach a workload from others.
 func InboundCalls(c *memo.Ctx, w *mesh.Workload) []InboundCall {
 	var all []InboundCall
-	for _, t := range TargetsOf(c, w) {
+	for _, t := range mesh.TargetsOf(c, w) {
 		service := mesh.ServiceOf(c, t.Service)
 		for _, in := range CallsTo(c, t.Service.Host) {
 			itself := in.From.FullName() == w.FullName()

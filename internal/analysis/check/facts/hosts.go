@@ -23,17 +23,6 @@ func HostKey(host string) string {
 	return host
 }
 
-// SearchPath returns the full names that a pod's resolver may find for a name.
-func SearchPath(name, namespace string, options mesh.Options) []string {
-	switch name = strings.TrimSuffix(name, "."); {
-	case strings.HasSuffix(name, ".svc"):
-		return []string{name + "." + options.Domain}
-	case strings.Count(name, ".") == 1:
-		return []string{name + ".svc." + options.Domain, name}
-	}
-	return []string{options.Qualify(name, namespace)}
-}
-
 // RegistryOnly reports whether a scope's proxies refuse calls to unknown hosts.
 func RegistryOnly(c *memo.Ctx, scope mesh.Scope) bool {
 	return mesh.OutboundPolicy(c, scope).GetMode() == networking.OutboundTrafficPolicy_REGISTRY_ONLY

@@ -14,7 +14,7 @@ func TCPPorts(c *memo.Ctx, w *mesh.Workload) []mesh.Target {
 		if SidecarOf(c, w).GetIngress() != nil {
 			return nil
 		}
-		return lists.Filter(TargetsOf(c, w), func(t mesh.Target) bool { return IsOpaque(t.Port.Protocol) })
+		return lists.Filter(mesh.TargetsOf(c, w), func(t mesh.Target) bool { return IsOpaque(t.Port.Protocol) })
 	}
 	var targets []mesh.Target
 	for _, s := range ServersOn(c, w) {
@@ -28,12 +28,6 @@ func TCPPorts(c *memo.Ctx, w *mesh.Workload) []mesh.Target {
 // ProxyPorts are taken by the sidecar for traffic, its admin interface, health and metrics.
 var ProxyPorts = []uint32{15000, 15001, 15004, 15006, 15008, 15020, 15021, 15090}
 
-// TargetsOf returns the service ports that lead to a workload.
-func TargetsOf(c *memo.Ctx, w *mesh.Workload) []mesh.Target {
-	all := mesh.Targets(c, &mesh.Proxy{Class: ClassOf(w), Workload: w.Object, IPs: w.Addresses})
-	return lists.Filter(all, func(t mesh.Target) bool { return t.Port.Protocol != mesh.UDP })
-}
-
 // ContainerPorts returns the ports that a workload's containers declare.
 func ContainerPorts(c *memo.Ctx, w *mesh.Workload) []uint32 {
 	var ports []uint32
@@ -45,4 +39,9 @@ func ContainerPorts(c *memo.Ctx, w *mesh.Workload) []uint32 {
 		}
 	}
 	return ports
+}
+
+// Bypasses reports whether connections to a port of the application skip the workload's sidecar.
+func Bypasses(c *memo.Ctx, w *mesh.Workload, port uint32) bool {
+	return w.Proxy == mesh.Sidecar && !mesh.SidecarReceives(c, w, port) && !slices.Contains(ProxyPorts, port)
 }

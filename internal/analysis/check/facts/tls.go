@@ -12,20 +12,23 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// OriginatesTLS reports whether the proxy starts a TLS connection of the ordinary kind, and not Istio's own.
-func OriginatesTLS(tls *networking.ClientTLSSettings) bool {
-	return tls.GetMode() == networking.ClientTLSSettings_SIMPLE || tls.GetMode() == networking.ClientTLSSettings_MUTUAL
-}
-
-// StrictServer finds a server behind a port of a service that accepts only mutual TLS. Port 0 stands for any.
-func StrictServer(c *memo.Ctx, number uint32, s *mesh.Service) (mesh.PeerMode, bool) {
+// StrictServers returns the settings by which servers behind a port of a service accept only mutual TLS. Port 0 stands for any.
+func StrictServers(c *memo.Ctx, number uint32, s *mesh.Service) (modes []mesh.PeerMode) {
 	for _, port := range lists.Filter(s.Ports, func(port mesh.Port) bool { return number == 0 || port.Number == number }) {
 		for _, e := range mesh.Endpoints(c, s.ServiceID, port.Number) {
-			if server := mesh.WorkloadOf(c, e.Workload); server != nil && server.Proxy == mesh.Sidecar &&
-				PeerMode(c, server, e.Port).Mode == mesh.Strict {
-				return PeerMode(c, server, e.Port), true
+			server := mesh.WorkloadOf(c, e.Workload)
+			if server != nil && PeerMode(c, server, e.Port).Mode == mesh.Strict && mesh.SidecarReceives(c, server, e.Port) {
+				modes = append(modes, PeerMode(c, server, e.Port))
 			}
 		}
+	}
+	return lists.Unique(modes)
+}
+
+// StrictServer returns the first of StrictServers.
+func StrictServer(c *memo.Ctx, number uint32, s *mesh.Service) (mesh.PeerMode, bool) {
+	if modes := StrictServers(c, number, s); len(modes) > 0 {
+		return modes[0], true
 	}
 	return mesh.PeerMode{}, false
 }
@@ -34,15 +37,6 @@ func StrictServer(c *memo.Ctx, number uint32, s *mesh.Service) (mesh.PeerMode, b
 func UpgradesToHTTP2(o *resource.Object) bool {
 	text := DestinationRule(o).String()
 	return strings.Contains(text, "h2_upgrade_policy") || strings.Contains(text, "use_client_protocol")
-}
-
-// SendsMeshTLS reports whether a client uses Istio's mutual TLS with a server.
-func SendsMeshTLS(c *memo.Ctx, pool mesh.Pool, server *mesh.Workload, port uint32) bool {
-	if tls := pool.Policy.TLS.Value; tls != nil {
-		return tls.GetMode() == networking.ClientTLSSettings_ISTIO_MUTUAL
-	}
-	return mesh.Config(c).GetEnableAutoMtls().GetValue() && !pool.Service.External && server.MutualTLS() &&
-		mesh.NamespacePeerMode(c, pool.Service.Namespace).Mode != mesh.Disable && PeerMode(c, server, port).Mode != mesh.Disable
 }
 
 // PeerMode is the mutual TLS mode of a port of a workload.

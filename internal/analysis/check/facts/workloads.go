@@ -111,11 +111,6 @@ func PoliciesOn(c *memo.Ctx, kind string, w *mesh.Workload) []*resource.Object {
 	return mesh.AudienceOf(c, kind, w.Object.Namespace, w.Labels).Policies(c)
 }
 
-// ClassOf returns the parts of a workload that decide which services and policies its proxy sees.
-func ClassOf(w *mesh.Workload) mesh.Class {
-	return mesh.Class{Type: w.Proxy, Namespace: w.Object.Namespace, ServiceAccount: w.ServiceAccount, Labels: w.Labels}
-}
-
 // OnlyGateways reports whether there are workloads, and all are gateways.
 func OnlyGateways(workloads []*mesh.Workload) bool {
 	return len(workloads) > 0 && lists.All(workloads, IsGateway)
@@ -125,7 +120,7 @@ func OnlyGateways(workloads []*mesh.Workload) bool {
 func IsGateway(w *mesh.Workload) bool { return w.Proxy == mesh.Router }
 
 // ScopeOf is the part of the mesh that a workload's proxy sees.
-func ScopeOf(c *memo.Ctx, w *mesh.Workload) mesh.Scope { return mesh.ScopeOf(c, ClassOf(w)) }
+func ScopeOf(c *memo.Ctx, w *mesh.Workload) mesh.Scope { return mesh.ScopeOf(c, w.Class()) }
 
 // SidecarOf returns the Sidecar resource that applies to a workload, or nil.
 func SidecarOf(c *memo.Ctx, w *mesh.Workload) *networking.Sidecar {

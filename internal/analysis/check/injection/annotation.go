@@ -32,22 +32,23 @@ func annotations(p *rule.Pass) {
 				Suggest(meant)
 		}
 	}
-	const inject = "sidecar.istio.io/inject"
-	asks := w.Labels.Get(inject) == "true" || w.Annotations[inject] == "true"
-	if home := facts.NamespaceObject(p.Ctx, p.Namespace); asks && w.Proxy == "" && home != nil {
-		if home.Labels["istio-injection"] == "disabled" {
+	if asks := w.Labels.Get(mesh.InjectLabel) == "true" || w.Annotations[mesh.InjectLabel] == "true"; asks && w.Proxy == "" {
+		home := facts.NamespaceObject(p.Ctx, p.Namespace)
+		switch decision := mesh.InjectionOf(p.Ctx, mesh.PodOf(p.Object)); {
+		case decision == mesh.NamespaceOptedOut:
 			p.Report(finding.InjectionSetting, facts.PodField(p.Object, "metadata"),
 				"the pod asks for a sidecar, and its namespace's istio-injection=disabled wins").
 				See(home.At("metadata.labels"), "the namespace").Help("remove the namespace's label")
-		} else if w.Labels.Get(inject) == "" && home.Labels["istio-injection"]+home.Labels["istio.io/rev"] == "" {
-			p.Report(finding.InjectionSetting, at.Key(inject),
-				"in a namespace with no injection label, only a label on the pod turns injection on").
-				Istio("IST0135").Help("make it a label")
+		case decision == mesh.NotSelected && home.Labels[mesh.NamespaceInjectLabel] == "":
+			p.Report(finding.InjectionSetting, at.Key(mesh.InjectLabel),
+				"in a namespace with no injection label, only a label on the pod turns injection on").Istio("IST0135").
+				Help("make it a label")
 		}
 	}
-	for written := range strings.SplitSeq(w.Annotations[facts.ExcludedInbound], ",") {
+	const excluded = "traffic.sidecar.istio.io/excludeInboundPorts"
+	for written := range strings.SplitSeq(w.Annotations[excluded], ",") {
 		if port, err := strconv.ParseUint(strings.TrimSpace(written), 10, 16); err == nil {
-			rule.CheckNotServicePort(p, []*mesh.Workload{w}, uint32(port), at.Key(facts.ExcludedInbound))
+			rule.CheckNotServicePort(p, []*mesh.Workload{w}, uint32(port), at.Key(excluded))
 		}
 	}
 }

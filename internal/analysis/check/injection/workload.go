@@ -20,9 +20,6 @@ import (
 	"telltale/internal/protocol/proxyconfig"
 )
 
-// proxyUser is the id whose traffic the capture rules take for the proxy's own.
-const proxyUser = 1337
-
 func forInjector(key string) bool {
 	return strings.HasPrefix(key, "sidecar.istio.io/") || strings.HasPrefix(key, "traffic.sidecar.istio.io/") ||
 		key == proxyconfig.Annotation
@@ -45,18 +42,10 @@ func injectorSettings(p *rule.Pass) {
 		return
 	}
 	for i, container := range spec.Containers {
-		var user *int64
-		if spec.SecurityContext != nil {
-			user = spec.SecurityContext.RunAsUser
-		}
-		if container.SecurityContext != nil && container.SecurityContext.RunAsUser != nil {
-			user = container.SecurityContext.RunAsUser
-		}
-		if user != nil && *user == proxyUser && container.Name != "istio-proxy" {
+		if slices.Contains(mesh.CaptureOf(p.Ctx, w).Bypassing, container.Name) {
 			p.Report(finding.InjectionSetting, facts.PodField(p.Object, "spec").At(".containers[%d].name", i),
-				"the container runs as user %d, which is the proxy's", proxyUser).
-				Istio("IST0144").
-				Note("its outgoing traffic bypasses the proxy: no routes, no mutual TLS").Help("run it as another user")
+				"the container runs as the proxy's user or group").Istio("IST0144").
+				Note("its outgoing traffic bypasses the proxy: no routes, no mutual TLS").Help("run it as another user and group")
 		}
 	}
 }
@@ -132,11 +121,11 @@ func probes(p *rule.Pass) {
 	}
 	for _, container := range mesh.PodSpec(p.Object).Containers {
 		for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe, container.StartupProbe} {
-			if probe == nil || probe.HTTPGet == nil || container.Name == "istio-proxy" {
+			if probe == nil || probe.HTTPGet == nil || container.Name == mesh.ProxyContainer {
 				continue
 			}
 			port := cmp.Or(w.Ports[probe.HTTPGet.Port.StrVal], uint32(probe.HTTPGet.Port.IntVal))
-			if mode := facts.PeerMode(p.Ctx, w, port); mode.Mode == mesh.Strict && !facts.Bypasses(w, port) {
+			if mode := facts.PeerMode(p.Ctx, w, port); mode.Mode == mesh.Strict && !facts.Bypasses(p.Ctx, w, port) {
 				p.Report(finding.MTLSMismatch, facts.PodField(p.Object, "metadata.annotations").Key(rewrite),
 					"the kubelet probes port %d in plain text, and it accepts only mutual TLS", port).
 					Note("the probe fails, so the pod is restarted or never ready").See(mode.Origin, "the port is STRICT").

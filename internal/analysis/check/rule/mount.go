@@ -29,7 +29,7 @@ func mayHaveFile(c *memo.Ctx, w *mesh.Workload, file string) bool {
 		}
 	}
 	return slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), func(container corev1.Container) bool {
-		return container.Name == "istio-proxy" &&
+		return container.Name == mesh.ProxyContainer &&
 			slices.ContainsFunc(container.VolumeMounts, func(mount corev1.VolumeMount) bool {
 				return strings.HasPrefix(file, mount.MountPath)
 			})

@@ -39,7 +39,7 @@ func CheckWorkloadPort(p *Pass, workloads []*mesh.Workload, port uint32, at find
 
 // ownPorts returns the ports that a workload is known to listen on.
 func ownPorts(c *memo.Ctx, w *mesh.Workload) []uint32 {
-	ports := append(facts.ContainerPorts(c, w), lists.Map(facts.TargetsOf(c, w), func(t mesh.Target) uint32 { return t.TargetPort })...)
+	ports := append(facts.ContainerPorts(c, w), lists.Map(mesh.TargetsOf(c, w), func(t mesh.Target) uint32 { return t.TargetPort })...)
 	for _, ingress := range facts.SidecarOf(c, w).GetIngress() {
 		ports = append(ports, ingress.GetPort().GetNumber())
 	}
@@ -52,7 +52,7 @@ func servicePortOnly(c *memo.Ctx, workloads []*mesh.Workload, port uint32) (targ
 		if slices.Contains(ownPorts(c, w), port) {
 			return target, false
 		}
-		for _, t := range facts.TargetsOf(c, w) {
+		for _, t := range mesh.TargetsOf(c, w) {
 			if t.Port.Number == port && !found {
 				target, found = t, true
 			}

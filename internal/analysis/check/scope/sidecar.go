@@ -92,7 +92,7 @@ func sidecarIngress(p *rule.Pass) {
 					Note("if nothing listens there, calls fail with 503").Help("use the container's port")
 			}
 		}
-		for _, t := range facts.TargetsOf(p.Ctx, w) {
+		for _, t := range mesh.TargetsOf(p.Ctx, w) {
 			if i := slices.Index(ports, t.Port.Number); i >= 0 && !slices.Contains(ports, t.TargetPort) {
 				p.Report(finding.PolicyPort, p.At("spec.ingress[%d].port.number", i),
 					"%d is the Service's port, and connections arrive on the workload's own, %d", t.Port.Number, t.TargetPort).

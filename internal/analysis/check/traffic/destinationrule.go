@@ -57,7 +57,7 @@ func destinationRuleReach(p *rule.Pass) {
 		rule := mesh.DestinationRuleFor(p.Ctx, in.From.Client(p.Ctx), service.ServiceID)
 		if rule == nil && in.From.Proxy != "" && !p.HasSelector() && p.Namespace == service.Namespace && in.Subset == "" {
 			p.Report(finding.DestinationRuleUnused, p.At("spec.exportTo"),
-				"the rule is not exported to %s, which calls the service", in.From.Workload.FullName()).
+				"the rule is not exported to %s, which calls the service", in.From.FullName()).
 				See(in.At, "the call").Help("add %s to exportTo", in.From.Object.Namespace)
 		}
 	}
@@ -102,7 +102,7 @@ func dropped(policy *networking.TrafficPolicy, level *networking.TrafficPolicy_P
 		"connectionPool":   policy.GetConnectionPool() != nil && level.GetConnectionPool() == nil,
 		"outlierDetection": policy.GetOutlierDetection() != nil && level.GetOutlierDetection() == nil,
 		"loadBalancer":     policy.GetLoadBalancer() != nil && level.GetLoadBalancer() == nil,
-		"tls":              facts.OriginatesTLS(policy.GetTls()) && level.GetTls() == nil,
+		"tls":              mesh.OriginatesTLS(policy.GetTls()) && level.GetTls() == nil,
 	}
 	return lists.Filter(lists.SortedKeys(lost), func(name string) bool { return lost[name] })
 }
@@ -134,7 +134,7 @@ func wildcardPolicy(p *rule.Pass) {
 func selectsServer(p *rule.Pass, service *mesh.Service) {
 	chosen := facts.Governed(p.Ctx, p.Object)
 	serves := func(w *mesh.Workload) bool {
-		return slices.ContainsFunc(facts.TargetsOf(p.Ctx, w), func(t mesh.Target) bool { return t.Service == service.ServiceID }) &&
+		return slices.ContainsFunc(mesh.TargetsOf(p.Ctx, w), func(t mesh.Target) bool { return t.Service == service.ServiceID }) &&
 			!slices.ContainsFunc(facts.AddressesOf(p.Ctx, service.Host), func(m facts.Address) bool { return m.From == w })
 	}
 	if p.HasSelector() && len(chosen) > 0 && lists.All(chosen, serves) {

@@ -58,7 +58,7 @@ func noGatewayProxy(p *rule.Pass) {
 }
 
 func exposed(p *rule.Pass, s *mesh.Listener, w *mesh.Workload) {
-	targets, number := facts.TargetsOf(p.Ctx, w), s.Declared.Number
+	targets, number := mesh.TargetsOf(p.Ctx, w), s.Declared.Number
 	if len(targets) == 0 || s.Bind != "" ||
 		slices.ContainsFunc(targets, func(t mesh.Target) bool { return t.TargetPort == s.Port }) {
 		return
@@ -174,7 +174,7 @@ func redirectTarget(p *rule.Pass, s *mesh.Listener, w *mesh.Workload, running []
 		return
 	}
 	at := s.HTTPSRedirect
-	for _, t := range facts.TargetsOf(p.Ctx, w) {
+	for _, t := range mesh.TargetsOf(p.Ctx, w) {
 		if t.Port.Number == 443 && t.TargetPort == s.Port {
 			p.Report(finding.RedirectLoop, at, "port 443 leads to this plain-text server, which redirects to port 443").
 				Note("clients loop until they give up").See(t.Port.Origin, "the Service's port").Help("redirect on a port of its own")

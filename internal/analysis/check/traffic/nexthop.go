@@ -19,7 +19,7 @@ import (
 // encryption compares what leaves a gateway with what the port behind it expects.
 func (h hop) encryption(pool mesh.Pool) {
 	switch setting := pool.Policy.TLS; {
-	case h.route.Kind == mesh.HTTPRules && pool.Port.Protocol.IsTLS() && !facts.OriginatesTLS(setting.Value) && !h.backend.Idle():
+	case h.route.Kind == mesh.HTTPRules && pool.Port.Protocol.IsTLS() && !mesh.OriginatesTLS(setting.Value) && !h.backend.Idle():
 		h.Report(finding.TLSOrigination, h.backend.Origin.At(".host"),
 			"the gateway sends plain HTTP to port %d of %s, which is declared %s", pool.Port.Number, pool.Service.Host, pool.Port.Protocol).
 			Note("the server expects a TLS handshake, and answers 400 or resets the connection").See(pool.Port.Origin, "the port").
@@ -85,7 +85,7 @@ func (h hop) foreignHost(pool mesh.Pool) {
 		h.Report(finding.RouteSuspect, h.backend.Origin.At(".host"),
 			"%s is asked for the host %s, since a route does not change the Host header", s.Host, words.List(h.vs.Hosts)).
 			Note("a server that hosts several sites answers 404, 403 or 421").Help("add rewrite: {authority: %s}", s.Host).
-			AsIf(finding.Info, !facts.OriginatesTLS(pool.Policy.TLS.Value))
+			AsIf(finding.Info, !mesh.OriginatesTLS(pool.Policy.TLS.Value))
 	}
 }
 
@@ -104,7 +104,7 @@ func (h hop) hashedSource(pool mesh.Pool) {
 // loop reports a gateway that takes the route which was meant to bring traffic to it.
 func (h hop) loop(pool mesh.Pool) {
 	samePort := pool.Port.Number == h.from.Server.Declared.Number
-	if samePort && h.vs.ForSidecars() && slices.ContainsFunc(facts.TargetsOf(h.Ctx, h.from.Workload), inPool(pool)) {
+	if samePort && h.vs.ForSidecars() && slices.ContainsFunc(mesh.TargetsOf(h.Ctx, h.from.Workload), inPool(pool)) {
 		h.Report(finding.RedirectLoop, h.backend.Origin.At(".host"),
 			"the gateway %s takes this route too, and so sends traffic to itself", h.from.FullName()).
 			Note("it never leaves the gateway").Help("give the route a match with gateways: [mesh], and the gateway a route of its own")
@@ -134,9 +134,9 @@ func (h hop) viaGateway(pool mesh.Pool) {
 		if w.Object.Namespace != pool.Service.Namespace {
 			continue
 		}
-		for _, t := range lists.Filter(facts.TargetsOf(h.Ctx, w), inPool(pool)) {
+		for _, t := range lists.Filter(mesh.TargetsOf(h.Ctx, w), inPool(pool)) {
 			servers := lists.Filter(facts.ServersOn(h.Ctx, w), func(s *mesh.Listener) bool { return s.Port == t.TargetPort })
-			mutual := facts.SendsMeshTLS(h.Ctx, pool, w, t.TargetPort)
+			mutual := pool.TransportTo(h.Ctx, mesh.Sidecar, w, t.TargetPort) == mesh.MeshTLS
 			agrees := func(s *mesh.Listener) bool {
 				return s.AutoPassthrough() || mutual == (s.TLS.GetMode() == networking.ServerTLSSettings_ISTIO_MUTUAL)
 			}
@@ -153,7 +153,7 @@ func (h hop) viaGateway(pool mesh.Pool) {
 					"only one of the sidecar and the gateway's server uses ISTIO_MUTUAL on port %d", pool.Port.Number).
 					See(servers[0].Origin, "the server").See(pool.Policy.TLS.Origin, "what the sidecar sends").
 					Help("use ISTIO_MUTUAL in both the server and a DestinationRule for the gateway, or in neither")
-			case !servers[0].AutoPassthrough() && !slices.ContainsFunc(h.vs.HTTP, maySetHost) && !served(h.Ctx, h.vs.Hosts, onPort):
+			case !servers[0].AutoPassthrough() && !slices.ContainsFunc(h.vs.HTTP, maySetHost) && !leadsOn(h.Ctx, h.vs.Hosts, onPort):
 				h.Report(finding.GatewayNotBound, h.backend.Origin.At(".host"),
 					"the gateway %s has no route onwards for %s", w.FullName(), words.List(h.vs.Hosts)).
 					Note("traffic ends there, with 404 for HTTP").See(servers[0].Origin, "the server").

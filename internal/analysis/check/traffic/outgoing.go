@@ -17,11 +17,10 @@ func workloadCalls(p *rule.Pass) {
 	if w == nil {
 		return
 	}
-	for _, m := range facts.AddressesIn(p.Object, mesh.OptionsOf(p.Ctx)) {
-		m.From = w
+	for _, m := range facts.AddressesIn(p.Ctx, w) {
 		services := mesh.ServicesNamed(p.Ctx, m.Host)
 		switch {
-		case w.Proxy == "" || facts.LeavesUncaptured(w, m.Port):
+		case m.From.Proxy == "":
 			for _, s := range services {
 				plainCall(p, m, s)
 			}
@@ -35,17 +34,21 @@ func workloadCalls(p *rule.Pass) {
 }
 
 func plainCall(p *rule.Pass, m facts.Address, s *mesh.Service) {
+	help := "inject a sidecar into the caller"
+	if mesh.WorkloadOf(p.Ctx, p.Ref).Proxy != "" {
+		help = "let the caller's sidecar capture the call, by not excluding it and by not running as the proxy's user or group"
+	}
 	for _, vs := range lists.Filter(facts.VirtualServicesFor(p.Ctx, s.Host), (*mesh.Route).ForSidecars) {
 		p.Report(finding.NoProxy, vs.At("spec.hosts"),
 			"routes are applied by the caller's proxy, and %s calls %s without one", m.From.FullName(), s.Host).
 			Note("its calls ignore them").See(m.At, words.GivenAddress).
-			Help("inject a sidecar into the caller, and let it capture the port").IfSure(facts.HasAll(p.Ctx, p.Namespace))
+			Help("%s", help).IfSure(facts.HasAll(p.Ctx, p.Namespace))
 	}
-	if mode, strict := facts.StrictServer(p.Ctx, m.Port, s); strict {
+	for _, mode := range facts.StrictServers(p.Ctx, m.Port, s) {
 		p.Report(finding.MTLSMismatch, mode.Origin,
 			"%s calls %s with no proxy, so it cannot send the mutual TLS that is required here", m.From.FullName(), s.Host).
 			Note("its connections are reset").See(m.At, words.GivenAddress).
-			Help("inject a sidecar into the caller, or use PERMISSIVE on that port")
+			Help("%s, or use PERMISSIVE on that port", help)
 	}
 }
 
@@ -96,12 +99,10 @@ func callPort(p *rule.Pass, m facts.Address, s *mesh.Service, scope mesh.Scope) 
 // unknownCall reports an outside host that REGISTRY_ONLY blocks.
 func unknownCall(p *rule.Pass, m facts.Address) {
 	scope := facts.ScopeOf(p.Ctx, m.From)
-	if _, _, inCluster := facts.SplitHost(p.Ctx, m.Host); inCluster || !facts.RegistryOnly(p.Ctx, scope) || m.Scheme == "" {
+	if m.InCluster || !facts.RegistryOnly(p.Ctx, scope) || m.Scheme == "" {
 		return
 	}
-	shortName := len(mesh.ServicesNamed(p.Ctx, m.Host+".svc."+mesh.OptionsOf(p.Ctx).Domain)) > 0
-	if shortName ||
-		slices.ContainsFunc(mesh.Services(p.Ctx, scope), func(s *mesh.Service) bool { return hostname.Covers(s.Host, m.Host) }) {
+	if slices.ContainsFunc(mesh.Services(p.Ctx, scope), func(s *mesh.Service) bool { return hostname.Covers(s.Host, m.Host) }) {
 		return
 	}
 	at := mesh.ConfigOrigin(p.Ctx)

@@ -122,3 +122,13 @@ func joined(c *memo.Ctx, a, b *mesh.Route) bool {
 		})
 	})
 }
+
+// leadsOn is served, but also holds if routes of the wrong kind are bound to one of the servers. That mistake has its own finding.
+func leadsOn(c *memo.Ctx, hosts []string, is func(*mesh.Listener) bool) bool {
+	return served(c, hosts, is) || slices.ContainsFunc(routesFor(c, hosts), func(vs *mesh.Route) bool {
+		return len(vs.Rules()) > 0 && slices.ContainsFunc(facts.GatewayCallers(c, vs), func(from facts.Caller) bool {
+			wrongKind := lists.All(vs.Rules(), func(r *mesh.RouteRule) bool { return r.Kind != from.Server.RuleKind() })
+			return is(from.Server) && wrongKind && !from.Server.RedirectsAll()
+		})
+	})
+}

@@ -71,7 +71,7 @@ func targetPort(p *rule.Pass, port corev1.ServicePort, at finding.Origin, member
 		lists.All(members, func(w *mesh.Workload) bool { return !slices.Contains(facts.ContainerPorts(p.Ctx, w), target) }):
 		// Declaring a port is optional, so this is sure only if the one declared is left without a Service.
 		unserved := lists.Filter(declared, func(own uint32) bool {
-			return !slices.ContainsFunc(facts.TargetsOf(p.Ctx, w), func(t mesh.Target) bool { return t.TargetPort == own })
+			return !slices.ContainsFunc(mesh.TargetsOf(p.Ctx, w), func(t mesh.Target) bool { return t.TargetPort == own })
 		})
 		p.Report(finding.NoEndpoints, at, "the port leads to %d, and %s declares only %s", target, w.FullName(), words.List(declared)).
 			Note("if nothing listens there, calls fail with 503").Help("set targetPort to the container's port").
@@ -82,7 +82,7 @@ func targetPort(p *rule.Pass, port corev1.ServicePort, at finding.Origin, member
 func declaresProxy(c *memo.Ctx, w *mesh.Workload) bool {
 	spec := mesh.PodSpec(mesh.Object(c, w.Object))
 	return slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), func(container corev1.Container) bool {
-		return container.Name == "istio-proxy"
+		return container.Name == mesh.ProxyContainer
 	})
 }
 
@@ -99,7 +99,7 @@ func portProtocols(p *rule.Pass) {
 			if w.Proxy != mesh.Sidecar || !p.HasSelector() {
 				continue
 			}
-			targets := facts.TargetsOf(p.Ctx, w)
+			targets := mesh.TargetsOf(p.Ctx, w)
 			for i, t := range targets {
 				if t.Service == s.ServiceID {
 					portProtocol(p, w, t, targets[:i])

@@ -58,7 +58,7 @@ func trafficPolicy(p *rule.Pass, policy *networking.TrafficPolicy, at finding.Or
 				"%s has no port %d, so these settings apply to nothing", services[0].Host, number).
 				See(services[0].Object.AtName(), "the service").
 				Help("use the service's port, not its targetPort: %s", words.List(facts.PortNumbers(services[0]))).
-				AsIf(finding.Error, facts.OriginatesTLS(level.GetTls()))
+				AsIf(finding.Error, mesh.OriginatesTLS(level.GetTls()))
 			continue
 		}
 		droppedAtPort(p, policy, level, at)
@@ -140,7 +140,7 @@ func onlyTCP(c *memo.Ctx, s *mesh.Service) bool {
 }
 
 func clientTLS(p *rule.Pass, tls *networking.ClientTLSSettings, at finding.Origin, istioCode string) {
-	if !facts.OriginatesTLS(tls) {
+	if !mesh.OriginatesTLS(tls) {
 		return
 	}
 	name := tls.GetCredentialName()

@@ -37,7 +37,7 @@ func (b *builder) addOutboundMetadata(pool mesh.Pool) {
 	} else if pool.Service.External {
 		b.setMetadata("external", structpb.NewBoolValue(true))
 	}
-	if originates(pool.Policy.TLS.Value) { // a server outside the mesh would not know the mesh's ALPN values
+	if mesh.OriginatesTLS(pool.Policy.TLS.Value) { // a server outside the mesh would not know the mesh's ALPN values
 		b.setMetadata("alpn_override", structpb.NewStringValue("false"))
 	}
 }

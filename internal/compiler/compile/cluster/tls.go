@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"slices"
-
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	proxyprotocolv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/proxy_protocol/v3"
@@ -26,59 +24,32 @@ func socket(name string, config proto.Message) *corev3.TransportSocket {
 	return &corev3.TransportSocket{Name: name, ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: compiled.Any(config)}}
 }
 
-// originates reports whether the proxy starts TLS of the user's own, rather than the mesh's.
-func originates(tls *networking.ClientTLSSettings) bool {
-	return tls.GetMode() == networking.ClientTLSSettings_SIMPLE || tls.GetMode() == networking.ClientTLSSettings_MUTUAL
-}
-
-// secure does what the rule's tls says. With none, auto mutual TLS decides.
+// secure gives the cluster the sockets for what its proxy sends.
 func (b *builder) secure(c *memo.Ctx, pool mesh.Pool, role endpoint.Role) {
-	tls := pool.Policy.TLS.Value
+	client := mesh.Router
+	if role == endpoint.Sidecar {
+		client = mesh.Sidecar
+	}
 	b.marks.Add("transport_socket", pool.Policy.TLS.Origin)
-	switch {
-	case originates(tls):
-		b.originate(c, pool, role)
-	case tls.GetMode() == networking.ClientTLSSettings_ISTIO_MUTUAL:
+	switch pool.Transport(c, client) {
+	case mesh.PlainText:
+	case mesh.OriginatedTLS:
+		b.originate(c, pool, client)
+	case mesh.MeshTLS:
 		b.TransportSocket = b.meshSocket(c, pool)
-	case tls != nil, !b.autoMutual(c, pool):
-	case b.GetType() == clusterv3.Cluster_ORIGINAL_DST: // its endpoints have no metadata to choose a socket by
-		b.TransportSocket = b.meshSocket(c, pool)
-	default:
+	case mesh.AutoTLS:
 		b.TransportSocketMatches = []*clusterv3.Cluster_TransportSocketMatch{
 			{Name: "tlsMode-istio", Match: endpoint.MutualTLSMatch, TransportSocket: b.meshSocket(c, pool)},
-			{Name: "tlsMode-disabled", Match: &structpb.Struct{}, TransportSocket: socket("envoy.transport_sockets.raw_buffer", &rawbufferv3.RawBuffer{})},
+			{Name: "tlsMode-disabled", Match: &structpb.Struct{},
+				TransportSocket: socket("envoy.transport_sockets.raw_buffer", &rawbufferv3.RawBuffer{})},
 		}
 	}
 }
-
-func (b *builder) autoMutual(c *memo.Ctx, pool mesh.Pool) bool {
-	s := pool.Service
-	if !b.config.GetEnableAutoMtls().GetValue() || s.External {
-		return false
-	}
-	if s.Resolution == networking.ServiceEntry_NONE || pool.Rule.Written(pool.Subset).GetLoadBalancer().GetSimple() == networking.LoadBalancerSettings_PASSTHROUGH {
-		if !allProxied.Get(c, servicePort{s.ServiceID, pool.Port.Number}) {
-			return false
-		}
-	}
-	return mesh.NamespacePeerMode(c, s.Namespace).Mode != mesh.Disable
-}
-
-type servicePort struct {
-	service mesh.ServiceID
-	port    uint32
-}
-
-// allProxied decides for a cluster that cannot decide by endpoint. Most changes of endpoints leave it alone.
-var allProxied = memo.Define("cluster.allProxied", func(c *memo.Ctx, key servicePort) bool {
-	endpoints := mesh.Endpoints(c, key.service, key.port)
-	return len(endpoints) > 0 && !slices.ContainsFunc(endpoints, func(e mesh.Endpoint) bool { return !e.MutualTLS })
-}, memo.Same)
 
 // ServerNames returns the names of which the server's certificate must have one: the rule's, else the service's identities.
 func ServerNames(c *memo.Ctx, pool mesh.Pool) []string {
 	tls := pool.Policy.TLS.Value
-	if names := tls.GetSubjectAltNames(); len(names) > 0 || originates(tls) && pool.Service.Kubernetes() {
+	if names := tls.GetSubjectAltNames(); len(names) > 0 || mesh.OriginatesTLS(tls) && pool.Service.Kubernetes() {
 		return mesh.TrustDomainChangeOf(c).SPIFFEIDs(names)
 	}
 	return mesh.Identities(c, pool.Service.ServiceID)
@@ -104,20 +75,15 @@ func (b *builder) tlsSocket(context *tlsv3.UpstreamTlsContext) *corev3.Transport
 	return security.Socket(context)
 }
 
-func (b *builder) originate(c *memo.Ctx, pool mesh.Pool, role endpoint.Role) {
+func (b *builder) originate(c *memo.Ctx, pool mesh.Pool, client mesh.ProxyType) {
 	tls := pool.Policy.TLS.Value
 	credential, mutual := tls.GetCredentialName(), tls.GetMode() == networking.ClientTLSSettings_MUTUAL
-	// A secret goes to a sidecar only under a rule that selects it. Istio then sets up no TLS at all.
-	getsSecrets := role != endpoint.Sidecar || len(pool.Rule.Spec.GetWorkloadSelector().GetMatchLabels()) > 0
-	if credential != "" && !getsSecrets {
-		return
-	}
 	common := &tlsv3.CommonTlsContext{TlsParams: security.ClientParams(b.config, false)}
 	cert, ca := security.FileCert(tls.GetClientCertificate(), tls.GetPrivateKey()), security.FileCA(tls.GetCaCertificates())
 	if credential != "" {
 		cert, ca = security.CredentialCert(credential), security.CredentialCA(credential)
 	}
-	if name := tls.GetCaCertCredentialName(); name != "" && getsSecrets {
+	if name := tls.GetCaCertCredentialName(); name != "" && pool.GetsSecrets(client) {
 		ca = security.CredentialCert(name)
 	}
 	if mutual {
@@ -127,14 +93,16 @@ func (b *builder) originate(c *memo.Ctx, pool mesh.Pool, role endpoint.Role) {
 	if verify {
 		validation := security.Validation(ca, security.ExactSANs(ServerNames(c, pool)))
 		if crl := tls.GetCaCrl(); crl != "" && credential == "" {
-			validation.CombinedValidationContext.DefaultValidationContext.Crl = &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: crl}}
+			file := &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: crl}}
+			validation.CombinedValidationContext.DefaultValidationContext.Crl = file
 		}
 		common.ValidationContextType = validation
 	} else if credential == "" {
 		common.ValidationContextType = &tlsv3.CommonTlsContext_ValidationContext{ValidationContext: &tlsv3.CertificateValidationContext{}}
 	}
 	if tls.GetSni() == "" {
-		b.http.fromHost = &corev3.UpstreamHttpProtocolOptions{AutoSni: true, AutoSanValidation: verify && len(tls.GetSubjectAltNames()) == 0}
+		b.http.fromHost = &corev3.UpstreamHttpProtocolOptions{AutoSni: true, AutoSanValidation: verify &&
+			len(tls.GetSubjectAltNames()) == 0}
 		b.marks.Add(httpOptionsPath+".upstream_http_protocol_options", pool.Policy.TLS.Origin)
 	}
 	b.TransportSocket = b.tlsSocket(&tlsv3.UpstreamTlsContext{Sni: tls.GetSni(), CommonTlsContext: common})

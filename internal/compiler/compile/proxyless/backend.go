@@ -82,7 +82,7 @@ func clusterOf(c *memo.Ctx, pool mesh.Pool) *compiled.Resource {
 		EdsClusterConfig:     &clusterv3.Cluster_EdsClusterConfig{ServiceName: name, EdsConfig: overADS},
 	}
 	marks := compiled.Marks{{Origin: pool.Port.Origin}}
-	if policy.TLS.Value.GetMode() == networking.ClientTLSSettings_ISTIO_MUTUAL {
+	if pool.Transport(c, mesh.Proxyless) == mesh.MeshTLS {
 		built.TransportSocket = meshSocket(cluster.ServerNames(c, pool))
 		marks.Add("transport_socket", policy.TLS.Origin)
 	}

@@ -8,7 +8,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
@@ -57,8 +56,7 @@ func dialled(c *memo.Ctx, scope mesh.Scope, target string) (*mesh.Service, mesh.
 	if err != nil {
 		return nil, mesh.Port{}
 	}
-	domain := mesh.OptionsOf(c).Domain
-	for _, full := range []string{strings.TrimSuffix(host, "."), mesh.Qualify(c, host, scope.Namespace), host + ".svc." + domain, host + "." + domain} {
+	for _, full := range mesh.OptionsOf(c).SearchPath(host, scope.Namespace) {
 		s := mesh.ServiceFor(c, scope, full)
 		if s == nil || !mesh.InScope(c, scope, s.Host) {
 			continue

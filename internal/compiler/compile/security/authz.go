@@ -2,7 +2,6 @@ package security
 
 import (
 	"fmt"
-	"strconv"
 
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	httprbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/rbac/v3"
@@ -11,6 +10,7 @@ import (
 
 	"telltale/internal/base/finding"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
@@ -33,12 +33,6 @@ type engine struct {
 	shadowPrefix     string
 }
 
-// DryRun reports whether a policy is only evaluated and never enforced.
-func DryRun(policy *resource.Object) bool {
-	dryRun, err := strconv.ParseBool(policy.Annotations["istio.io/dry-run"])
-	return err == nil && dryRun
-}
-
 // actionOf says what a policy does. An invalid one denies, unless it could never have refused anything.
 func actionOf(policy *resource.Object) api.AuthorizationPolicy_Action {
 	action := resource.Spec[*api.AuthorizationPolicy](policy).GetAction()
@@ -53,7 +47,7 @@ func newEngine(action rbacv3.RBAC_Action, policies []*resource.Object, scope rul
 	var e engine
 	for _, policy := range policies {
 		set := &e.enforced
-		if policy.Kind == resource.AuthorizationPolicy && DryRun(policy) {
+		if policy.Kind == resource.AuthorizationPolicy && mesh.DryRun(policy) {
 			set = &e.shadow
 		}
 		set.add(action, policy, scope, "", "")
@@ -78,7 +72,7 @@ func (s *ruleSet) add(action rbacv3.RBAC_Action, policy *resource.Object, scope 
 		s.rbac.Policies[name] = rule.Value
 		s.marks.Nest(compiled.Key("policies", name), rule.Marks)
 	}
-	rules := resource.Spec[*api.AuthorizationPolicy](policy).GetRules()
+	rules := mesh.AuthzRulesOf(policy)
 	switch {
 	case policy.Invalid:
 		put("invalid["+policy.Kind+"]", constantRule(permissions.always(), principals.always(), policy))
@@ -86,9 +80,9 @@ func (s *ruleSet) add(action rbacv3.RBAC_Action, policy *resource.Object, scope 
 	case len(rules) == 0:
 		put("rule[0]", constantRule(permissions.not(permissions.always()), principals.not(principals.always()), policy))
 	}
-	scope.namespace, scope.allow = policy.Namespace, action == rbacv3.RBAC_ALLOW
+	scope.allow = action == rbacv3.RBAC_ALLOW
 	for i, rule := range rules {
-		if rule, ok := scope.compileRule(rule, policy.At("spec.rules[%d]", i)); ok {
+		if rule, ok := scope.compileRule(rule); ok {
 			put(compiled.Index("rule", i), rule)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	meshconfig "istio.io/api/mesh/v1alpha1"
 	api "istio.io/api/security/v1beta1"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
@@ -83,7 +84,7 @@ func customRuleMatched(rbacFilter string) *matcherv3.MetadataMatcher {
 
 // authorizer returns the config for the one provider that a workload's CUSTOM policies may name.
 func authorizer(c *memo.Ctx, policies []*resource.Object) (*httpauthzv3.ExtAuthz, error) {
-	names := distinct(each(policies, func(o *resource.Object) string {
+	names := lists.Unique(each(policies, func(o *resource.Object) string {
 		return resource.Spec[*api.AuthorizationPolicy](o).GetProvider().GetName()
 	}))
 	if len(names) > 1 {

@@ -2,7 +2,6 @@ package security
 
 import (
 	"net/netip"
-	"regexp"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -46,11 +45,6 @@ func wildcard(pattern string) *matcherv3.StringMatcher {
 		return prefix(pattern[:len(pattern)-1])
 	}
 	return exact(pattern)
-}
-
-// globRegex turns each * into star, and quotes the rest.
-func globRegex(pattern, star string) string {
-	return strings.Join(each(strings.Split(pattern, "*"), regexp.QuoteMeta), star)
 }
 
 func headerMatcher(name, pattern string, ignoreCase bool) *routev3.HeaderMatcher {

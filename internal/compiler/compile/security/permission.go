@@ -10,6 +10,7 @@ import (
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
 )
 
 // permissions is Boolean logic over what is asked for.
@@ -27,35 +28,32 @@ var permissions = logic[*rbacv3.Permission]{
 	list: "permissions", terms: "and_rules.rules",
 }
 
-// The attributes that an operation can name.
-var (
-	hostAttribute   = attribute[*rbacv3.Permission]{http: true, match: permissions.anyOf(requestHeader(":authority", true))}
-	methodAttribute = attribute[*rbacv3.Permission]{http: true, match: permissions.anyOf(requestHeader(":method", false))}
-	pathAttribute   = attribute[*rbacv3.Permission]{http: true, match: permissions.anyOf(requestPath)}
-	portAttribute   = attribute[*rbacv3.Permission]{match: permissions.anyOf(destinationPort)}
-)
-
-// targetAttribute returns the attribute of the destination that a condition's key names.
-func targetAttribute(key string) (attribute[*rbacv3.Permission], bool) {
-	type of = attribute[*rbacv3.Permission]
-	switch key {
+// targetMatcher is nil unless the condition is on the operation or the destination.
+func targetMatcher(t mesh.AuthzCondition) matcher[*rbacv3.Permission] {
+	switch t.Key {
+	case mesh.KeyHost:
+		return permissions.anyOf(requestHeader(":authority", true))
+	case mesh.KeyMethod:
+		return permissions.anyOf(requestHeader(":method", false))
+	case mesh.KeyPath:
+		return permissions.anyOf(requestPath)
+	case mesh.KeyPort:
+		return permissions.anyOf(destinationPort)
 	case "destination.ip":
-		return of{match: permissions.anyOf(destinationAddress)}, true
-	case "destination.port":
-		return portAttribute, true
+		return permissions.anyOf(destinationAddress)
 	case "connection.sni":
-		return of{match: permissions.anyOf(serverName)}, true
+		return permissions.anyOf(serverName)
 	}
-	name, _, _ := strings.Cut(key, "[")
-	path, ok := bracketed(key, name)
+	name, _, _ := strings.Cut(t.Key, "[")
+	path, ok := bracketed(t.Key, name)
 	if !ok || !strings.HasPrefix(name, "experimental.envoy.filters.") {
-		return of{}, false
+		return nil
 	}
-	return of{match: func(values []string) *rbacv3.Permission {
+	return func(values []string) *rbacv3.Permission {
 		field := metadataMatcher(strings.TrimPrefix(name, "experimental."), path, anyValue(each(values, metadataValue)...))
 		//nolint:staticcheck // Istio sets the deprecated field, and patches are written against it.
 		return &rbacv3.Permission{Rule: &rbacv3.Permission_Metadata{Metadata: field}}
-	}}, true
+	}
 }
 
 // metadataValue reads [pattern] as a list that holds a match.

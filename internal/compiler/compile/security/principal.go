@@ -6,6 +6,8 @@ import (
 
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
+
+	"telltale/internal/model/mesh"
 )
 
 // principals is Boolean logic over who is calling.
@@ -23,43 +25,34 @@ var principals = logic[*rbacv3.Principal]{
 	list: "principals", terms: "and_ids.ids",
 }
 
-// callerAttribute returns the attribute of the caller that a condition's key names.
-func (s ruleScope) callerAttribute(key string) (attribute[*rbacv3.Principal], bool) {
-	type of = attribute[*rbacv3.Principal]
-	switch key {
-	case "source.ip":
-		return of{match: principals.anyOf(peerAddress)}, true
-	case "remote.ip":
-		return of{match: principals.anyOf(clientAddress)}, true
-	case "source.namespace":
-		return of{match: principals.anyOf(peerNamespace)}, true
-	case "source.serviceAccount":
-		return of{match: principals.anyOf(s.peerAccount)}, true
-	case "source.principal":
-		return of{match: func(values []string) *rbacv3.Principal {
-			return principals.anyOf(peerPrincipal)(s.trustDomains.principals(values))
-		}}, true
-	case "source.trustDomain":
-		return of{match: func(values []string) *rbacv3.Principal {
-			return principals.anyOf(peerDomain)(s.trustDomains.domains(values))
-		}}, true
-	case "request.auth.principal":
-		return of{http: true, match: tokenPrincipals}, true
+// callerMatcher is nil unless the condition is on the caller.
+func callerMatcher(t mesh.AuthzCondition) matcher[*rbacv3.Principal] {
+	switch t.Key {
+	case mesh.KeySourceIP:
+		return principals.anyOf(peerAddress)
+	case mesh.KeyRemoteIP:
+		return principals.anyOf(clientAddress)
+	case mesh.KeyNamespace, mesh.KeyServiceAccount, mesh.KeyTrustDomain:
+		return principals.anyOf(func(value string) *rbacv3.Principal { return authenticated(regex(t.PeerRegex(value))) })
+	case mesh.KeyPrincipal:
+		return principals.anyOf(peerPrincipal)
+	case mesh.KeyRequestPrincipal:
+		return tokenPrincipals
 	case "request.auth.audiences":
-		return of{http: true, match: claim("aud")}, true
+		return claim("aud")
 	case "request.auth.presenter":
-		return of{http: true, match: claim("azp")}, true
+		return claim("azp")
 	}
-	if path, ok := bracketed(key, "request.auth.claims"); ok {
-		return of{http: true, match: claim(path...)}, true
+	if path, ok := bracketed(t.Key, "request.auth.claims"); ok {
+		return claim(path...)
 	}
-	if name, ok := bracketed(key, "request.headers"); ok {
-		return of{http: true, match: principals.anyOf(func(value string) *rbacv3.Principal {
+	if name, ok := bracketed(t.Key, "request.headers"); ok {
+		return principals.anyOf(func(value string) *rbacv3.Principal {
 			header := headerMatcher(strings.Join(name, "]["), value, false)
 			return &rbacv3.Principal{Identifier: &rbacv3.Principal_Header{Header: header}}
-		})}, true
+		})
 	}
-	return of{}, false
+	return nil
 }
 
 // bracketed splits a key of the form name[a][b].
@@ -87,23 +80,6 @@ func authenticated(id *matcherv3.StringMatcher) *rbacv3.Principal {
 	return &rbacv3.Principal{Identifier: &rbacv3.Principal_Authenticated_{
 		Authenticated: &rbacv3.Principal_Authenticated{PrincipalName: id},
 	}}
-}
-
-func peerNamespace(value string) *rbacv3.Principal {
-	return authenticated(regex(".*/ns/" + globRegex(value, ".*") + "/.*"))
-}
-
-func peerDomain(value string) *rbacv3.Principal {
-	return authenticated(regex(spiffe + globRegex(value, "[^/]*") + "/.*"))
-}
-
-// An account with no namespace is in the policy's.
-func (s ruleScope) peerAccount(value string) *rbacv3.Principal {
-	namespace, account, qualified := strings.Cut(value, "/")
-	if !qualified {
-		namespace, account = s.namespace, value
-	}
-	return authenticated(regex(spiffe + ".+/ns/" + regexp.QuoteMeta(namespace) + "/(.+/|)sa/" + regexp.QuoteMeta(account) + "(/.+)?"))
 }
 
 func peerPrincipal(value string) *rbacv3.Principal {

@@ -93,7 +93,7 @@ func compileFilters(c *memo.Ctx, key guarded) *Filters {
 	if len(authn) == 0 && len(byAction) == 0 {
 		return None
 	}
-	domains := ownDomains{TrustDomains(mesh.Config(c)), mesh.TrustDomainChangeOf(c)}
+	domains := mesh.OwnDomainsOf(c)
 	httpScope, tcpScope := ruleScope{trustDomains: domains}, ruleScope{trustDomains: domains, tcp: true}
 	f := &Filters{AuthnHTTP: jwtFilters(c, authn, key.gateway)}
 	f.addCustom(c, byAction[api.AuthorizationPolicy_CUSTOM], httpScope, tcpScope)

@@ -13,6 +13,7 @@ import (
 
 	"telltale/internal/compiler/compile/policytest"
 	"telltale/internal/envoy/compiled"
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
@@ -149,7 +150,8 @@ func TestTrustDomainAliases(t *testing.T) {
 		"foreign/ns/a/sa/b":       "foreign/ns/a/sa/b",
 		"cluster.local/ns/a/*":    "cluster.local/ns/a/*",
 	} {
-		if got := strings.Join(aliasPrincipals([]string{principal}, []string{"new.td", "old.td", "third"}), " "); got != want {
+		condition := mesh.AuthzCondition{Key: mesh.KeyPrincipal, Values: []string{principal}}
+		if got := strings.Join(condition.Aliased(mesh.OwnDomains{Names: []string{"new.td", "old.td", "third"}}), " "); got != want {
 			t.Errorf("%s stands for %s, want %s", principal, got, want)
 		}
 	}

@@ -6,6 +6,9 @@ import (
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/mesh"
 )
 
 // The shapes are istiod's, since EnvoyFilters are written against them.
@@ -36,8 +39,8 @@ func TestConditionTerms(t *testing.T) {
 		{"request.auth.audiences", "shop", field("aud",
 			`or_match {value_matchers {list_match {one_of {string_match {exact: "shop"}}}} value_matchers {string_match {exact: "shop"}}}`)},
 	} {
-		attribute, _ := ruleScope{namespace: "shop"}.callerAttribute(c.key)
-		expectMessage(t, c.key, attribute.match([]string{c.value}), &rbacv3.Principal{}, c.want)
+		condition := mesh.AuthzCondition{Key: c.key, At: finding.Ref{Namespace: "shop"}.At("spec")}
+		expectMessage(t, c.key, callerMatcher(condition)([]string{c.value}), &rbacv3.Principal{}, c.want)
 	}
 	for _, c := range []struct{ key, value, want string }{
 		{"connection.sni", "*.example", `or_rules {rules {requested_server_name {suffix: ".example"}}}`},
@@ -45,8 +48,7 @@ func TestConditionTerms(t *testing.T) {
 		{"experimental.envoy.filters.network.mysql_proxy[db.table]", "[update]", `metadata {filter: "envoy.filters.network.mysql_proxy"
 			path {key: "db.table"} value {list_match {one_of {string_match {exact: "update"}}}}}`},
 	} {
-		attribute, _ := targetAttribute(c.key)
-		expectMessage(t, c.key, attribute.match([]string{c.value}), &rbacv3.Permission{}, c.want)
+		expectMessage(t, c.key, targetMatcher(mesh.AuthzCondition{Key: c.key})([]string{c.value}), &rbacv3.Permission{}, c.want)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 	meshconfig "istio.io/api/mesh/v1alpha1"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
@@ -106,11 +107,11 @@ func Socket(tlsContext proto.Message) *corev3.TransportSocket {
 // meshSANs matches any identity of a trust domain that the mesh trusts.
 func meshSANs(c *memo.Ctx) []*matcherv3.StringMatcher {
 	config := mesh.Config(c)
-	domains := append(TrustDomains(config), mesh.TrustDomainChangeOf(c).Accepted...)
+	domains := append(mesh.TrustDomains(config), mesh.TrustDomainChangeOf(c).Accepted...)
 	for _, ca := range config.GetCaCertificates() {
 		domains = append(domains, ca.GetTrustDomains()...)
 	}
-	return each(distinct(domains), func(domain string) *matcherv3.StringMatcher { return prefix(spiffe + domain + "/") })
+	return each(lists.Unique(domains), func(domain string) *matcherv3.StringMatcher { return prefix(spiffe + domain + "/") })
 }
 
 // MeshServerTLS is how a sidecar accepts mutual TLS, on an HTTP or a TCP chain. The caller must not modify it.
