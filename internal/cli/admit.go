@@ -13,7 +13,6 @@ import (
 	"telltale/internal/admission"
 	"telltale/internal/admission/tally"
 	"telltale/internal/base/finding"
-	"telltale/internal/base/footprint"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/load"
 )
@@ -24,6 +23,7 @@ type admitFlags struct {
 	output, operation        *choice
 	cluster                  []string
 	live                     clusterFlags
+	repo                     repoFlags
 	namespace, old, auditLog string
 	summary                  bool
 }
@@ -40,6 +40,7 @@ func admitCommand() *cobra.Command {
 	f.operation = choiceFlag(cmd, "operation", "", "what is done to each object", "CREATE", "UPDATE", "DELETE")
 	flags.StringArrayVar(&f.cluster, "cluster", nil, "`path` with the policies, bindings, params, namespaces, CRDs and roles (default: the PATHs)")
 	f.live.addConnection(cmd)
+	f.repo.add(cmd)
 	flags.StringVar(&f.old, "old", "", "`file` with the objects that an UPDATE replaces (default: the cluster's)")
 	flags.StringVar(&f.User, "as", admission.DefaultUser, "`user` who sends the requests")
 	flags.StringArrayVar(&f.Groups, "as-group", nil, "`group` of that user, besides system:authenticated")
@@ -70,8 +71,12 @@ func admitCommand() *cobra.Command {
 
 // read loads each path by itself, so that two files may hold two tries at one object.
 func (f *admitFlags) read(cmd *cobra.Command, paths ...string) (objects []*resource.Object, err error) {
+	reading, err := f.repo.options(cmd, f.namespace)
+	if err != nil {
+		return nil, err
+	}
 	for _, path := range paths {
-		input, err := load.Written([]string{path}, load.Options{Namespace: f.namespace, Stdin: cmd.InOrStdin()})
+		input, err := load.Part(path, reading)
 		if err != nil {
 			return nil, err
 		}
@@ -89,7 +94,6 @@ func (f *admitFlags) read(cmd *cobra.Command, paths ...string) (objects []*resou
 }
 
 func (f *admitFlags) admit(cmd *cobra.Command, paths []string) error {
-	footprint.Hurry()
 	objects, err := f.read(cmd, paths...)
 	if err != nil {
 		return err

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"telltale/internal/analysis/check"
 	"telltale/internal/analysis/survey"
+	"telltale/internal/base/display"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/cli/command"
@@ -35,9 +38,13 @@ func checkCommand() *cobra.Command {
 		Short: "Report what would break, with no cluster",
 		Long: `Check each object, the references between them, and the config that every distinct proxy would get.
 
+Kustomize overlays and Helm charts are built, and Flux and Argo CD are followed to their paths, all offline.
+Alternatives, such as dev and prod, are checked apart as targets.
+
 The exit code is 1 if a finding is as bad as --fail-on, and 2 if there was nothing to check.`,
-		Example: `  telltale check manifests/
-  helm template . | telltale check -
+		Example: `  telltale check .
+  telltale check --target prod --var DOMAIN=shop.example .
+  telltale check --values values-prod.yaml -n shop charts/shop
   telltale check --fail-on warning -o sarif manifests/ > telltale.sarif
   telltale check --baseline baseline.json --update-baseline manifests/`,
 	}
@@ -119,6 +126,20 @@ func remarksOn(report survey.Report) (remarks []string) {
 	return remarks
 }
 
+func describeTarget(t *target.Target) string {
+	line := fmt.Sprintf("target %s: %s", t.Name, counted(len(t.Refs()), "object", "objects"))
+	if len(t.Tools) > 0 {
+		line += " (" + strings.Join(t.Tools, ", ") + ")"
+	}
+	if len(t.Parts) > 0 {
+		line += ", with " + finding.FirstFew(t.Parts)
+	}
+	if len(t.Assumed) > 0 {
+		line += "; assumed " + finding.FirstFew(t.Assumed) + " (-n sets it)"
+	}
+	return line
+}
+
 // applyBaseline takes the accepted findings out of the report.
 func (k *checker) applyBaseline(report *survey.Report) (remarks []string, err error) {
 	path, all := cmp.Or(k.baseline, k.input.settings.Baseline), report.Findings
@@ -144,6 +165,13 @@ func (k *checker) applyBaseline(report *survey.Report) (remarks []string, err er
 
 func (k *checker) print(cmd *cobra.Command, input *load.Input, found survey.Report, what string, remarks []string) error {
 	report := finding.Report{Checked: found.Objects, FailOn: finding.Severity(k.failOn.value), Version: command.Version}
+	report.RepoPath = input.RepoPath
+	var described []string
+	for _, t := range input.Targets {
+		if !survey.Plain(input.Targets) {
+			report.Targets, described = append(report.Targets, t.Name), append(described, describeTarget(t))
+		}
+	}
 	for _, f := range found.Findings {
 		if f.Severity.AtLeast(finding.Severity(k.show.value)) || f.Severity.AtLeast(report.FailOn) {
 			report.Findings = append(report.Findings, f)
@@ -154,8 +182,8 @@ func (k *checker) print(cmd *cobra.Command, input *load.Input, found survey.Repo
 	}
 	if k.output.value == "text" {
 		cmd.PrintErrf("checked %s: %s\n", what, finding.Summary(found.Findings))
-		for _, remark := range append(input.Remarks, remarks...) {
-			cmd.PrintErrln("  " + remark)
+		for _, remark := range slices.Concat(described, input.Remarks, remarks) {
+			cmd.PrintErrln("  " + display.Line(remark))
 		}
 	}
 	if finding.Count(found.Findings, report.FailOn) > 0 {

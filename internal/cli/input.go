@@ -9,7 +9,6 @@ import (
 
 	"telltale/internal/analysis/offline"
 	"telltale/internal/base/finding"
-	"telltale/internal/base/footprint"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/model/mesh"
@@ -27,7 +26,7 @@ type inputFlags struct {
 	domain       string
 	build        *choice
 	cluster      clusterFlags
-	settingsPath string
+	repo         repoFlags
 	complete     bool
 
 	// settings are those of the file, once loadOptions has read it.
@@ -49,7 +48,7 @@ func addMeshFlags(cmd *cobra.Command) *inputFlags {
 // addInputFlags also adds those that say how to read a repo.
 func addInputFlags(cmd *cobra.Command) *inputFlags {
 	in, flags := addMeshFlags(cmd), cmd.Flags()
-	flags.StringVar(&in.settingsPath, "config", "", "`file` with defaults for these flags (default "+settings.FileName+", if there is one)")
+	in.repo.add(cmd)
 	flags.BoolVar(&in.complete, "complete", false, "the input is all that the cluster has, so whatever it lacks is a mistake")
 	return in
 }
@@ -64,14 +63,13 @@ func (in *inputFlags) isComplete() bool { return in.complete || in.cluster.whole
 
 // loadOptions reads the settings, which fill in the flags that were not given.
 func (in *inputFlags) loadOptions(cmd *cobra.Command) (opts load.Options, err error) {
-	footprint.Hurry()
-	if in.settings, err = settings.Read(in.settingsPath); err != nil {
+	if opts, err = in.repo.options(cmd, in.namespace); err != nil {
 		return opts, err
 	}
+	in.settings, opts.MeshConfig = opts.Settings, in.meshConfig
 	if !cmd.Flags().Changed("complete") {
 		in.complete = in.settings.Complete
 	}
-	opts = load.Options{Namespace: in.namespace, MeshConfig: in.meshConfig, Stdin: cmd.InOrStdin()}
 	opts.Cluster, err = in.cluster.reader(cmd)
 	return opts, err
 }

@@ -19,6 +19,8 @@ func testCommand() *cobra.Command {
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "list the cases that pass, too")
 	var cluster clusterFlags
 	cluster.add(cmd)
+	var repo repoFlags
+	repo.add(cmd)
 	live := suite.Cluster{
 		Whole: cluster.whole,
 		Policies: func(local []*resource.Object) ([]*resource.Object, error) {
@@ -37,10 +39,15 @@ func testCommand() *cobra.Command {
 		if live.Mesh, err = cluster.reader(cmd); err != nil {
 			return err
 		}
-		report, err := suite.Run(found, live)
+		reading, err := repo.options(cmd, "")
 		if err != nil {
 			return err
 		}
+		report, err := suite.Run(found, reading, live)
+		if err != nil {
+			return err
+		}
+		printUnknowns(cmd, report.Unknown)
 		switch w := cmd.OutOrStdout(); output.value {
 		case "json":
 			err = printJSON(w, report)

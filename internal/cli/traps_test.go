@@ -71,7 +71,6 @@ var shownElsewhere = []finding.Code{
 	finding.AwaitingTarget, finding.SubsetInUse, finding.TargetInUse, // by serve, in test/e2e
 	finding.GuardBroken, finding.MeshConfigLost, finding.RemovalHeld, finding.Unenforceable, // likewise
 	finding.BuildFailed, finding.UnknownInput, // in testdata/repo
-	finding.AwaitingTarget, finding.SubsetInUse, // by serve, in test/e2e
 	finding.EnvoyRejected, // in TestCheckAsksARealEnvoy
 }
 

@@ -21,6 +21,7 @@ import (
 	"telltale/internal/admission/tally"
 	"telltale/internal/analysis/suite"
 	"telltale/internal/model/resource"
+	loader "telltale/internal/source/load"
 	"telltale/test/testbed"
 )
 
@@ -32,7 +33,7 @@ func (s *server) pack(t *testing.T) {
 	testbed.Must(t, err)
 	var requests []admission.Request
 	for _, path := range paths {
-		f, err := suite.Read(path)
+		f, err := suite.Read(path, loader.Options{})
 		testbed.Must(t, err)
 		for i := range f.Admission {
 			request, err := f.Request(i)

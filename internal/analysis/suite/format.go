@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -20,6 +21,7 @@ import (
 
 	"telltale/internal/analysis/trace"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 	"telltale/internal/model/resource/tree"
@@ -36,6 +38,10 @@ type File struct {
 	Input     []string   `json:"input"`
 	Objects   []Manifest `json:"objects"`
 	Namespace string     `json:"namespace"`
+	// Target chooses one where an input has several. Values, relative to this file, are for its charts.
+	Target    string            `json:"target"`
+	Values    []string          `json:"values"`
+	Variables map[string]string `json:"variables"`
 	// AsDeny takes every binding's actions for Deny, so that the tests hold at each stage of a roll-out.
 	AsDeny bool `json:"asDeny"`
 	// ProxyBuild is which Envoy the requests go through.
@@ -48,7 +54,9 @@ type File struct {
 	path    string
 	root    *tree.Node
 	offset  int // the lines above the document
+	reading load.Options
 	objects []*resource.Object
+	unknown []finding.Finding
 }
 
 // Manifest is an object written in place, or the path of a file that holds one.
@@ -101,12 +109,12 @@ func testFilesAt(root string) (found []string, err error) {
 }
 
 // Read parses a test file and loads its input.
-func Read(path string) (*File, error) {
+func Read(path string, reading load.Options) (*File, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{path: path}
+	f := &File{path: path, reading: reading}
 	if err := f.parse(tree.Text(data)); err != nil {
 		return nil, err
 	}
@@ -160,6 +168,16 @@ func (f *File) decode() error {
 }
 
 func (f *File) load() error {
+	f.reading.Namespace, f.reading.Stdin = f.Namespace, nil
+	if f.Target != "" {
+		f.reading.Targets = []string{f.Target}
+	}
+	flags := &f.reading.Flags
+	flags.Values = slices.Concat(lists.Map(f.Values, f.resolve), flags.Values)
+	variables := map[string]string{}
+	maps.Copy(variables, f.Variables)
+	maps.Copy(variables, flags.Variables)
+	flags.Variables = variables
 	for i, path := range f.Input {
 		objects, err := f.readPath(path)
 		if err != nil {
@@ -177,11 +195,17 @@ func (f *File) load() error {
 	return nil
 }
 
-func (f *File) readPath(path string) ([]*resource.Object, error) {
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(filepath.Dir(f.path), path)
+// resolve takes a path as relative to the test file.
+func (f *File) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return path
 	}
-	input, err := load.Written([]string{path}, load.Options{Namespace: f.Namespace})
+	return filepath.Join(filepath.Dir(f.path), path)
+}
+
+func (f *File) readPath(written string) ([]*resource.Object, error) {
+	path := f.resolve(written)
+	input, err := load.Part(path, f.reading)
 	if err != nil {
 		return nil, err
 	}
@@ -193,6 +217,7 @@ func (f *File) readPath(path string) ([]*resource.Object, error) {
 		if problem.Severity == finding.Error {
 			return nil, fmt.Errorf("%s: %s", problem.Position, problem.Message)
 		}
+		f.unknown = append(f.unknown, problem)
 	}
 	if len(loaded.Upserts) == 0 {
 		return nil, fmt.Errorf("no manifests in %s", path)

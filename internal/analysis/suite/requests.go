@@ -38,7 +38,7 @@ func runRequests(f *File, live Cluster, report *Report) error {
 			report.add(f, "input", o.String()+" is valid", problem)
 		}
 	}
-	offline.Load(objects, options, live.Whole()).Read(func(c *memo.Ctx) { err = checkRequests(f, report, trace.New(c)) })
+	offline.Load(objects, options, live.Whole() || f.reading.Settings.Complete).Read(func(c *memo.Ctx) { err = checkRequests(f, report, trace.New(c)) })
 	return err
 }
 

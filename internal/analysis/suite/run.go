@@ -6,6 +6,7 @@ import (
 
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
+	"telltale/internal/source/load"
 )
 
 // Report is the outcome of some files.
@@ -14,6 +15,8 @@ type Report struct {
 	// Validations counts those of every policy that samples were put to. No sample failed the Untested.
 	Validations int          `json:"validations"`
 	Untested    []Validation `json:"untestedValidations"`
+	// Unknown are the notes on what the input does not show, and so no case could take into account.
+	Unknown []finding.Finding `json:"unknown,omitempty"`
 
 	coverage coverage
 }
@@ -44,13 +47,14 @@ type Cluster struct {
 }
 
 // Run reads and runs each file.
-func Run(paths []string, live Cluster) (*Report, error) {
+func Run(paths []string, reading load.Options, live Cluster) (*Report, error) {
 	report := &Report{coverage: coverage{}}
 	for _, path := range paths {
-		f, err := Read(path)
+		f, err := Read(path, reading)
 		if err != nil {
 			return nil, err
 		}
+		report.Unknown = finding.Sorted(append(report.Unknown, f.unknown...))
 		before := len(report.Cases)
 		for _, section := range sections {
 			if err := section(f, live, report); err != nil {

@@ -131,9 +131,9 @@ func lookupIn(t *target.Target) func(finding.Ref) *resource.Object {
 func objectsOf(targets []*target.Target) (refs []finding.Ref) {
 	seen := map[finding.Ref]bool{}
 	for _, t := range targets {
-		for _, o := range t.Upserts {
-			if !seen[o.Ref] {
-				seen[o.Ref], refs = true, append(refs, o.Ref)
+		for _, ref := range t.Refs() {
+			if !seen[ref] {
+				seen[ref], refs = true, append(refs, ref)
 			}
 		}
 	}

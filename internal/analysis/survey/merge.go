@@ -38,12 +38,15 @@ func (m *merger) add(t *target.Target, findings []finding.Finding) {
 	if m.index == nil {
 		m.index = map[cause]int{}
 	}
-	alike := map[cause]int{}
+	said := map[cause][]string{}
 	for _, f := range findings {
 		key := causeOf(f)
+		if len(t.Tools) > 0 && slices.Contains(said[key], f.Message) {
+			continue // one line of a template or patch has gone into several objects
+		}
+		said[key] = append(said[key], f.Message)
 		if f.Code != finding.UnknownInput {
-			alike[key]++
-			key.nth = alike[key]
+			key.nth = len(said[key])
 		}
 		f.Targets = []string{t.Name}
 		switch i, known := m.index[key]; {

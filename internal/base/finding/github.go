@@ -3,23 +3,22 @@ package finding
 import (
 	"fmt"
 	"io"
-	"path/filepath"
 	"strings"
 
 	"telltale/internal/base/display"
 )
 
 // writeGitHub prints workflow commands, which GitHub Actions shows on the lines of a pull request.
-func writeGitHub(w io.Writer, findings []Finding) error {
+func writeGitHub(w io.Writer, report Report) error {
 	data := strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A")
 	property := strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A", ":", "%3A", ",", "%2C")
 	commands := map[Severity]string{Error: "error", Warning: "warning", Info: "notice"}
-	for _, f := range findings {
+	for _, f := range report.Findings {
 		place, body := "", f.body()
 		if f.File == "" || f.File == Stdin {
 			body = display.Line(where(Position{}, f.Origin)) + ": " + body
 		} else {
-			place = "file=" + property.Replace(filepath.ToSlash(f.File)) + ","
+			place = "file=" + property.Replace(report.repoPath(f.File)) + ","
 			if f.Line > 0 {
 				place += fmt.Sprintf("line=%d,col=%d,", f.Line, f.Column)
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -49,7 +50,7 @@ type (
 	}
 	sarifLocation struct {
 		ID       int            `json:"id,omitempty"`
-		Physical *sarifPhysical `json:"physicalLocation,omitempty"`
+		Physical sarifPhysical  `json:"physicalLocation"`
 		Logical  []sarifLogical `json:"logicalLocations,omitempty"`
 		Message  sarifText      `json:"message,omitzero"`
 	}
@@ -60,7 +61,7 @@ type (
 		Region struct {
 			Line   int `json:"startLine"`
 			Column int `json:"startColumn,omitempty"`
-		} `json:"region,omitzero"`
+		} `json:"region"`
 	}
 	sarifLogical struct {
 		Name string `json:"fullyQualifiedName"`
@@ -84,11 +85,11 @@ func writeSARIF(w io.Writer, report Report) error {
 		}
 		result := sarifResult{
 			RuleID: f.Code, RuleIndex: index, Level: sarifLevels[f.Severity], Message: messageOf(f.body()),
-			Locations:    []sarifLocation{locationOf(f.Position, f.Origin)},
+			Locations:    []sarifLocation{report.locationOf(f.Position, f.Origin)},
 			Fingerprints: map[string]string{"telltale/v1": f.Fingerprint()},
 		}
 		for i, related := range f.Related {
-			location := locationOf(related.Position, related.Origin)
+			location := report.locationOf(related.Position, related.Origin)
 			location.ID, location.Message = i+1, messageOf(related.Message)
 			result.Related = append(result.Related, location)
 		}
@@ -119,19 +120,24 @@ func ruleOf(f Finding) sarifRule {
 	return rule
 }
 
-func locationOf(position Position, origin Origin) sarifLocation {
+// locationOf always gives a path and a line, since GitHub refuses a whole upload in which one result lacks them.
+// What came from a pipe or a cluster gets a made-up path that names the object.
+func (r Report) locationOf(position Position, origin Origin) sarifLocation {
 	var location sarifLocation
-	if origin.Object != (Ref{}) {
+	object := origin.Object
+	if object != (Ref{}) {
 		location.Logical = []sarifLogical{{where(Position{}, origin)}}
 	}
-	if position.File != "" {
-		uri := url.URL{Path: filepath.ToSlash(position.File)}
-		if filepath.IsAbs(position.File) {
-			uri.Scheme, uri.Path = "file", "/"+strings.TrimPrefix(uri.Path, "/")
-		}
-		location.Physical = new(sarifPhysical)
-		location.Physical.Artifact.URI = uri.String()
-		location.Physical.Region.Line, location.Physical.Region.Column = position.Line, position.Column
+	uri := url.URL{Path: r.repoPath(position.File)}
+	switch {
+	case position.File == "":
+		uri.Path = path.Join("cluster", path.Join("/", object.Namespace, object.Kind, object.Name)) + ".yaml"
+	case position.File == Stdin, strings.HasPrefix(position.File, "/dev/"):
+		uri.Path = path.Join("stdin", path.Join("/", object.Namespace, object.Kind, object.Name)) + ".yaml"
+	case filepath.IsAbs(filepath.FromSlash(uri.Path)):
+		uri.Scheme, uri.Path = "file", "/"+strings.TrimPrefix(uri.Path, "/")
 	}
+	location.Physical.Artifact.URI = uri.String()
+	location.Physical.Region.Line, location.Physical.Region.Column = max(position.Line, 1), position.Column
 	return location
 }

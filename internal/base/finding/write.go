@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"path/filepath"
 	"strings"
 
 	"telltale/internal/base/display"
@@ -21,6 +22,18 @@ type Report struct {
 	FailOn Severity
 	// Version is telltale's, for SARIF.
 	Version string
+	// Targets are the names of all that were checked, for JSON.
+	Targets []string
+	// RepoPath, if set, returns the path by which a code host knows a file, for SARIF and GitHub.
+	RepoPath func(file string) string
+}
+
+// repoPath returns a file's path with slashes.
+func (r Report) repoPath(file string) string {
+	if r.RepoPath != nil {
+		file = r.RepoPath(file)
+	}
+	return filepath.ToSlash(file)
 }
 
 // Write prints the report in one of Formats.
@@ -29,22 +42,23 @@ func Write(w io.Writer, format string, report Report) error {
 	case "text":
 		return WriteText(w, report.Findings)
 	case "json":
-		return writeJSON(w, report.Findings)
+		return writeJSON(w, report)
 	case "sarif":
 		return writeSARIF(w, report)
 	case "junit":
 		return writeJUnit(w, report)
 	case "github":
-		return writeGitHub(w, report.Findings)
+		return writeGitHub(w, report)
 	}
 	return fmt.Errorf("unknown format %q; use one of %s", format, strings.Join(Formats, ", "))
 }
 
-func writeJSON(w io.Writer, findings []Finding) error {
+func writeJSON(w io.Writer, report Report) error {
 	document := struct {
 		Findings []Finding `json:"findings"`
-	}{make([]Finding, len(findings))}
-	for i, f := range findings {
+		Targets  []string  `json:"targets,omitempty"`
+	}{make([]Finding, len(report.Findings)), report.Targets}
+	for i, f := range report.Findings {
 		if f.Related == nil {
 			f.Related = []Related{}
 		}

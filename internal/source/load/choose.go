@@ -2,10 +2,13 @@ package load
 
 import (
 	"fmt"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/target"
 )
@@ -60,11 +63,47 @@ func (in *Input) Union() (all resource.Update) {
 	for _, t := range in.Targets {
 		all.Unreadable = append(all.Unreadable, t.Unreadable...)
 		for _, o := range t.Upserts {
-			if !seen[string(o.JSON)] {
+			if isMadeUp := len(o.Releases) > 0; !isMadeUp && !seen[string(o.JSON)] {
 				seen[string(o.JSON)], all.Upserts = true, append(all.Upserts, o)
 			}
 		}
 	}
 	all.Unreadable = finding.Sorted(all.Unreadable)
 	return all
+}
+
+// Choose keeps the targets that the names pick, or all if there are no names.
+func (in *Input) Choose(names []string) error {
+	picked, err := pick(in.Targets, names)
+	in.Targets = lists.Filter(in.Targets, func(t *target.Target) bool { return picked[t] })
+	return err
+}
+
+// pick takes each name for that of a target, or else for a pattern or a word of one, such as prod.
+func pick(targets []*target.Target, names []string) (map[*target.Target]bool, error) {
+	picked := map[*target.Target]bool{}
+	for _, t := range targets {
+		picked[t] = len(names) == 0
+	}
+	for _, name := range names {
+		found := lists.Filter(targets, func(t *target.Target) bool { return t.Name == path.Clean(name) || t.Key == path.Clean(name) })
+		if len(found) == 0 {
+			found = lists.Filter(targets, func(t *target.Target) bool { return isLike(t, name) })
+		}
+		if len(found) == 0 {
+			return nil, fmt.Errorf("there is no target %q; the input has:%s", name, listed(targets))
+		}
+		for _, t := range found {
+			picked[t] = true
+		}
+	}
+	return picked, nil
+}
+
+func isLike(t *target.Target, name string) bool {
+	asWord := regexp.MustCompile(`(^|[^[:alnum:]])` + regexp.QuoteMeta(path.Clean(name)) + `($|[^[:alnum:]])`)
+	return slices.ContainsFunc(slices.Concat([]string{t.Key}, t.Parts), func(own string) bool {
+		matched, _ := path.Match(name, own) // a bad pattern matches nothing
+		return matched || asWord.MatchString(own)
+	})
 }

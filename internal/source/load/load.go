@@ -6,7 +6,6 @@ package load
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -15,6 +14,8 @@ import (
 	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
 	"telltale/internal/source/kube"
+	"telltale/internal/source/repo"
+	"telltale/internal/source/settings"
 	"telltale/internal/source/target"
 )
 
@@ -27,6 +28,14 @@ type Options struct {
 	Stdin      io.Reader
 	// Cluster reads the live objects that each target is laid over. It is nil if no cluster is named.
 	Cluster func() ([]*resource.Object, error)
+
+	// Settings and Flags say how to build what the paths hold. The flags win.
+	Settings settings.File
+	Flags    settings.Repo
+	// Root is the top of the repository, where git does not tell.
+	Root string
+	// Targets are the names of those to keep. With none, all are kept.
+	Targets []string
 }
 
 // Input is all that was read.
@@ -34,6 +43,9 @@ type Input struct {
 	Targets []*target.Target
 	// Remarks are for the user. They say what was passed over, and why.
 	Remarks []string
+
+	tree    *repo.Tree // that of the first path
+	absence []string   // the remark on a revision that lacks the path
 }
 
 // Paths reads files, folders, and - for standard input. It fails if they hold no manifest at all.
@@ -57,21 +69,48 @@ func Paths(paths []string, opts Options) (*Input, error) {
 
 // Written returns the objects as they would be sent to the API server, with nothing implied by them or added to them.
 func Written(paths []string, opts Options) (*Input, error) {
-	update, err := Verbatim(paths, opts)
+	if len(paths) == 0 {
+		return nil, errNoPath
+	}
+	opened, err := opts.open(paths)
 	if err != nil {
 		return nil, err
 	}
-	return &Input{Targets: []*target.Target{{Name: strings.Join(paths, ", "), Update: update}}}, nil
+	input, err := opts.find(opened)
+	if err != nil {
+		return nil, err
+	}
+	if len(input.Targets) == 0 {
+		return nil, noManifests(strings.Join(paths, ", "), input.Remarks...)
+	}
+	return input, input.Choose(opts.Targets)
+}
+
+// Part is Written for one of several paths that are read apart. Options.Targets chooses only where there is a choice.
+func Part(path string, opts Options) (*Input, error) {
+	names := opts.Targets
+	opts.Targets = nil
+	input, err := Written([]string{path}, opts)
+	if err == nil && len(input.Targets) > 1 {
+		err = input.Choose(names)
+	}
+	return input, err
+}
+
+var errNoPath = errors.New("give a file, a folder, or - for standard input")
+
+func noManifests(where string, remarks ...string) error {
+	return errors.New(strings.Join(slices.Insert(remarks, 0, "no manifests in "+where), "; "))
 }
 
 // Verbatim reads each file as it is, for a command that prints the objects again.
 func Verbatim(paths []string, opts Options) (resource.Update, error) {
 	if len(paths) == 0 {
-		return resource.Update{}, errors.New("give a file, a folder, or - for standard input")
+		return resource.Update{}, errNoPath
 	}
 	update, err := files.Load(paths, opts.Stdin, resource.Options{Namespace: opts.Namespace})
 	if err == nil && len(update.Upserts) == 0 && len(update.Unreadable) == 0 {
-		err = fmt.Errorf("no manifests in %s", strings.Join(paths, ", "))
+		err = noManifests(strings.Join(paths, ", "))
 	}
 	return update, err
 }

@@ -6,14 +6,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/model/resource"
-	"telltale/internal/source/files"
+	"telltale/internal/source/repo"
 	"telltale/internal/source/target"
 )
 
@@ -43,7 +43,13 @@ func Sides(ctx context.Context, old, next string, opts Options) (pairs []Pair, r
 	if err != nil {
 		return nil, nil, err
 	}
-	pairs = pairUp(before.Targets, after.Targets)
+	picked, err := pick(slices.Concat(after.Targets, before.Targets), opts.Targets)
+	if err != nil {
+		return nil, nil, err
+	}
+	pairs = lists.Filter(pairUp(before.Targets, after.Targets), func(p Pair) bool {
+		return len(opts.Targets) == 0 || picked[p.New] || picked[p.Old]
+	})
 	for _, p := range pairs {
 		deleted, remaining := refsOf(p.Old), rest
 		for _, o := range p.New.Upserts {
@@ -53,7 +59,7 @@ func Sides(ctx context.Context, old, next string, opts Options) (pairs []Pair, r
 		rest.addTo(p.Old)
 		remaining.addTo(p.New)
 	}
-	return pairs, slices.Concat(before.Remarks, after.Remarks), nil
+	return pairs, slices.Concat(before.absence, after.absence, after.Remarks), nil
 }
 
 func refsOf(t *target.Target) map[finding.Ref]bool {
@@ -109,41 +115,44 @@ func mostAlike(candidates []*target.Target, t *target.Target) *target.Target {
 	return best
 }
 
-// side takes a name for a path if there is one, and else for a revision.
+// side takes a name for a path if there is one, and else for a revision. It keeps all targets.
 func side(ctx context.Context, name, other string, opts Options) (*Input, error) {
+	opts.Targets = nil
 	if _, err := os.Stat(name); name == "-" || !errors.Is(err, fs.ErrNotExist) {
 		return Written([]string{name}, opts)
 	}
 	revision, implied := revisionOf(name, other)
-	update, err := files.LoadRevision(ctx, revision, resource.Options{Namespace: opts.Namespace})
-	switch {
-	case errors.Is(err, files.ErrNoRevision):
+	t, at, err := repo.OpenRevision(ctx, revision)
+	if errors.Is(err, repo.ErrNoRevision) {
 		return nil, fmt.Errorf("%s is no file or folder, and there is %w", name, err)
-	case implied && errors.Is(err, fs.ErrNotExist): // the change adds or removes the whole of it
-		remark := fmt.Sprintf("%s is not there, so that side is empty; if it has moved, name it as %s:PATH", revision.Label, name)
-		return &Input{Remarks: []string{remark}}, nil
-	case err == nil && !implied && len(update.Upserts)+len(update.Unreadable) == 0:
-		return nil, fmt.Errorf("no manifests in %s", name)
+	} else if err != nil {
+		return nil, err
 	}
-	return &Input{Targets: []*target.Target{{Name: name, Update: update}}}, err
+	defer t.Close()
+	if _, err := t.Real(at); implied && errors.Is(err, fs.ErrNotExist) { // the change adds or removes the whole of it
+		remark := fmt.Sprintf("%s is not there, so that side is empty; if it has moved, name it as %s:PATH", revision, name)
+		return &Input{absence: []string{remark}}, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", revision, err)
+	}
+	input, err := opts.find([]target.Path{{Tree: t, Name: at}})
+	if err == nil && !implied && len(input.Targets) == 0 {
+		return nil, noManifests(name, input.Remarks...)
+	}
+	return input, err
 }
 
 // revisionOf reads REVISION or REVISION:PATH. It reports whether the path is implied by the other side.
-func revisionOf(name, other string) (r files.Revision, implied bool) {
-	r = files.Revision{Dir: ".", Name: name, Path: "."}
-	shown := r.Path
+func revisionOf(name, other string) (r repo.Revision, implied bool) {
+	r = repo.Revision{Dir: ".", Name: name, Path: ".", Shown: "."}
 	if revision, at, ok := strings.Cut(name, ":"); ok {
-		r.Name, r.Path, shown = revision, at, at
+		r.Name, r.Path, r.Shown = revision, at, at
 	} else if info, err := os.Stat(other); err == nil {
-		if r.Dir, shown, implied = other, filepath.ToSlash(other), true; !info.IsDir() {
+		if r.Dir, r.Shown, implied = other, filepath.ToSlash(other), true; !info.IsDir() {
 			r.Dir, r.Path = filepath.Dir(other), "./"+filepath.Base(other)
 		}
 	} else if _, at, ok := strings.Cut(other, ":"); ok {
-		r.Path, shown, implied = at, at, true
-	}
-	r.Label = strings.TrimSuffix(r.Name+":"+path.Clean(shown), ":.")
-	if r.Label == r.Name {
-		r.Label += ":"
+		r.Path, r.Shown, implied = at, at, true
 	}
 	return r, implied
 }

@@ -27,6 +27,7 @@ type File struct {
 	Complete bool             `json:"complete"`
 	Baseline string           `json:"baseline"`
 	Suppress []string         `json:"suppress"`
+	Repo
 
 	// Path is where the file is, or "" if there is none.
 	Path string `json:"-"`
@@ -60,7 +61,7 @@ func (f *File) parse(data []byte) error {
 	case !slices.Contains([]finding.Severity{"", finding.Error, finding.Warning, finding.Info}, f.FailOn):
 		return fmt.Errorf("failOn is %q, and must be error, warning or info", f.FailOn)
 	}
-	return nil
+	return f.resolveRepo()
 }
 
 // resolve takes a path as relative to the settings file.

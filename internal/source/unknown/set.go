@@ -67,7 +67,7 @@ func (s *Set) Open(namespaces ...string) {
 	}
 }
 
-// Weigh returns the findings with those that depend on an unknown lowered, and with variables written as the user wrote them.
+// Weigh returns the findings with those that depend on an unknown lowered or dropped, and with variables as the user wrote them.
 func (s Set) Weigh(findings []finding.Finding, lookup func(finding.Ref) *resource.Object) []finding.Finding {
 	if len(s.Placeholders)+len(s.Objects)+len(s.Namespaces) == 0 {
 		return findings
@@ -79,9 +79,11 @@ func (s Set) Weigh(findings []finding.Finding, lookup func(finding.Ref) *resourc
 		pairs = append(pairs, placeholder, s.Placeholders[placeholder])
 	}
 	w := weigher{s, placeholders, strings.NewReplacer(pairs...), lookup}
-	weighed := make([]finding.Finding, len(findings))
-	for i, f := range findings {
-		weighed[i] = w.restore(w.lower(f))
+	var weighed []finding.Finding
+	for _, f := range findings {
+		if !w.isAboutPlaceholder(f) {
+			weighed = append(weighed, w.restore(w.lower(f)))
+		}
 	}
 	return weighed
 }
@@ -95,6 +97,15 @@ type weigher struct {
 
 // ownCodes are about an object on its own, whatever else is deployed.
 var ownCodes = []finding.Code{finding.InvalidResource, finding.UnknownField, finding.DuplicateKey, finding.DuplicateObject}
+
+// isAboutPlaceholder reports whether a finding blames the very value that was made up. The variable's note says all there is to say.
+func (w weigher) isAboutPlaceholder(f finding.Finding) bool {
+	if f.Code != finding.InvalidResource && slices.Contains(ownCodes, f.Code) {
+		return false
+	}
+	n := w.valueAt(f.Origin)
+	return n != nil && !strings.Contains(n.Text, "\n") && n.Key != "mesh" && w.variableIn(n.Text) != ""
+}
 
 func (w weigher) lower(f finding.Finding) finding.Finding {
 	if f.Severity == finding.Info || f.Object == (finding.Ref{}) {
@@ -112,9 +123,6 @@ func (w weigher) lower(f finding.Finding) finding.Finding {
 // dependence says how a finding depends on an unknown, or returns "".
 func (w weigher) dependence(f finding.Finding) string {
 	if slices.Contains(ownCodes, f.Code) {
-		if n := w.valueAt(f.Origin); f.Code == finding.InvalidResource && n.Is(tree.String) && !strings.Contains(n.Text, "\n") {
-			return w.variableIn(n.Text)
-		}
 		return ""
 	}
 	origins, texts := []finding.Origin{f.Origin}, slices.Concat([]string{f.Message, f.Fix}, f.Notes)

@@ -1,0 +1,3 @@
+{{- define "reviews.selector" -}}
+app: {{ .Release.Name }}
+{{- end }}

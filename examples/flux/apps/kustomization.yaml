@@ -1,0 +1,5 @@
+namespace: shop
+resources:
+- ../../kustomize/overlays/prod
+- payments.yaml
+- reviews.yaml

@@ -1,0 +1,5 @@
+namespace: shop-dev
+resources:
+- ../../base
+images:
+- {name: registry.example/cart, newTag: latest}

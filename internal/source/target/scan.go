@@ -1,0 +1,353 @@
+package target
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/parallel"
+	"telltale/internal/model/resource"
+	"telltale/internal/source/files"
+	"telltale/internal/source/gitops"
+	"telltale/internal/source/helm"
+	"telltale/internal/source/kustomize"
+	"telltale/internal/source/manifest"
+	"telltale/internal/source/repo"
+	"telltale/internal/source/unknown"
+)
+
+// finder holds what one call of Find has learnt.
+type finder struct {
+	Options
+	namespaceGiven bool
+	paths          []Path
+	builders       map[*repo.Tree]*kustomize.Builder
+	parsed         map[parseKey]parsed
+	// taken are the files and folders that are part of some unit already.
+	taken map[place]bool
+	// unused may turn out to be taken yet.
+	unused []place
+	// selfManaged are the roots that deploy themselves, and so describe a whole cluster.
+	selfManaged map[*unit]bool
+}
+
+// place is a real name in a tree.
+type place struct {
+	tree *repo.Tree
+	name string
+}
+
+func newFinder(paths []Path, opts Options) *finder {
+	f := &finder{
+		Options: opts, paths: slices.Clone(paths), builders: map[*repo.Tree]*kustomize.Builder{},
+		parsed: map[parseKey]parsed{}, taken: map[place]bool{}, selfManaged: map[*unit]bool{},
+	}
+	f.namespaceGiven, f.Namespace = f.Namespace != "", cmp.Or(f.Namespace, "default")
+	for _, p := range paths {
+		if p.Tree != nil && f.builders[p.Tree] == nil {
+			f.builders[p.Tree] = kustomize.NewBuilder(p.Tree, f.Namespace)
+		}
+	}
+	return f
+}
+
+func (f *finder) take(t *repo.Tree, names ...string) {
+	for _, name := range names {
+		f.taken[place{t, name}] = true
+	}
+}
+
+func (f *finder) unusedNames() (names []string) {
+	for _, p := range f.unused {
+		if !f.taken[p] {
+			names = append(names, p.tree.Show(p.name))
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+// listing is what a PATH holds.
+type listing struct {
+	*Path
+	dir                    string // "" for a file
+	files                  []repo.Entry
+	kustomizations, charts []string // the real names of their folders
+}
+
+// scan returns the units that the paths hold, in the order in which kubectl would apply them.
+func (f *finder) scan() (units []*unit) {
+	listings := make([]listing, len(f.paths))
+	for i := range f.paths {
+		listings[i] = f.list(&f.paths[i])
+	}
+	// Each step takes the files that it is made of, so that the later steps pass them over.
+	found := make([][]*unit, len(listings))
+	for _, step := range []func(listing) []*unit{f.fluxClusters, f.overlays, f.charts, f.plainFiles} {
+		for i, l := range listings {
+			found[i] = append(found[i], step(l)...)
+		}
+	}
+	for _, some := range found {
+		slices.SortStableFunc(some, func(a, b *unit) int { return slices.Compare(a.steps, b.steps) })
+		units = append(units, some...)
+	}
+	return units
+}
+
+func (f *finder) list(p *Path) listing {
+	l := listing{Path: p}
+	switch {
+	case p.Tree == nil:
+		return l
+	case p.Tree.IsDir(p.Name):
+		l.dir = p.Name
+		l.files = p.Tree.Walk(p.Name, func(name string, _ bool) bool {
+			return files.Hidden(path.Base(name)) || f.Skip != nil && f.Skip(p.Tree, name)
+		})
+	default:
+		real, err := p.Tree.Real(p.Name)
+		l.files = []repo.Entry{{Name: p.Name, Real: real, Err: err}}
+	}
+	if f.NoBuild {
+		return l
+	}
+	for _, entry := range l.files {
+		if path.Base(entry.Name) == helm.ChartFile {
+			l.charts = l.withFolderOf(l.charts, entry)
+		}
+	}
+	for _, entry := range l.files {
+		if kustomize.IsFileName(entry.Name) && kustomize.FileIn(p.Tree, path.Dir(entry.Name)) == entry.Name && !l.inChart(entry.Real) {
+			l.kustomizations = l.withFolderOf(l.kustomizations, entry)
+		}
+	}
+	return l
+}
+
+func (l listing) withFolderOf(dirs []string, entry repo.Entry) []string {
+	if real, err := l.Tree.Real(path.Dir(entry.Name)); err == nil && entry.Err == nil {
+		return append(dirs, real)
+	}
+	return dirs
+}
+
+// inChart reports whether a file is among the templates or subcharts of a chart.
+func (l listing) inChart(name string) bool {
+	return slices.ContainsFunc(l.charts, func(dir string) bool {
+		return repo.Within(name, path.Join(dir, "templates")) || repo.Within(name, path.Join(dir, "charts"))
+	})
+}
+
+func (l listing) newUnit(kind unitKind, at string) *unit {
+	u := &unit{kind: kind, from: l.Path, at: at, name: l.Name}
+	if u.root = u; l.Tree != nil {
+		u.name = l.Tree.Show(at)
+	}
+	if at != l.Name {
+		u.steps = strings.Split(strings.TrimPrefix(at, l.Name+"/"), "/")
+	}
+	return u
+}
+
+// fluxClusters finds the folders that Flux was bootstrapped from, and those that have its objects in a folder named clusters.
+func (f *finder) fluxClusters(l listing) (units []*unit) {
+	var dirs []string
+	for _, entry := range l.files {
+		steps := strings.Split(entry.Real, "/")
+		i := slices.Index(steps, "clusters") + 2
+		if strings.HasPrefix(path.Base(entry.Real), "gotk-") && path.Base(path.Dir(entry.Real)) == "flux-system" {
+			i = len(steps) - 2
+		} else if i == 1 || i != len(steps)-1 || !files.IsManifest(entry.Real) || !hasFluxKustomization(l.Tree, entry.Real) {
+			continue
+		}
+		if dir := path.Join(".", path.Join(steps[:i]...)); !f.NoBuild && l.dir != "" && repo.Within(dir, l.dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
+		if isBase := path.Base(dir) == "base" || path.Base(dir) == "common"; !isBase && !f.taken[place{l.Tree, dir}] {
+			u := l.newUnit(fluxCluster, dir)
+			out := gitops.Follower{Tree: l.Tree, Builder: f.builders[l.Tree]}.Path(dir)
+			out.Inherit(manifest.Output{Tools: []string{"Flux"}})
+			units = append(units, f.built(u, out))
+		}
+	}
+	return units
+}
+
+func hasFluxKustomization(t *repo.Tree, name string) bool {
+	data, _ := t.ReadFile(name) // a file that cannot be read is reported later
+	return strings.Contains(string(data), "kustomize.toolkit.fluxcd.io/v")
+}
+
+func (f *finder) built(u *unit, out manifest.Output) *unit {
+	f.read(u, out, "")
+	f.take(u.from.Tree, u.used...)
+	return u
+}
+
+// overlays builds each kustomization that no other includes.
+func (f *finder) overlays(l listing) (units []*unit) {
+	builder, included, alone := f.builders[l.Tree], map[string]bool{}, map[string]bool{}
+	for _, dir := range l.kustomizations {
+		outline := builder.Outline(dir)
+		alone[dir] = outline.StandsAlone
+		for _, other := range outline.Includes {
+			included[other] = true
+		}
+	}
+	// The second round is for those that are included only by what is never built, such as each other.
+	for _, wanted := range []bool{false, true} {
+		for _, dir := range l.kustomizations {
+			if included[dir] == wanted && alone[dir] && !f.taken[place{l.Tree, dir}] {
+				units = append(units, f.built(l.newUnit(build, dir), builder.Build(dir)))
+			}
+		}
+	}
+	for _, dir := range l.kustomizations {
+		if !f.taken[place{l.Tree, dir}] {
+			f.unused = append(f.unused, place{l.Tree, dir})
+			f.take(l.Tree, slices.DeleteFunc(builder.Parts(dir), func(name string) bool { return name == dir })...)
+		}
+	}
+	return units
+}
+
+// valuesFile matches values-prod.yaml, prod.values.yaml and values/prod.yaml.
+var valuesFile = regexp.MustCompile(`^(values[-._][^/]+|[^/]+[-._]values|(values|envs|environments)/[^/]+(/values)?)\.ya?ml$`)
+
+// charts renders each chart that is no part of another, once for each of the values files that it is kept with.
+func (f *finder) charts(l listing) (units []*unit) {
+	for _, dir := range l.charts {
+		if f.taken[place{l.Tree, dir}] || l.inChart(dir) {
+			continue
+		}
+		variants := map[string][]helm.Values{}
+		for _, entry := range l.files {
+			if name, inChart := strings.CutPrefix(entry.Real, dir+"/"); (inChart || dir == ".") && valuesFile.MatchString(name) {
+				docs, _ := manifest.Read(l.Tree, entry.Real) // one that cannot be read is as good as empty
+				variants[name] = helm.ValuesOf(docs)
+				f.take(l.Tree, entry.Real)
+			}
+		}
+		names := slices.Sorted(maps.Keys(variants))
+		if len(f.Values) > 0 || f.Together {
+			names = []string{""}
+		} else if !slices.ContainsFunc(names, func(name string) bool { return environmentIn(name) != "" }) {
+			names = slices.Insert(names, 0, "") // with values for each environment, the defaults alone are no deployment
+		}
+		for _, name := range names {
+			u := l.newUnit(build, dir)
+			if u.steps = append(u.steps, cmp.Or(name, "values.yaml")); name != "" {
+				u.name += " with " + name
+			}
+			values := slices.Concat(variants[name], f.Values)
+			u.render = func(namespace string) manifest.Output {
+				return helm.Render(l.Tree, dir, helm.Release{Name: f.Release, Namespace: namespace, Values: values})
+			}
+			f.read(u, u.render(f.Namespace), "")
+			units = append(units, u)
+		}
+	}
+	isDependency := func(u *unit) bool {
+		return slices.ContainsFunc(units, func(other *unit) bool { return other.at != u.at && slices.Contains(other.used, u.at) })
+	}
+	for _, u := range units {
+		f.take(l.Tree, u.used...)
+	}
+	return slices.DeleteFunc(slices.Clone(units), isDependency)
+}
+
+// plainFiles reads the files that are left.
+func (f *finder) plainFiles(l listing) (units []*unit) {
+	if l.Tree == nil {
+		u := l.newUnit(namedFile, l.Name)
+		f.readFile(u, l.Data)
+		return slices.DeleteFunc([]*unit{u}, (*unit).isEmpty)
+	}
+	managed := f.managedFolders(l)
+	for _, entry := range l.files {
+		name := cmp.Or(entry.Real, entry.Name)
+		mayBeFolder := entry.Err != nil && (path.Ext(name) == "" || l.Tree.IsDir(name) || errors.Is(entry.Err, repo.ErrSubmodule))
+		if f.taken[place{l.Tree, name}] || l.dir != "" && !files.IsManifest(entry.Name) && !mayBeFolder || l.isChartFile(name) {
+			continue
+		}
+		u := l.newUnit(plainFile, entry.Name)
+		if u.used = []string{name}; l.dir == "" {
+			u.kind = namedFile
+		}
+		if entry.Err != nil {
+			u.cannotRead(entry.Err)
+		}
+		units = append(units, u)
+		if !managed[path.Dir(name)] {
+			f.take(l.Tree, name)
+		}
+	}
+	parallel.Each(len(units), func(i int) {
+		if u := units[i]; len(u.findings) > 0 {
+			return
+		} else if data, err := l.Tree.ReadFile(u.at); err != nil {
+			u.cannotRead(err)
+		} else {
+			f.readFile(u, data)
+		}
+	})
+	return slices.DeleteFunc(units, func(u *unit) bool {
+		isLeftOver := managed[path.Dir(u.used[0])] && !u.configuresMesh() && len(u.deployers) == 0
+		if isLeftOver && !u.isEmpty() {
+			f.unused = append(f.unused, place{l.Tree, u.used[0]})
+		}
+		return isLeftOver || u.isEmpty()
+	})
+}
+
+// managedFolders are those of kustomizations, and those below one that hold some of its files. What else they hold is not applied.
+func (f *finder) managedFolders(l listing) map[string]bool {
+	managed := map[string]bool{}
+	for _, dir := range l.kustomizations {
+		managed[dir] = l.dir != "" && !f.builders[l.Tree].Outline(dir).OnlyGenerates
+	}
+	for _, entry := range l.files {
+		dir := path.Dir(entry.Real)
+		isUsed := f.taken[place{l.Tree, entry.Real}] || path.Base(dir) == "patches"
+		if _, known := managed[dir]; !known && managed[path.Dir(dir)] && isUsed && !slices.Contains(l.charts, dir) {
+			managed[dir] = true
+		}
+	}
+	return managed
+}
+
+// isChartFile reports whether a file belongs to a chart, and so is no manifest as it stands. A folder of examples does not.
+func (l listing) isChartFile(name string) bool {
+	return slices.ContainsFunc(l.charts, func(dir string) bool {
+		first, _, inFolder := strings.Cut(strings.TrimPrefix(name, dir+"/"), "/")
+		if !inFolder {
+			return repo.Within(name, dir) && (first == helm.ChartFile || first == "values.yaml")
+		}
+		return repo.Within(name, dir) && slices.Contains([]string{"templates", "charts", "crds", "ci", "files", "tests"}, first)
+	})
+}
+
+// configuresMesh reports whether a unit is a file for istioctl or for istiod's chart, which no kustomization would list.
+func (u *unit) configuresMesh() bool {
+	isOther := func(o *resource.Object) bool { return o.Kind != "IstioOperator" && o.Kind != "IstiodValues" }
+	return u.kind == plainFile && len(u.objects) > 0 && !slices.ContainsFunc(u.objects, isOther)
+}
+
+func (u *unit) cannotRead(err error) {
+	if !errors.Is(err, repo.ErrOutside) {
+		u.findings = []finding.Finding{files.CannotRead(u.name, err)}
+		return
+	}
+	var at resource.Spot
+	at.File = u.name
+	u.findings = []finding.Finding{unknown.Note(at, "the link "+u.name+" leads out of the repository, so it is not read",
+		"give what it leads to as one more PATH, or name a higher folder with --root")}
+	u.unknown.Open(unknown.Everywhere)
+}
