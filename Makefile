@@ -6,8 +6,7 @@ export RAPID_SEED ?= 1
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -s -w -X telltale/internal/cli/command.Version=$(VERSION)
 LINTER := .tools/golangci-lint-2.15.0/golangci-lint
-CONCURRENT := ./internal/agent/... ./internal/control/ca/... ./internal/compiler/engine/... ./internal/control/rollout/... \
-	./internal/control/server/... ./internal/source/... ./internal/control/xds/...
+CONCURRENT := ./internal/agent/... ./internal/compiler/engine/... ./internal/control/... ./internal/source/...
 
 .PHONY: crds dist build demo test race lint fuzz bench agreement trace-agreement soak tools
 

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"telltale/internal/admission/live"
+	"telltale/internal/analysis/livepolicy"
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/kube"
@@ -82,7 +82,7 @@ func (f *clusterFlags) policies(cmd *cobra.Command, local []*resource.Object) ([
 	if !f.given() {
 		return nil, nil
 	}
-	return f.read(cmd, func(client *kube.Client) (kube.Snapshot, error) { return live.Load(cmd.Context(), client, local) })
+	return f.read(cmd, func(client *kube.Client) (kube.Snapshot, error) { return livepolicy.Load(cmd.Context(), client, local) })
 }
 
 func (f *clusterFlags) read(cmd *cobra.Command, load func(*kube.Client) (kube.Snapshot, error)) ([]*resource.Object, error) {

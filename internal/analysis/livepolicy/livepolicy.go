@@ -1,7 +1,7 @@
-// Package live reads from an API server all that its admission policies may consult.
+// Package livepolicy reads from an API server all that its admission policies may consult.
 //
 // It makes only GET requests, and gives no verdict.
-package live
+package livepolicy
 
 import (
 	"context"
