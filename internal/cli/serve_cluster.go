@@ -39,7 +39,8 @@ func (f *serveClusterFlags) wanted() bool { return f.given() || f.inCluster }
 // misplaced refuses what would otherwise be ignored when serving a folder.
 func (f *serveClusterFlags) misplaced() error {
 	if f.options != (server.ClusterOptions{}) || f.caSecret.Name+f.meshConfigMap.Name+f.inject.Image != "" {
-		return errors.New("--read-only, --opted-in-status, --ca-secret, --mesh-configmap, --webhook-addr, --proxy-image and --advertise-host need --kubeconfig or --in-cluster")
+		return errors.New("--read-only, --opted-in-status, --ca-secret, --mesh-configmap, --webhook-addr, --proxy-image " +
+			"and --advertise-host need --kubeconfig or --in-cluster")
 	}
 	return nil
 }

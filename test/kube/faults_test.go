@@ -104,6 +104,11 @@ func (in *installation) testCut(c *cluster) {
 	in.waitForRequests(c, load)
 	c.must(errors.Join(in.marked("old")(), closed(), in.Expect(http.StatusOK, "http://"+survivor.addr(15014)+"/ready")()))
 
+	testbed.Eventually(c.t, func() error {
+		output, _ := in.exec(c, "proxy-status")
+		return holds(output, "warning: cannot renew this replica's Lease")
+	})
+
 	in.toAPIServer.restore()
 	testbed.Eventually(c.t, in.marked("new"))
 	testbed.Eventually(c.t, in.till.Expect(http.StatusOK, webURL+"/admin", webHost))

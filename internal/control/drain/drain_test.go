@@ -34,12 +34,13 @@ func (v version) listeners() compiled.Layers {
 	for _, name := range v.filters {
 		manager.HttpFilters = append(manager.HttpFilters, &hcmv3.HttpFilter{Name: name})
 	}
+	config := &listenerv3.Filter_TypedConfig{TypedConfig: compiled.Any(manager)}
 	socket := &corev3.SocketAddress{Address: "0.0.0.0", PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: 8080}}
 	listener := &listenerv3.Listener{
 		Name: "web", Address: &corev3.Address{Address: &corev3.Address_SocketAddress{SocketAddress: socket}},
 		FilterChains: []*listenerv3.FilterChain{{
 			FilterChainMatch: &listenerv3.FilterChainMatch{TransportProtocol: v.protocol},
-			Filters:          []*listenerv3.Filter{{Name: connectionManager, ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: compiled.Any(manager)}}},
+			Filters:          []*listenerv3.Filter{{Name: connectionManager, ConfigType: config}},
 		}},
 	}
 	if v.outbound {

@@ -44,6 +44,8 @@ type Cluster struct {
 	Revision string
 	// Unreachable lists the kinds that cannot be watched just now.
 	Unreachable func() []string
+	// FailedWrites has a sentence for each thing that cannot be written to the cluster just now, such as the root or a status.
+	FailedWrites func() []string
 	// Peers asks the other replicas. It fails if they cannot be listed yet.
 	Peers func(ctx context.Context) ([]Peer, error)
 }
@@ -118,6 +120,9 @@ func (m *Monitor) status(ctx context.Context, streams []xds.Status) Status {
 	if m.Cluster != nil {
 		status.Unreachable = m.Cluster.Unreachable()
 		peers, problems = m.askPeers(ctx)
+		for _, sentence := range m.Cluster.FailedWrites() {
+			problems = append(problems, Problem{Kind: KindUnsaved, Severity: Warning, Message: sentence})
+		}
 	}
 	for _, peer := range peers {
 		status.Peers = append(status.Peers, peer.ID)

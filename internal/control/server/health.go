@@ -19,7 +19,9 @@ func (s *Server) attachHealth() {
 	var replicas debugapi.Replicas
 	if c := s.options.cluster; c != nil {
 		replicas = debugapi.Replicas{Group: c.group, Token: s.options.DebugToken}
-		parts.Cluster = &health.Cluster{Revision: c.Inject.Revision, Unreachable: c.source.Unreachable, Peers: replicas.Peers}
+		parts.Cluster = &health.Cluster{
+			Revision: c.Inject.Revision, Unreachable: c.source.Unreachable, Peers: replicas.Peers, FailedWrites: s.failingJobs.List,
+		}
 	}
 	s.health = health.New(parts)
 	s.health.Include(s.identityProblems)

@@ -25,6 +25,7 @@ import (
 	"telltale/internal/control/ca"
 	"telltale/internal/control/feed"
 	"telltale/internal/control/health"
+	"telltale/internal/control/incluster/periodic"
 	"telltale/internal/control/proxies"
 	"telltale/internal/control/registration"
 	"telltale/internal/control/rollout"
@@ -82,6 +83,8 @@ type Server struct {
 	routes        *http.ServeMux // served through handler
 
 	listeners struct{ xds, tls, http, webhook net.Listener }
+	// failingJobs are the loops that cannot write to the cluster just now.
+	failingJobs periodic.Failures
 	// tasks run for as long as the server. Each ends when its context does; an error stops the server.
 	tasks []func(context.Context) error
 }
@@ -170,7 +173,7 @@ func (s *Server) attachProxies() {
 
 // Run serves until ctx ends or a part fails, and then drains.
 func (s *Server) Run(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
+	group, ctx := errgroup.WithContext(s.failingJobs.Collect(ctx))
 	for _, task := range s.tasks {
 		group.Go(func() error { return task(ctx) })
 	}

@@ -233,7 +233,8 @@ func (q *sequencer) retain(want compiled.Layers, now time.Time) []*compiled.Reso
 	if len(q.retained) == 0 {
 		q.retained = nil
 	}
-	if q.placeholders && !slices.ContainsFunc(q.retained, func(r *compiled.Resource) bool { return r.Needs.Endpoints == placeholderEndpoints }) {
+	isPlaceholder := func(r *compiled.Resource) bool { return r.Needs.Endpoints == placeholderEndpoints }
+	if q.placeholders && !slices.ContainsFunc(q.retained, isPlaceholder) {
 		q.placeholders, q.leftovers = false, nil
 	}
 	return q.retained

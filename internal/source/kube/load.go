@@ -72,7 +72,8 @@ func (w *kindWatch) load(ctx context.Context, client *Client, options Options) (
 	return objects, err
 }
 
-// convertWhole keeps more than convert, since checks read more of a pod than the compiler does, and tell a Secret with the wrong keys from none.
+// convertWhole keeps more than convert, since checks read more of a pod than the compiler does,
+// and tell a Secret with the wrong keys from none.
 func (o Options) convertWhole(kind string, item metav1.Object) (*resource.Object, error) {
 	switch item.(type) {
 	case *corev1.ConfigMap, *unstructured.Unstructured:

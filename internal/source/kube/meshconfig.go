@@ -42,7 +42,8 @@ func (c *Client) MeshConfigMaps(ctx context.Context) (all []finding.Ref) {
 		all = append(all, resource.MeshConfigRef)
 	}
 	for _, m := range charts.Items {
-		if ref := (finding.Ref{Kind: resource.ConfigMap, Namespace: m.Namespace, Name: m.Name}); holdsMeshConfig(m) && !slices.Contains(all, ref) {
+		ref := finding.Ref{Kind: resource.ConfigMap, Namespace: m.Namespace, Name: m.Name}
+		if holdsMeshConfig(m) && !slices.Contains(all, ref) {
 			all = append(all, ref)
 		}
 	}

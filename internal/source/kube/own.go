@@ -73,7 +73,8 @@ func (c *Client) SetCondition(ctx context.Context, live Live, condition Conditio
 		return err
 	}
 	patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q},"status":{"conditions":%s}}`, live.ResourceVersion(), list)
-	_, err = c.Of(live.Object).Patch(ctx, live.Object.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{FieldManager: FieldManager}, "status")
+	options := metav1.PatchOptions{FieldManager: FieldManager}
+	_, err = c.Of(live.Object).Patch(ctx, live.Object.Name, types.MergePatchType, []byte(patch), options, "status")
 	return err
 }
 

@@ -120,7 +120,8 @@ func (w *Writer) write(ctx context.Context, c *claim, live kube.Live) error {
 	case owner != w.Group.ID || !proto.Equal(resource.Spec[proto.Message](live.Object), resource.Spec[proto.Message](c.object)):
 	case have.Status != health:
 		c.taken = true
-		return w.Client.SetCondition(ctx, live, kube.Condition{Type: kube.Healthy, Status: health, LastTransitionTime: time.Now().UTC().Format(time.RFC3339)})
+		now := time.Now().UTC().Format(time.RFC3339)
+		return w.Client.SetCondition(ctx, live, kube.Condition{Type: kube.Healthy, Status: health, LastTransitionTime: now})
 	default:
 		c.taken = true
 		return nil

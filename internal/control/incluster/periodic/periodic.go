@@ -6,6 +6,9 @@ package periodic
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 )
 
@@ -14,6 +17,7 @@ const stepTimeout = 30 * time.Second
 
 // Run calls step at once and then after each pause, until ctx ends. It logs when the job starts failing and when it stops.
 func Run(ctx context.Context, log *slog.Logger, job string, pause time.Duration, step func(context.Context) error) {
+	defer note(ctx, job, nil)
 	for failing := false; ; {
 		limited, cancel := context.WithTimeout(ctx, stepTimeout)
 		err := step(limited)
@@ -27,10 +31,49 @@ func Run(ctx context.Context, log *slog.Logger, job string, pause time.Duration,
 			log.Info("can " + job + " again")
 		}
 		failing = err != nil
+		note(ctx, job, err)
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+// Failures collects the jobs whose last step failed. The zero value is ready for use.
+type Failures struct {
+	mu   sync.Mutex
+	last map[string]error // by job
+}
+
+type failuresKey struct{}
+
+// Collect returns a context under which Run reports to f.
+func (f *Failures) Collect(ctx context.Context) context.Context {
+	return context.WithValue(ctx, failuresKey{}, f)
+}
+
+// List returns a sentence for each failing job, sorted.
+func (f *Failures) List() (sentences []string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, job := range slices.Sorted(maps.Keys(f.last)) {
+		sentences = append(sentences, "cannot "+job+": "+f.last[job].Error())
+	}
+	return sentences
+}
+
+func note(ctx context.Context, job string, err error) {
+	f, collected := ctx.Value(failuresKey{}).(*Failures)
+	if !collected {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.last == nil {
+		f.last = map[string]error{}
+	}
+	if f.last[job] = err; err == nil {
+		delete(f.last, job)
 	}
 }

@@ -37,7 +37,7 @@ const (
 type Replica struct {
 	ID      string
 	Address string // of its HTTP port; empty if that is off
-	Report  string // whatever it has to tell the leader
+	Report  string // what it has to tell the leader
 	// Silent is set if it no longer renews its Lease. It may have proxies all the same.
 	Silent  bool
 	renewed time.Time
@@ -65,11 +65,10 @@ func NewGroup(client kubernetes.Interface, namespace, revision string, log *slog
 		return '-'
 	}, strings.ToLower(host))
 	g := &Group{ID: host + "-" + strings.ToLower(rand.Text()[:6]), client: client, namespace: namespace, revision: revision, log: log}
+	ofGroup := func(o *metav1.ListOptions) { o.LabelSelector = groupLabel + "=" + revision }
 	g.leases, g.informer = cache.NewInformerWithOptions(cache.InformerOptions{
 		ObjectType: &coordinationv1.Lease{}, Handler: cache.ResourceEventHandlerFuncs{},
-		ListerWatcher: cache.NewFilteredListWatchFromClient(client.CoordinationV1().RESTClient(), "leases", namespace, func(o *metav1.ListOptions) {
-			o.LabelSelector = groupLabel + "=" + revision
-		}),
+		ListerWatcher: cache.NewFilteredListWatchFromClient(client.CoordinationV1().RESTClient(), "leases", namespace, ofGroup),
 	})
 	return g
 }

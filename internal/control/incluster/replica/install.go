@@ -40,7 +40,8 @@ func OpenInstall(ctx context.Context, client kubernetes.Interface, namespace, re
 		secret, err = create()
 	}
 	if apierrors.IsNotFound(err) {
-		_, err = client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
+		missing := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}
+		_, err = client.CoreV1().Namespaces().Create(ctx, missing, metav1.CreateOptions{})
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			secret, err = create()
 		}
@@ -53,7 +54,8 @@ func OpenInstall(ctx context.Context, client kubernetes.Interface, namespace, re
 	}
 	switch version := string(secret.Data["version"]); {
 	case version != "" && version != installVersion:
-		return Install{}, fmt.Errorf("the Secret %s/%s has format version %q, and this telltale reads version %s", namespace, name, version, installVersion)
+		return Install{}, fmt.Errorf("the Secret %s/%s has format version %q, and this telltale reads version %s",
+			namespace, name, version, installVersion)
 	case version == "" || len(secret.Data["token"]) == 0:
 		return Install{}, fmt.Errorf("the Secret %s/%s is damaged; delete it to have a new one made", namespace, name)
 	}
