@@ -26,6 +26,7 @@ import (
 	"telltale/internal/control/feed"
 	"telltale/internal/control/health"
 	"telltale/internal/control/incluster/periodic"
+	"telltale/internal/control/livecheck"
 	"telltale/internal/control/proxies"
 	"telltale/internal/control/registration"
 	"telltale/internal/control/rollout"
@@ -72,7 +73,7 @@ type Server struct {
 	blame    *blame.Finder
 	roster   *roster.Roster
 	health   *health.Monitor
-	checker  checker
+	checker  *livecheck.Checker
 	xds      *xds.Server
 
 	// These two are nil without the TLS port.
@@ -108,8 +109,8 @@ func New(ctx context.Context, options Options) (*Server, error) {
 	s.attachHealth()
 	s.attachProxies()
 	s.attachExpiry()
-	s.attachUI()
 	s.attachFindings()
+	s.attachUI()
 	s.attachCluster()
 	return s, nil
 }
