@@ -36,8 +36,10 @@ type tab struct {
 func open(t *testing.T, url, home string) *tab {
 	t.Helper()
 	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]),
-		chromedp.ExecPath(testbed.Tool(t, "chromium")), chromedp.StartTimeout(2*time.Minute), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
-	for _, name := range []string{"disable-background-networking", "disable-component-update", "disable-sync", "disable-quic", "no-first-run"} {
+		chromedp.ExecPath(testbed.Tool(t, "chromium")), chromedp.StartTimeout(2*time.Minute),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0))
+	quiet := []string{"disable-background-networking", "disable-component-update", "disable-sync", "disable-quic", "no-first-run"}
+	for _, name := range quiet {
 		options = append(options, chromedp.Flag(name, true))
 	}
 	ctx, expire := context.WithTimeout(context.Background(), 5*time.Minute)
@@ -126,10 +128,28 @@ func (b *tab) until(expression, want string, holds func(string) bool) {
 // shows waits until the elements that match have each of the texts.
 func (b *tab) shows(selector string, texts ...string) {
 	b.t.Helper()
-	b.until(fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.innerText).join('\\n')", selector), fmt.Sprintf("all of %q", texts),
+	b.until(textOf(selector), fmt.Sprintf("all of %q", texts),
 		func(got string) bool {
 			return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(got, text) })
 		})
+}
+
+// lacks checks that the elements that match exist, and waits until they do not have the text.
+func (b *tab) lacks(selector, text string) {
+	b.t.Helper()
+	b.until(textOf(selector), fmt.Sprintf("some text, but not %q", text), func(got string) bool {
+		return got != "" && !strings.Contains(got, text)
+	})
+}
+
+func textOf(selector string) string {
+	return fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.innerText).join('\\n')", selector)
+}
+
+// visit changes the part of the address after the #, as following a link to the same page does.
+func (b *tab) visit(fragment string) {
+	b.t.Helper()
+	b.expect(fmt.Sprintf("location.hash = %q", fragment), fragment)
 }
 
 func (b *tab) counts(selector string, want int) {

@@ -17,6 +17,7 @@ func TestTheGraphIsDrawnOnlyWhenAskedForAndChanged(t *testing.T) {
 		Objects:  func() []*resource.Object { reads++; return nil },
 		Findings: func() []finding.Finding { return found },
 		Held:     func() []finding.Finding { return nil },
+		Checking: func() bool { return false },
 	}
 	routes := http.NewServeMux()
 	Register(routes, source)
@@ -26,10 +27,12 @@ func TestTheGraphIsDrawnOnlyWhenAskedForAndChanged(t *testing.T) {
 	}
 
 	l := &live{source: source}
+	var pending string
 	get := func(etag string) int {
 		request, response := httptest.NewRequest(http.MethodGet, Path+"graph", nil), httptest.NewRecorder()
 		request.Header.Set("If-None-Match", etag)
 		l.serveGraph(response, request)
+		pending = response.Header().Get(behindHeader)
 		return response.Code
 	}
 	get("")
@@ -39,11 +42,11 @@ func TestTheGraphIsDrawnOnlyWhenAskedForAndChanged(t *testing.T) {
 		t.Errorf("with nothing changed: status %d, drawn again: %t", code, l.latest != first)
 	}
 	found, first.restsUntil = []finding.Finding{{Message: "new"}}, time.Now().Add(time.Hour)
-	if code := get(first.etag); code != http.StatusNotModified {
-		t.Errorf("while resting: status %d", code)
+	if code := get(first.etag); code != http.StatusNotModified || pending == "" {
+		t.Errorf("while resting: status %d, redraw pending %q", code, pending)
 	}
 	first.restsUntil = time.Time{}
-	if code := get(first.etag); code != http.StatusOK {
-		t.Errorf("after a change: status %d", code)
+	if code := get(first.etag); code != http.StatusOK || pending != "" {
+		t.Errorf("after a change: status %d, redraw pending %q", code, pending)
 	}
 }

@@ -2,6 +2,7 @@ package ui
 
 import (
 	"bytes"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -25,6 +26,14 @@ import (
 // Path is where a server has the page.
 const Path = "/ui/"
 
+// The headers of the graph's route.
+const (
+	// revisionHeader changes whenever an object in effect does, even if the picture stays the same. A trace is then out of date.
+	revisionHeader = "Telltale-Revision"
+	// behindHeader is set if the picture or its findings are yet to catch up with an edit.
+	behindHeader = "Telltale-Behind"
+)
+
 const (
 	// After a drawing, the next waits this many times as long as that took, up to longestRest.
 	restFactor, longestRest = 10, 10 * time.Second
@@ -39,11 +48,13 @@ type Source struct {
 	Objects  func() []*resource.Object
 	Findings func() []finding.Finding
 	// Held are those of the findings that are about edits that are not in effect.
-	Held    func() []finding.Finding
-	Options mesh.Options
+	Held func() []finding.Finding
+	// Checking reports whether the findings are yet to catch up with an edit.
+	Checking func() bool
+	Options  mesh.Options
 }
 
-// live does nothing until it is asked, and works on an engine of its own, so no push waits for it.
+// live serves the page's data. It does nothing until it is asked, and draws on an engine of its own so that no push waits for it.
 type live struct {
 	source Source
 	// tracing admits one trace at a time, since each compiles proxies anew.
@@ -51,23 +62,32 @@ type live struct {
 
 	mu     sync.Mutex
 	latest *drawing
-	expiry *time.Timer
+	// objects are those last seen in effect, which may be newer than the drawing. revision names them.
+	objects  []*resource.Object
+	revision string
+	expiry   *time.Timer
 }
 
-// drawing is a graph as it is served, and what it was drawn from.
-type drawing struct {
+// input is what a graph is drawn from.
+type input struct {
 	objects        []*resource.Object
 	findings, held []finding.Finding
-	json           []byte
-	etag           string
-	restsUntil     time.Time
 }
 
-func (d *drawing) sameInput(other *drawing) bool {
-	return slices.Equal(d.objects, other.objects) && reflect.DeepEqual(d.findings, other.findings) && reflect.DeepEqual(d.held, other.held)
+func (in input) equal(other input) bool {
+	return slices.Equal(in.objects, other.objects) && reflect.DeepEqual(in.findings, other.findings) && reflect.DeepEqual(in.held, other.held)
 }
 
-// Register adds the page and its routes. The page also reads /debug/status. Who may ask is the caller's business.
+// drawing is a graph as it is served.
+type drawing struct {
+	input
+	json       []byte
+	etag       string
+	restsUntil time.Time
+}
+
+// Register adds the page and its routes. The page also reads /debug/status, for the proxies and for all that is wrong.
+// The caller must restrict who may ask.
 func Register(routes *http.ServeMux, source Source) {
 	l := &live{source: source, tracing: make(chan struct{}, 1)}
 	routes.Handle("GET /{$}", http.RedirectHandler(Path, http.StatusFound))
@@ -89,49 +109,66 @@ func servePage(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (l *live) serveGraph(w http.ResponseWriter, r *http.Request) {
-	d, err := l.current()
+	checking := l.source.Checking() // asked first, so that the findings that are read next are at least as new
+	now, err := l.current()
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
 	setHeaders(w, "application/json")
-	w.Header().Set("ETag", d.etag)
-	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(d.json))
+	w.Header().Set("ETag", now.drawing.etag)
+	w.Header().Set(revisionHeader, now.revision)
+	if now.redrawPending || checking {
+		w.Header().Set(behindHeader, "true")
+	}
+	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(now.drawing.json))
 }
 
-// current draws again only if something has changed, and however many are looking, only once.
-func (l *live) current() (*drawing, error) {
+// snapshot is the latest drawing, and how it stands to the objects in effect.
+type snapshot struct {
+	drawing       *drawing
+	revision      string
+	redrawPending bool
+}
+
+// current draws again only if something has changed, and then once for all viewers.
+func (l *live) current() (snapshot, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.expiry == nil {
 		l.expiry = time.AfterFunc(keptFor, l.forget)
 	}
 	l.expiry.Reset(keptFor)
-	start := time.Now()
-	if l.latest != nil && start.Before(l.latest.restsUntil) {
-		return l.latest, nil
+	in := input{objects: l.source.Objects(), findings: l.source.Findings(), held: l.source.Held()}
+	if l.revision == "" || !slices.Equal(in.objects, l.objects) {
+		l.objects, l.revision = in.objects, rand.Text() // a counter would repeat itself after a restart
 	}
-	d := &drawing{objects: l.source.Objects(), findings: l.source.Findings(), held: l.source.Held()}
-	if l.latest != nil && d.sameInput(l.latest) {
-		return l.latest, nil
+	if l.latest != nil {
+		if same := in.equal(l.latest.input); same || time.Now().Before(l.latest.restsUntil) {
+			return snapshot{drawing: l.latest, revision: l.revision, redrawPending: !same}, nil
+		}
 	}
 	var err error
-	engine.Load(d.objects, l.source.Options).Read(func(c *memo.Ctx) {
-		d.json, err = json.Marshal(graph.Build(c, d.findings, d.held))
-	})
+	l.latest, err = draw(in, l.source.Options)
+	return snapshot{drawing: l.latest, revision: l.revision}, err
+}
+
+func draw(in input, options mesh.Options) (*drawing, error) {
+	d, start := &drawing{input: in}, time.Now()
+	var err error
+	engine.Load(in.objects, options).Read(func(c *memo.Ctx) { d.json, err = json.Marshal(graph.Build(c, in.findings, in.held)) })
 	if err != nil {
 		return nil, err
 	}
 	d.etag = fmt.Sprintf(`"%x"`, sha256.Sum256(d.json))
 	d.restsUntil = time.Now().Add(min(restFactor*time.Since(start), longestRest))
-	l.latest = d
 	return d, nil
 }
 
 func (l *live) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.latest = nil
+	l.latest, l.objects = nil, nil
 }
 
 func (l *live) serveTrace(w http.ResponseWriter, r *http.Request) {

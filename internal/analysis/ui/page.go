@@ -1,7 +1,7 @@
 // Package ui is the web page that shows a graph: as one file, or live from a server.
 //
 // The page is the same in both, loads nothing from elsewhere and changes nothing.
-// Users' text reaches it only as JSON, and its scripts make only text nodes of that.
+// Users' text reaches it only as JSON, and its scripts put that text in text nodes only.
 package ui
 
 import (
@@ -47,7 +47,7 @@ func joined(pattern string) string {
 		content, _ := assets.ReadFile(name)
 		text.Write(content)
 	}
-	// A browser hashes what is left once it has done the same, which matters in a checkout with CRLF.
+	// A browser turns CRLF into LF before it hashes a script, and a checkout on Windows may have CRLF.
 	return strings.ReplaceAll(text.String(), "\r\n", "\n")
 }
 

@@ -13,9 +13,11 @@ import (
 	"telltale/test/testbed"
 )
 
-func shop(t *testing.T) string {
+func shop(t *testing.T) string { return fixture(t, "shop.yaml") }
+
+func fixture(t *testing.T, name string) string {
 	t.Helper()
-	manifests, err := os.ReadFile("testdata/shop.yaml")
+	manifests, err := os.ReadFile(filepath.Join("testdata", name))
 	testbed.Must(t, err)
 	return string(manifests)
 }
@@ -113,9 +115,11 @@ func largeMesh() string {
 		}
 		manifests.WriteString(strings.NewReplacer("NAME", fmt.Sprint("svc-", i), "SUBSET", subset).Replace(
 			head("v1", "Service") + "spec: {selector: {app: NAME}, ports: [{name: http, port: 80}]}\n" +
-				head("apps/v1", "Deployment") + "spec: {selector: {matchLabels: {app: NAME}}, template: {metadata: {labels: {app: NAME}}, spec: {containers: [{name: app, image: app}]}}}\n" +
+				head("apps/v1", "Deployment") + "spec: {selector: {matchLabels: {app: NAME}},\n" +
+				"  template: {metadata: {labels: {app: NAME}}, spec: {containers: [{name: app, image: app}]}}}\n" +
 				head("networking.istio.io/v1", "DestinationRule") + "spec: {host: NAME, subsets: [{name: v1, labels: {app: NAME}}]}\n" +
-				head("networking.istio.io/v1", "VirtualService") + "spec: {hosts: [NAME], http: [{route: [{destination: {host: NAME, subset: SUBSET}}]}]}\n"))
+				head("networking.istio.io/v1", "VirtualService") +
+				"spec: {hosts: [NAME], http: [{route: [{destination: {host: NAME, subset: SUBSET}}]}]}\n"))
 	}
 	return manifests.String()
 }
@@ -138,7 +142,7 @@ func TestAThousandServicesAreFoundByFilter(t *testing.T) {
 	b.shows("#list", "Nothing passes the filters")
 
 	t.Log("a link carries the filters, and a whole name comes before even a broken chain")
-	b.expect(`location.hash = "search=svc-77"`, "search=svc-77")
+	b.visit("search=svc-77")
 	b.shows("#summary", "11 of 1,000 chains")
 	b.shows(".chain:first-of-type h2", "svc-77.ns-27")
 }
@@ -149,15 +153,19 @@ func TestASharedGatewayDoesNotCrowdItsChains(t *testing.T) {
 	for i := range 9 {
 		servers = append(servers, fmt.Sprintf("{port: {number: %d, name: p%d, protocol: HTTP}, hosts: ['*']}", 8000+i, i))
 		fmt.Fprintf(&manifests, `
-{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: r%d}, spec: {hosts: [r%[1]d.example], gateways: [door], http: [{directResponse: {status: 200}}]}}
+{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: r%d},
+  spec: {hosts: [r%[1]d.example], gateways: [door], http: [{directResponse: {status: 200}}]}}
 ---
-{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: p%[1]d}, spec: {rules: [{to: [{operation: {paths: [/p%[1]d]}}]}]}}
+{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: p%[1]d},
+  spec: {rules: [{to: [{operation: {paths: [/p%[1]d]}}]}]}}
 ---`, i)
 	}
 	b := openFile(t, "door.yaml", manifests.String()+`
-{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: door}, spec: {selector: {istio: door}, servers: [`+strings.Join(servers, ", ")+`]}}
+{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: door},
+  spec: {selector: {istio: door}, servers: [`+strings.Join(servers, ", ")+`]}}
 ---
-{apiVersion: v1, kind: Pod, metadata: {name: door, labels: {istio: door}}, spec: {containers: [{name: istio-proxy, image: auto, args: [proxy, router]}]}}
+{apiVersion: v1, kind: Pod, metadata: {name: door, labels: {istio: door}},
+  spec: {containers: [{name: istio-proxy, image: auto, args: [proxy, router]}]}}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: door}, spec: {selector: {istio: door}, ports: [{name: http, port: 8000}]}}`)
 	const door = `[data-node="gateway:default/door"]`

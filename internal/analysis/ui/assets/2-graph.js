@@ -11,39 +11,71 @@ const kinds = {
   addresses: { column: "end", title: "Endpoints" },
 };
 const headings = { entry: "Gateway", route: "VirtualService", pool: "Service or subset", end: "Workload" };
-const shortKinds = { PeerAuthentication: "mTLS", RequestAuthentication: "JWT", AuthorizationPolicy: "authz" };
 
 function graphView(filter) {
   const all = page.graph.chains;
-  const troubled = (chain) => chain.broken || serious(chain.findings).length || chain.members.some((n) => syncOf(n)?.tone === "error");
-  const chains = all.filter((chain) => filter.takes(chain.text, chain.namespaces) && (!filter.problems || troubled(chain)));
+  const passes = (chain) => (!filter.problems || hasProblem(chain)) && filter.takes(chain, chainAndDetails, chain.namespaces);
+  const chains = all.filter(passes);
   summarise(chains.length, all.length, "chain");
-  if (!chains.length) return nothing(all.length, "There are no gateways, services or workloads.");
-  // Whoever types svc-1 wants it before svc-100.
+  const undrawn = undrawnFindings(filter);
+  if (!chains.length) return undrawn || nothing(all.length, "There are no gateways, services or workloads.");
+  // A chain with a box of exactly that name comes first: whoever types svc-1 wants it before svc-100.
   const named = (chain) => chain.members.some((n) => filter.words.includes(n.name));
   if (filter.words.length) chains.sort((a, b) => named(b) - named(a));
   return [
+    undrawn,
     el("div.headings", { "aria-hidden": true }, Object.entries(headings).map(([column, text]) => el(`span.${column}`, text))),
-    paged(chains, 25, (shown) => shown.map(chainCard)),
+    paged(chains, 25, (shown) => shown.map((chain) => wire(chainCard(chain), chain))),
   ];
 }
 
-function chainCard(chain) {
-  const boxes = new Map(chain.members.map((n) => [n.id, box(n, chain)]));
-  const lone = chain.members.every((n) => n.kind === "workload");
-  const tall = chain.members.length > 12;
-  const columns = el(`div.columns.${lone ? "lone" : tall ? "tall" : ""}`, { keydown: (event) => step(event, chain, boxes) }, Object.keys(headings).map((column) =>
-    el(`div.column.${column}`, chain.members.filter((n) => kinds[n.kind].column === column).map((n) => boxes.get(n.id)))));
-  wire(columns, chain, boxes);
-  const findings = serious(chain.findings);
-  const most = 4;
-  return el("article.card.chain",
-    el("h2", chain.title, atMost(5, chain.namespaces).map((ns) => tag("info", ns)), chain.broken && tag("error", count(chain.broken, "broken link"))),
-    columns,
-    findings.length && el("div.stack", findings.slice(0, most).map((f) => findingCard(f, true)),
-      findings.length > most && el("p.soft", `and ${findings.length - most} more; select a box to see its own`)));
+function hasProblem(chain) {
+  const troubled = (n) =>
+    ["error", "warning"].includes(syncOf(n)?.tone) ||
+    n.chips?.some((c) => c.effect === "denies-all") ||
+    [n, ...policiesOf(n)].some(isHeld);
+  return chain.broken > 0 || serious(chain.findings).length > 0 || chain.members.some(troubled);
 }
 
+// chainAndDetails is a chain's card, and what its boxes shorten or leave to the inspector.
+function chainAndDetails(chain) {
+  const place = (part) => placeText(part.position, part.origin);
+  const details = (n) => [
+    `${n.namespace ?? ""}/${n.name}`, n.host, n.hosts, n.details, n.proxies, place(n), n.rules?.map(place),
+    n.chips?.map(chip), policiesOf(n).map(place),
+  ];
+  return [chainCard(chain), chain.edges.map(shareLabel), chain.namespaces, chain.members.map(details),
+    chain.findings.map((f) => findingCard(f, true))];
+}
+
+// undrawnFindings lists the errors and warnings that no chain shows, such as those of a policy that selects nothing.
+function undrawnFindings(filter) {
+  const drawn = new Set(page.graph.chains.flatMap((chain) => chain.findings));
+  const found = serious(allFindings()).filter((f) => !drawn.has(f) && filter.takes(f, findingCard, [f.resource.namespace]));
+  return found.length > 0 && el("section.card.undrawn",
+    el("h2", "Not in any chain"), briefFindings(found, "the Findings view has them all"));
+}
+
+function briefFindings(findings, whereTheRestAre) {
+  const most = 4;
+  return el("div.stack", findings.slice(0, most).map((f) => findingCard(f, true)),
+    findings.length > most && el("p.soft", `and ${findings.length - most} more; ${whereTheRestAre}`));
+}
+
+function chainCard(chain) {
+  const column = (name) =>
+    el(`div.column.${name}`, chain.members.filter((n) => kinds[n.kind].column === name).map((n) => box(n, chain)));
+  const onlyWorkloads = chain.members.every((n) => n.kind === "workload");
+  const layout = onlyWorkloads ? "lone" : chain.members.length > 12 ? "tall" : "";
+  const findings = serious(chain.findings);
+  return el("article.card.chain",
+    el("h2", chain.title, atMost(5, chain.namespaces).map((namespace) => tag("info", namespace)),
+      chain.broken && tag("error", count(chain.broken, "broken link"))),
+    el(`div.columns.${layout}`, { keydown: (event) => step(event, chain) }, Object.keys(headings).map(column)),
+    findings.length && briefFindings(findings, "select a box to see its own"));
+}
+
+const boxesIn = (element) => new Map([...element.querySelectorAll(".node")].map((button) => [button.dataset.node, button]));
 const shortHost = (host) => host.replace(/\.[^.]+\.svc\..*$/, "");
 const withoutDomain = (text) => text.replace(/\.svc\.cluster\.local\b/g, "");
 
@@ -51,41 +83,69 @@ function box(n, chain) {
   const key = `${chain.index} ${n.id}`;
   const broken = [...n.in, ...n.out].some((e) => e.state === "broken") || toneOf(n) === "error";
   const classes = [kinds[n.kind].implicit && "implicit", n.missing && "missing", broken && "broken"].filter(Boolean).join(".");
-  const foreign = n.namespace && String(chain.namespaces) !== n.namespace;
-  const problems = serious(findingsOf(n));
-  const held = page.status?.holds.some((hold) => refText(hold.resource) === refText(n.origin?.resource));
-  const sync = syncOf(n);
   const undefinedHere = n.missing && n.kind !== "addresses" && !n.details && (broken ? "not defined" : "not defined here");
-  const name = { subset: () => [shortHost(n.host), " › ", n.name], "default-route": () => [shortHost(n.host), " ", el("small", "default route")] }[n.kind]?.() ?? n.name;
   return el(`button.node.${classes}`,
     { "data-key": key, "data-node": n.id, "aria-pressed": page.selected?.id === n.id, click: () => inspect({ id: n.id, key }) },
-    el("span.name", el("span", name), foreign && el("small", n.namespace), el("span.tags",
-      problems.length && tag(problems[0].severity, "! " + problems.length), held && tag("warning", "held"), sync && tag(sync.tone, sync.text))),
+    boxTitle(n, chain),
     [undefinedHere, ...briefDetails(n)].filter(Boolean).map((line) => el("span.detail", withoutDomain(line))),
-    (n.rules ?? []).map((rule) => el(`span.rule.${toneOf(rule)}`, rule.match, rule.action && el("span.soft", rule.action))),
-    n.policies && el("span.chips", atMost(5, byInterest(policiesOf(n))).map((p) => (p.id ? chip(p) : el("span.chip", p)))));
+    (n.rules ?? []).map((rule, i) => ruleRow(rule, edgesOfRule(chain, n, i + 1))),
+    n.chips && el("span.chips", atMost(5, byInterest(n.chips)).map((c) => (c.policy ? chip(c) : el("span.chip", c)))));
+}
+
+function boxTitle(n, chain) {
+  let name = n.name;
+  if (n.kind === "subset") name = [shortHost(n.host), " › ", n.name];
+  if (n.kind === "default-route") name = [shortHost(n.host), " ", el("small", "default route")];
+  const foreign = n.namespace && String(chain.namespaces) !== n.namespace;
+  const problems = serious(findingsOf(n));
+  const sync = syncOf(n);
+  return el("span.name", el("span", name), foreign && el("small", n.namespace), el("span.tags",
+    problems.length && tag(problems[0].severity, "! " + problems.length),
+    isHeld(n) && tag("warning", "held"),
+    sync && tag(sync.tone, sync.text)));
+}
+
+// edgesOfRule returns a rule's edges in the order of the boxes that they lead to, so that they do not cross.
+const edgesOfRule = (chain, n, rule) => chain.edges.filter((e) => e.from === n.id && e.rule === rule);
+
+// ruleRow gives each of a rule's edges an exit: a line of the row's own height at which the edge starts, with its share.
+// The row grows to hold its exits, so no two shares can overlap.
+function ruleRow(rule, edges) {
+  const exit = (edge) => el("span.exit", { "data-edge": edge.index }, shareLabel(edge));
+  const row = el(`span.rule.${toneOf(rule)}`,
+    rule.match, rule.action && el("span.soft", rule.action), el("span.exits", edges.map(exit)));
+  row.style.setProperty("--exits", edges.length);
+  return row;
 }
 
 // atMost ends a long list with a count of the rest, which the inspector has.
 const atMost = (most, items) => (items.length > most + 1 ? [...items.slice(0, most), `and ${items.length - most} more`] : items);
 
-// Only a Gateway has many, one for each server, and then a last one that says where it runs.
+// briefDetails shortens a Gateway's list of servers, and keeps its last line, which says where it runs.
 const briefDetails = ({ details = [] }) => [...atMost(3, details.slice(0, -1)), ...details.slice(-1)];
 
-function byInterest(policies) {
-  const rank = (p) => (toneOf(p) ? -1 : ["selector", "namespace", "mesh"].indexOf(p.reach));
-  return policies.length > 6 ? policies.toSorted((a, b) => rank(a) - rank(b)) : policies;
+// byInterest puts first the chips that must not be among those that a crowded box leaves out.
+function byInterest(chips) {
+  const reaches = ["selector", "namespace", "mesh"];
+  const rank = (c) => (c.effect === "denies-all" ? -2 : chipTone(c) ? -1 : reaches.indexOf(page.graph.policies.get(c.policy).reach));
+  return chips.length > 6 ? chips.toSorted((a, b) => rank(a) - rank(b)) : chips;
 }
 
-function chip(p) {
-  const { kind, name } = p.origin.resource;
-  const text = kind === "PeerAuthentication" ? p.summary : name;
-  const label = kind === "AuthorizationPolicy" ? p.summary : shortKinds[kind] ?? kind;
-  return el(`span.chip.${kind === "DestinationRule" ? "" : toneOf(p)}`, { title: p.id }, label + " ", el("b", text));
+function chipTone(c) {
+  const policy = page.graph.policies.get(c.policy);
+  const found = c.label === "DestinationRule" ? "" : toneOf(policy);
+  return found || (c.effect === "denies-all" || isHeld(policy) ? "warning" : "");
+}
+
+function chip(c) {
+  const notes = [c.note, isHeld(page.graph.policies.get(c.policy)) && "edit held"].filter(Boolean).join(", ");
+  return el(`span.chip.${c.effect ?? ""}.${chipTone(c)}`, { title: c.policy },
+    c.label + " ", el("b", c.name), notes && el("i", " " + notes));
 }
 
 // step moves the focus with the arrow keys: sideways along an edge, up and down within a column.
-function step(event, chain, boxes) {
+function step(event, chain) {
+  const boxes = boxesIn(event.currentTarget);
   const id = event.target.dataset.node;
   const next = {
     ArrowRight: () => boxes.get(chain.edges.find((e) => e.from === id)?.to),
@@ -97,43 +157,4 @@ function step(event, chain, boxes) {
     event.preventDefault();
     next.focus();
   }
-}
-
-function inspect(selected) {
-  const opener = page.selected?.key;
-  page.selected = selected;
-  for (const b of document.querySelectorAll(".node")) b.setAttribute("aria-pressed", b.dataset.node === selected?.id);
-  renderInspector();
-  (selected ? byId("inspector") : keyed(opener))?.focus();
-}
-
-function renderInspector() {
-  const n = filters().view === "graph" && page.graph?.nodes.get(page.selected?.id);
-  byId("inspector").hidden = !n;
-  if (!n) return;
-  const section = (title, items) => items.length > 0 && [el("h3", title), el("div.stack", items)];
-  const place = (part) => el("p.place", placeText(part.position, part.origin));
-  const loose = [...n.in, ...(n.kind === "mesh" ? [] : n.out)].filter((e) => e.state !== "ok");
-  const route = (e) => {
-    const to = page.graph.nodes.get(e.to);
-    return el("p.soft", ["→", shareText(e), withoutDomain(to.host ?? to.name), to.kind === "subset" && "subset " + to.name, e.port && "port " + e.port].filter(Boolean).join(" "));
-  };
-  const traceable = page.status && n.proxies?.length;
-  fill(byId("inspector"),
-    el("button.plain", { click: () => inspect(null), "aria-label": "Close the details", "data-key": "close" }, "✕"),
-    el("p.soft", kinds[n.kind].title + (n.namespace ? " in " + n.namespace : "")),
-    el("h2", n.name),
-    distinct([n.kind !== "virtual-service" && n.host !== n.name && n.host, ...(n.details ?? [])]).filter(Boolean).map((line) => el("p", line)),
-    place(n),
-    traceable && el("button.link", { click: () => traceFrom(n.proxies[0]), "data-key": "trace-from" }, "Trace a request from here"),
-    section("Findings", [
-      ...findingsOf(n, ...loose, ...policiesOf(n).filter((p) => p.origin.resource.kind !== "DestinationRule")).map((f) => findingCard(f)),
-      ...loose.filter((e) => !e.findings).slice(0, 20).map((e) => problemCard("info", "unresolved", e.problem, place(e))),
-    ]),
-    section("Rules, in order", (n.rules ?? []).map((rule, i) =>
-      el("div", el("code", rule.match), rule.action && el("p.soft", rule.action), n.out.filter((e) => e.rule === i + 1).map(route), el("p.place", lineText(rule.position))))),
-    section("Policies", policiesOf(n).map((p) =>
-      el("div", el("p", p.id + " ", p.summary && tag("info", p.summary)),
-        el("p.place", [lineText(p.position), p.reach !== "selector" && "for the whole " + p.reach].filter(Boolean).join(" · "))))),
-    section("Proxies", (n.proxies ?? []).slice(0, 50).map(proxyLine)));
 }

@@ -1,11 +1,11 @@
 // Starts the page: from the graph in the file, or else from the server.
 
-const [shortestPause, longestPause] = [1000, 10000];
 const embedded = JSON.parse(byId("data").textContent);
 const views = { graph: graphView, findings: findingsView, ...(embedded ? {} : { proxies: proxiesView, trace: () => null }) };
 
+// go changes the address and shows what it then names. A change of view gets an entry in the browser's history.
 function go(changes) {
-  const query = new URLSearchParams(location.hash.slice(1));
+  const query = address();
   for (const [name, value] of Object.entries(changes)) {
     if (value) query.set(name, value);
     else query.delete(name);
@@ -29,9 +29,10 @@ function render() {
   byId("trace").hidden = view !== "trace";
   renderFilters(filter);
   renderCounts();
-  renderHolds();
+  renderProblems();
   fill(byId("list"), views[view](filter));
   renderInspector();
+  if (view === "trace") renderTrace();
 }
 
 function renderFilters(filter) {
@@ -57,49 +58,6 @@ function renderCounts() {
   fill(byId("proxies-count"), badge((page.status?.proxies ?? []).map((p) => stateOf(p).tone)));
 }
 
-async function ask(path, options) {
-  // fetch refuses an address with a password in it, which the page's own may have.
-  const response = await fetch(new URL(path, location.origin + location.pathname), { cache: "no-store", ...options });
-  if (!response.ok && response.status !== 304) throw new Error((await response.text()).trim() || response.statusText);
-  return response;
-}
-
-// poll asks only while the page can be seen, so that a forgotten tab costs the server nothing.
-// A server that is slow to answer is asked less often.
-async function poll(seen = {}) {
-  const start = performance.now();
-  try {
-    if (!document.hidden) await refresh(seen);
-  } catch (error) {
-    showConnection("error", "disconnected", error.message);
-  }
-  setTimeout(() => poll(seen), Math.min(shortestPause + 4 * (performance.now() - start), longestPause));
-}
-
-async function refresh(seen) {
-  const graph = await ask("graph", { headers: seen.graph ? { "If-None-Match": seen.graph } : {} });
-  const status = await (await ask("../debug/status")).json();
-  if (graph.ok) {
-    load(await graph.json());
-    offerCallers();
-    seen.graph = graph.headers.get("ETag");
-  }
-  // The versions sent and ACKed change all the time, and are not shown.
-  const shown = JSON.stringify(status, (key, value) => (["sent", "acked", "settled"].includes(key) ? undefined : value));
-  if (graph.ok || shown !== seen.status) {
-    seen.status = shown;
-    page.status = status;
-    page.proxies = new Map(status.proxies.map((p) => [proxyName(p), p]));
-    render();
-  }
-  showConnection(...(status.ready ? ["good", "live"] : ["warning", "not ready"]));
-}
-
-function showConnection(tone, text, why = "") {
-  byId("connection").title = why;
-  if (byId("connection").textContent !== text) fill(byId("connection"), tag(tone, text));
-}
-
 function switchTheme() {
   const root = document.documentElement.dataset;
   const dark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
@@ -122,7 +80,7 @@ byId("search").addEventListener("input", (event) => go({ search: event.target.va
 byId("namespace").addEventListener("change", (event) => go({ namespace: event.target.value }));
 byId("problems").addEventListener("change", (event) => go({ problems: event.target.checked }));
 byId("theme").addEventListener("click", switchTheme);
-traceForm.addEventListener("submit", trace);
+traceForm.addEventListener("submit", submitTrace);
 addEventListener("keydown", shortcut);
 addEventListener("hashchange", restart);
 
@@ -131,5 +89,5 @@ if (embedded) {
   render();
 } else {
   fill(byId("list"), el("p.empty", "Reading the mesh…"));
-  poll();
+  followServer();
 }
