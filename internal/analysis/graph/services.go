@@ -87,6 +87,9 @@ func (b *builder) linkEndpoints(pool *Node, s *mesh.Service, labels map[string]s
 			if w := mesh.WorkloadOf(b.c, e.Workload); w != nil {
 				n := b.workload(w)
 				workloads, ready[n] = appendNew(workloads, n), ready[n] || e.Healthy
+				if w.Proxy == mesh.Sidecar && !mesh.SidecarReceives(b.c, w, e.Port) {
+					n.Details = appendNew(n.Details, fmt.Sprintf("port %d skips the proxy and its policies", e.Port))
+				}
 			} else {
 				addresses = append(addresses, e.Address)
 			}

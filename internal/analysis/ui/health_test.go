@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"telltale/internal/control/ca"
+	"telltale/internal/protocol/pki"
 	"telltale/test/testbed"
 )
 
@@ -79,7 +79,7 @@ func TestThePageSaysThatTheAPIServerIsGone(t *testing.T) {
 // writeCA writes a folder in the layout of --ca-dir, with a root that ends at the given time.
 func writeCA(t *testing.T, end time.Time) (dir string) {
 	t.Helper()
-	key, keyPEM, err := ca.NewKey()
+	key, keyPEM, err := pki.NewKey()
 	testbed.Must(t, err)
 	root := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "brief"}, NotBefore: end.Add(-time.Hour), NotAfter: end, IsCA: true, BasicConstraintsValid: true,
@@ -87,8 +87,8 @@ func writeCA(t *testing.T, end time.Time) (dir string) {
 	der, err := x509.CreateCertificate(rand.Reader, root, root, key.Public(), key)
 	testbed.Must(t, err)
 	dir = t.TempDir()
-	testbed.WriteFile(t, filepath.Join(dir, ca.KeyFile), string(keyPEM))
-	for _, name := range []string{ca.CertFile, ca.RootFile} {
+	testbed.WriteFile(t, filepath.Join(dir, pki.KeyFile), string(keyPEM))
+	for _, name := range []string{pki.CertFile, pki.RootFile} {
 		testbed.WriteFile(t, filepath.Join(dir, name), string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
 	}
 	return dir

@@ -28,7 +28,7 @@ const Path = "/ui/"
 
 // The headers of the graph's route.
 const (
-	// revisionHeader changes whenever an object in effect does, even if the picture stays the same. A trace is then out of date.
+	// revisionHeader changes whenever an object or a finding does, even if the picture stays the same. A trace is then out of date.
 	revisionHeader = "Telltale-Revision"
 	// behindHeader is set if the picture or its findings are yet to catch up with an edit.
 	behindHeader = "Telltale-Behind"
@@ -62,8 +62,8 @@ type live struct {
 
 	mu     sync.Mutex
 	latest *drawing
-	// objects are those last seen in effect, which may be newer than the drawing. revision names them.
-	objects  []*resource.Object
+	// seen is the latest input, which may be newer than the drawing. revision names it.
+	seen     input
 	revision string
 	expiry   *time.Timer
 }
@@ -140,8 +140,8 @@ func (l *live) current() (snapshot, error) {
 	}
 	l.expiry.Reset(keptFor)
 	in := input{objects: l.source.Objects(), findings: l.source.Findings(), held: l.source.Held()}
-	if l.revision == "" || !slices.Equal(in.objects, l.objects) {
-		l.objects, l.revision = in.objects, rand.Text() // a counter would repeat itself after a restart
+	if l.revision == "" || !in.equal(l.seen) {
+		l.seen, l.revision = in, rand.Text() // a counter would repeat itself after a restart
 	}
 	if l.latest != nil {
 		if same := in.equal(l.latest.input); same || time.Now().Before(l.latest.restsUntil) {
@@ -168,7 +168,7 @@ func draw(in input, options mesh.Options) (*drawing, error) {
 func (l *live) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.latest, l.objects = nil, nil
+	l.latest, l.seen = nil, input{}
 }
 
 func (l *live) serveTrace(w http.ResponseWriter, r *http.Request) {
@@ -186,7 +186,12 @@ func (l *live) serveTrace(w http.ResponseWriter, r *http.Request) {
 	}
 	var result trace.Result
 	var err error
-	engine.Load(l.source.Objects(), l.source.Options).Read(func(c *memo.Ctx) { result, err = trace.Run(c, traceRequest(r)) })
+	engine.Load(l.source.Objects(), l.source.Options).Read(func(c *memo.Ctx) {
+		tracer := trace.New(c)
+		if result, err = tracer.Trace(traceRequest(r)); err == nil {
+			tracer.NameErrors(&result, l.source.Findings())
+		}
+	})
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return

@@ -52,7 +52,7 @@ const page = {
   // The rest is set only on the live page.
   status: null, // the answer of /debug/status
   proxies: new Map(), // by NAME.NAMESPACE
-  revision: "", // changes whenever an object in effect does
+  revision: "", // changes whenever an object or a finding does
   stale: false, // the server does not answer, so what is shown may no longer be true
 };
 

@@ -104,8 +104,8 @@ function isHeld(part) {
 const problemTone = (problem) => (problem.severity === "pending" ? "info" : problem.severity);
 
 function problemText({ resource, proxies, message, until }) {
-  const subject = proxies?.length ? firstFew(proxies, 3) : refText(resource);
-  const named = !subject || message.includes(subject) ? message : `${subject}: ${message}`;
+  const unnamed = !message.includes(refText(resource)) && refText(resource);
+  const named = [firstFew(proxies ?? [], 3), unnamed, message].filter(Boolean).join(": ");
   return named + (until ? ` (until ${new Date(until).toLocaleTimeString()})` : "");
 }
 

@@ -56,10 +56,12 @@ function renderTrace() {
   if (!answer) return showTrace("waiting", () => el("p.empty", page.stale ? "Waiting for the server…" : "Tracing…"));
   if (answer.error) return showTrace(answer.error, () => problemCard("error", "no trace", answer.error));
   const doubts = doubtsAbout(answer.result);
+  const { errors = [] } = answer.result;
   showTrace(JSON.stringify([answer.result, doubts]), () => el("div.result",
     el("p.place.request", answer.result.request),
     doubts.map((text) => problemCard("warning", "warning", text)),
-    outcomeCards(answer.result.outcomes, doubts.length > 0)));
+    errors.map((f) => findingCard(f, true)),
+    outcomeCards(answer.result.outcomes, doubts.length + errors.length > 0)));
 }
 
 function showTrace(key, draw) {
