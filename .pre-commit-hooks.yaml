@@ -6,7 +6,7 @@
   entry: telltale check
   args: [.]
   pass_filenames: false
-  files: \.(ya?ml|json)$
+  files: \.(ya?ml|json|tpl|env)$
 - id: telltale-check-installed
   name: telltale check
   description: The same, with the telltale that is on PATH.
@@ -14,4 +14,4 @@
   entry: telltale check
   args: [.]
   pass_filenames: false
-  files: \.(ya?ml|json)$
+  files: \.(ya?ml|json|tpl|env)$

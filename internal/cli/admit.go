@@ -38,7 +38,8 @@ func admitCommand() *cobra.Command {
 	}
 	f, flags := &admitFlags{output: outputFlag(cmd)}, cmd.Flags()
 	f.operation = choiceFlag(cmd, "operation", "", "what is done to each object", "CREATE", "UPDATE", "DELETE")
-	flags.StringArrayVar(&f.cluster, "cluster", nil, "`path` with the policies, bindings, params, namespaces, CRDs and roles (default: the PATHs)")
+	flags.StringArrayVar(&f.cluster, "cluster", nil,
+		"`path` with the policies, bindings, params, namespaces, CRDs and roles (default: the PATHs)")
 	f.live.addConnection(cmd)
 	f.repo.add(cmd)
 	flags.StringVar(&f.old, "old", "", "`file` with the objects that an UPDATE replaces (default: the cluster's)")
@@ -48,7 +49,8 @@ func admitCommand() *cobra.Command {
 	flags.BoolVar(&f.Explain, "explain", false, "show why each policy matched or not, and each expression's result")
 	flags.BoolVar(&f.summary, "summary", false, "count what each binding denies, warns of and audits, by namespace")
 	flags.BoolVar(&f.AsDeny, "as-deny", false, "act as if every binding's validationActions were [Deny]")
-	flags.StringVar(&f.auditLog, "audit-log", "", "take the counts of --summary from an API server's audit log `file`, or - for standard input")
+	flags.StringVar(&f.auditLog, "audit-log", "",
+		"take the counts of --summary from an API server's audit log `file`, or - for standard input")
 	cmd.MarkFlagsMutuallyExclusive("explain", "summary")
 	for _, other := range []string{"cluster", "kubeconfig", "context", "old", "operation", "as", "as-group", "explain", "namespace"} {
 		cmd.MarkFlagsMutuallyExclusive("audit-log", other)

@@ -27,7 +27,8 @@ type clusterFlags struct {
 func (f *clusterFlags) add(cmd *cobra.Command) {
 	f.addConnection(cmd)
 	f.meshConfigMap.Kind = resource.ConfigMap
-	cmd.Flags().Var(&f.meshConfigMap, "mesh-configmap", "the cluster's ConfigMap of mesh config (default istio-system/istio; for an offline command, else the chart's)")
+	cmd.Flags().Var(&f.meshConfigMap, "mesh-configmap",
+		"the cluster's ConfigMap of mesh config (default istio-system/istio; for an offline command, else the chart's)")
 }
 
 func (f *clusterFlags) addConnection(cmd *cobra.Command) {

@@ -31,7 +31,8 @@ The exit code is 1 if any share of the requests fails.`,
 	flags.StringVar(&request.From, "from", "", "the calling pod, Deployment or WorkloadEntry as `NAME.NAMESPACE`, or outside")
 	flags.StringVarP(&request.Method, "request", "X", "", "HTTP `method` (default GET)")
 	flags.StringArrayVarP(&request.Headers, "header", "H", nil, "a header, as `'name: value'`")
-	flags.StringVar(&request.Claims, "claims", "", "claims of a well-signed token, as `JSON`; it is a bearer token unless a header or the URL has "+trace.TokenPlace)
+	flags.StringVar(&request.Claims, "claims", "",
+		"claims of a well-signed token, as `JSON`; it is a bearer token unless a header or the URL has "+trace.TokenPlace)
 	flags.StringVar(&request.Address, "address", "", "`IP` to connect to, in place of what the host resolves to")
 	flags.StringVar(&request.SourceIP, "source-ip", "", "`IP` of a caller outside the mesh")
 	flags.StringVar(&request.ClientCert, "client-cert", "", "subject alternative `name` in the certificate of a caller that speaks TLS itself")

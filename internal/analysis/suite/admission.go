@@ -73,7 +73,8 @@ func runAdmission(f *File, live Cluster, report *Report) error {
 		}
 		result := cluster.Admit(request)
 		report.coverage.note(f, result)
-		report.add(f, field, cmp.Or(sample.Name, fmt.Sprintf("%s is %s", request.Object.Ref, sample.Expect)), sample.judge(request.Object, result))
+		name := cmp.Or(sample.Name, fmt.Sprintf("%s is %s", request.Object.Ref, sample.Expect))
+		report.add(f, field, name, sample.judge(request.Object, result))
 	}
 	return nil
 }

@@ -22,7 +22,8 @@ type coverage map[Validation]bool
 
 func validationAt(f *File, p *admission.Policy, index int) Validation {
 	field := p.At(admission.Validation, index).Field
-	return Validation{p.Name, field, strings.TrimSpace(p.Spec.Validations[index].Expression), cmp.Or(p.Object.Position(field), f.position("objects"))}
+	expression := strings.TrimSpace(p.Spec.Validations[index].Expression)
+	return Validation{p.Name, field, expression, cmp.Or(p.Object.Position(field), f.position("objects"))}
 }
 
 func (c coverage) expect(f *File, cluster *admission.Cluster) {

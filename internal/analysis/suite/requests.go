@@ -38,7 +38,8 @@ func runRequests(f *File, live Cluster, report *Report) error {
 			report.add(f, "input", o.String()+" is valid", problem)
 		}
 	}
-	offline.Load(objects, options, live.Whole() || f.reading.Settings.Complete).Read(func(c *memo.Ctx) { err = checkRequests(f, report, trace.New(c)) })
+	isComplete := live.Whole() || f.reading.Settings.Complete
+	offline.Load(objects, options, isComplete).Read(func(c *memo.Ctx) { err = checkRequests(f, report, trace.New(c)) })
 	return err
 }
 

@@ -64,7 +64,8 @@ func (f Follower) applicationSet(o object) (all []Deployment) {
 }
 
 func (s *applicationSet) unknown(field, why string) {
-	s.problems.Note(s.at(field), fmt.Sprintf("some Applications of %s are unknown: %s", s.Ref, why), "name their paths under targets in .telltale.yaml")
+	message := fmt.Sprintf("some Applications of %s are unknown: %s", s.Ref, why)
+	s.problems.Note(s.at(field), message, "name their paths under targets in .telltale.yaml")
 }
 
 // instantiate returns the Application for one set of parameters. Its fields are blamed on the template.

@@ -70,7 +70,7 @@ type kustomizationSpec struct {
 	SourceRef              reference
 	KubeConfig             kubeConfig
 	Components             []string
-	CommonMetadata         struct{ Labels, Annotations map[string]string }
+	CommonMetadata         struct{ Labels map[string]string }
 	PostBuild              *postBuild
 }
 
@@ -142,7 +142,10 @@ func (f Follower) kustomization(o object) []Deployment {
 func (f Follower) Path(dir string) manifest.Output {
 	file := kustomize.FileIn(f.Tree, dir)
 	if file == "" {
-		return f.folder(dir, func(name string, isDir bool) bool { return isDir || path.Ext(name) != ".json" }, true)
+		wanted := func(name string, isDir bool) bool {
+			return isDir || path.Ext(name) != ".json" && !f.Tree.IgnoredBy(".sourceignore", name)
+		}
+		return f.folder(dir, wanted, true)
 	}
 	out := f.Builder.Build(dir)
 	out.Findings = slices.Clone(out.Findings)
@@ -165,7 +168,7 @@ func (f Follower) apply(out manifest.Output, k types.Kustomization, dir string, 
 // notHere reports a path that this repository does not have.
 func (f Follower) notHere(d *Deployment, at resource.Spot, written, source string, from origin, namespace string) {
 	written = cmp.Or(written, ".")
-	if from == thisRepository && f.Tree != nil && f.Tree.IsClone() {
+	if from == thisRepository && f.RunsCluster {
 		d.Lacks(f.Tree, at, written, path.Clean(written), fs.ErrNotExist)
 	} else {
 		d.Note(at, fmt.Sprintf("%s of %s is not in this repository, so what it holds is unknown", written, source), manifest.RenderIt)

@@ -39,6 +39,8 @@ type Follower struct {
 	Builder *kustomize.Builder
 	// Dir is the folder of the file that has the objects, and Top is the PATH that the user gave.
 	Dir, Top string
+	// RunsCluster is set if the objects come from the folder that Flux runs a cluster from, so that its source is surely this repository.
+	RunsCluster bool
 	// Lookup finds another object of the cluster. Its second result is set if the object may really differ.
 	Lookup func(finding.Ref) (o *resource.Object, doubted bool)
 	// Clusters are the Secrets with which Argo CD knows its clusters.

@@ -102,7 +102,7 @@ func (r *rendering) render() error {
 			r.out.Fail(at, "Helm cannot parse the template: "+cause, "correct the template")
 		default:
 			gaps = append(gaps, gap{at, cause + ", so this template is left out"})
-			r.out.Incomplete = true
+			r.out.Lack()
 		}
 		r.templates[name].Data = nil
 	}

@@ -27,7 +27,10 @@ type input struct {
 func (f *folder) addDocs(what named, docs []*manifest.Doc) []string {
 	var text strings.Builder
 	add := func(in *input, yaml string) {
-		fmt.Fprintf(&text, "---\n%s\n", withMark(yaml, in.base.Value, len(f.staging.inputs)))
+		if text.Len() > 0 && !strings.HasSuffix(text.String(), "\n") { // at the end of a file, a newline would be part of a block scalar
+			text.WriteString("\n")
+		}
+		fmt.Fprintf(&text, "---\n%s", withMark(yaml, in.base.Value, len(f.staging.inputs)))
 		f.staging.inputs, f.inputs = append(f.staging.inputs, in), append(f.inputs, in)
 	}
 	for _, d := range docs {
@@ -69,15 +72,16 @@ func (f *folder) listedBy() string { return f.source.Blame("", false).File }
 // in its own way: to it, yes is a string.
 func withMark(yaml string, root *tree.Node, mark int) string {
 	startsLine := func(member tree.Node) bool { return member.KeyAt.Column == 1 }
-	if yaml != "" && !strings.HasPrefix(strings.TrimSpace(yaml), "{") && !strings.HasPrefix(yaml, "---") && slices.ContainsFunc(root.Children, startsLine) {
-		return fmt.Sprintf("%s: %d\n%s", markKey, mark, strings.TrimSuffix(yaml, "\n"))
+	isBlock := !strings.HasPrefix(strings.TrimSpace(yaml), "{") && !strings.HasPrefix(yaml, "---")
+	if yaml != "" && isBlock && slices.ContainsFunc(root.Children, startsLine) {
+		return fmt.Sprintf("%s: %d\n%s", markKey, mark, yaml)
 	}
 	marked := tree.Node{Kind: tree.Map, Children: slices.Clone(root.Children)}
 	marked.Set(tree.Node{Kind: tree.Number, Key: markKey, Text: fmt.Sprint(mark)})
 	return string(marked.JSON())
 }
 
-// withoutSchemas cuts the schemas out of a large CRD. Such a CRD is loaded as it is written, whatever patches it.
+// withoutSchemas cuts the schemas out of a large CRD. Such a CRD is then loaded as it is written.
 func withoutSchemas(text string) (short string, isShort bool) {
 	const large = 8 << 10
 	if len(text) < large || !strings.Contains("\n"+text, "\nkind: CustomResourceDefinition\n") {

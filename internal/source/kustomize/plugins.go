@@ -15,6 +15,9 @@ import (
 	"telltale/internal/source/manifest"
 )
 
+// builtin is the apiVersion of Kustomize's own plugins.
+const builtin = "builtin"
+
 // pathless are the built-in plugins whose config names no file, so that it can be staged as it is.
 var pathless = strings.Fields(`AnnotationsTransformer HashTransformer ImageTagTransformer LabelTransformer NamespaceTransformer
 	PrefixSuffixTransformer PrefixTransformer ReplicaCountTransformer SuffixTransformer`)
@@ -26,7 +29,7 @@ func (f *folder) addPlugins(key string, entries []string) (staged []string) {
 		what := named{written, f.source.spot("%s", field)}
 		for _, d := range f.pluginConfigs(what, field) {
 			kind := d.Root().Get("kind").Str()
-			if d.Root().Get("apiVersion").Str() != "builtin" {
+			if d.Root().Get("apiVersion").Str() != builtin {
 				f.skipPlugin(key, kind, d)
 				continue
 			}
@@ -106,7 +109,8 @@ func (f *folder) builtIn(kind, key string, d *manifest.Doc) (configs []string) {
 		patches = append(patches, inner.addPatch(types.Patch{Patch: given.Patches}, "patches", "patches")...)
 	case "ReplacementTransformer":
 		if inner.source.Replacements = given.Replacements; f.level < bare {
-			return []string{encode(builtInConfig{APIVersion: "builtin", Kind: kind, Metadata: given.Metadata, Replacements: inner.addReplacements()})}
+			config := builtInConfig{APIVersion: builtin, Kind: kind, Metadata: given.Metadata, Replacements: inner.addReplacements()}
+			return []string{encode(config)}
 		}
 	case "ConfigMapGenerator", "SecretGenerator":
 		var config generatorConfig
@@ -118,7 +122,8 @@ func (f *folder) builtIn(kind, key string, d *manifest.Doc) (configs []string) {
 		f.skipPlugin(key, kind, d)
 	}
 	for _, p := range patches {
-		configs = append(configs, encode(builtInConfig{APIVersion: "builtin", Kind: "PatchTransformer", Metadata: types.ObjectMeta{Name: p.Path}, Patch: p}))
+		config := builtInConfig{APIVersion: builtin, Kind: "PatchTransformer", Metadata: types.ObjectMeta{Name: p.Path}, Patch: p}
+		configs = append(configs, encode(config))
 	}
 	return configs
 }

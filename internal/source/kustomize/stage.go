@@ -96,7 +96,10 @@ func (s *staging) stage(source *Kustomization, given []*manifest.Doc, inherited 
 	f := &folder{staging: s, source: source, inputs: slices.Clip(inherited)}
 	f.dir = "/" + s.newName(named{s.tree.Show(source.Dir), source.spot("")})
 	s.sources[f.dir] = source
-	problems := len(s.out.Findings)
+	problems, opened := len(s.out.Findings), len(s.out.Open)
+	if len(s.stack) == 1 {
+		opened = 0 // the given documents may lack some too
+	}
 
 	// This starts from nothing, so that no field that holds a path can pass by being forgotten.
 	k := types.Kustomization{
@@ -114,9 +117,7 @@ func (s *staging) stage(source *Kustomization, given []*manifest.Doc, inherited 
 	if lacksSome := len(s.out.Findings) > problems || f.hasRemoteChart() || source.Kind == types.ComponentKind && s.out.Incomplete; lacksSome {
 		f.level = max(f.level, lenient) // a patch may be for what is missing
 	}
-	if s.used[source.Dir] = f.level; source.Namespace != "" && (len(s.out.Findings) > problems || len(s.stack) == 1 && s.out.Incomplete) {
-		s.out.Open = append(s.out.Open, source.Namespace)
-	}
+	s.used[source.Dir] = f.level
 	k.Crds, k.Configurations = f.copyAll("crds", source.Crds), f.copyAll("configurations", source.Configurations)
 	f.addSchema(&k)
 	f.addGenerators(&k)
@@ -131,6 +132,9 @@ func (s *staging) stage(source *Kustomization, given []*manifest.Doc, inherited 
 	}
 	for _, in := range f.inputs {
 		in.doubted = in.doubted || f.unsure || f.level == bare
+	}
+	if source.Namespace != "" && len(s.out.Open) > opened { // what is missing would be put there too
+		s.out.Open = append(slices.Clip(s.out.Open[:opened]), source.Namespace)
 	}
 	text, _ := json.Marshal(k)                                       // it was decoded from JSON
 	_ = s.fs.WriteFile(path.Join(f.dir, "kustomization.yaml"), text) // the name is not odd

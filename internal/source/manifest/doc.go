@@ -5,6 +5,7 @@ package manifest
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -88,18 +89,23 @@ func (d *Doc) Objects(opts resource.Options) ([]*resource.Object, []finding.Find
 }
 
 var (
-	versionKey   = regexp.MustCompile(`(?im)(^|["'{,])[ \t-]*apiVersion["']?\s*:\s*["']?([\w.-]+/)?v\d`)
-	topLevelKind = regexp.MustCompile(`(?m)^kind\s*:`)
-	kindKey      = regexp.MustCompile(`(?m)(^|["'{,])[ \t-]*kind["']?\s*:\s*["']?[A-Z]`)
+	versionKey = regexp.MustCompile(`(?im)(^|["'{,])[ \t-]*apiVersion["']?\s*:\s*["']?([\w.-]+/)?v\d`)
+	kindKey    = regexp.MustCompile(`(?m)(^|["'{,])[ \t-]*kind["']?\s*:\s*["']?[A-Z]`)
 )
 
 // Plausible reports whether a text may have been meant as manifests, whether or not it parses.
 func Plausible(text string) bool {
-	if !strings.Contains(text, "kind") && !strings.Contains(text, "ersion") { // most other files end here, with no regex
-		return false
+	// Each regular expression is slow on a large file, and so comes after a search for its word.
+	has := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(text, word) })
 	}
-	hasBody := strings.Contains(text, "metadata") || strings.Contains(text, "spec")
-	return topLevelKind.MatchString(text) || versionKey.MatchString(text) || hasBody && kindKey.MatchString(text)
+	switch {
+	case strings.HasPrefix(text, "kind:"), has("\nkind:"):
+		return true
+	case has("apiVersion", "apiversion", "ApiVersion", "APIVersion") && versionKey.MatchString(text):
+		return true
+	}
+	return has("kind:", `kind"`, "kind'", "kind :") && has("metadata", "spec") && kindKey.MatchString(text)
 }
 
 // YAML returns the document as Kustomize would print it, with quotes only where they are needed.

@@ -26,13 +26,19 @@ type Output struct {
 	Findings []finding.Finding
 	// Incomplete is set if the real build would give more documents.
 	Incomplete bool
-	// Open are namespaces that the missing documents may be in, besides those that the others are in.
+	// Open are the namespaces that the missing documents may be in, which may include Beside.
 	Open []string
 	// Used are the real names of the files and folders that went into it.
 	Used []string
 	// Tools are those that the user would build it with.
 	Tools []string
 }
+
+// Beside stands for the namespaces that the documents of an output are in.
+const Beside = ""
+
+// Lack records that documents are missing, in namespaces that are not known.
+func (o *Output) Lack() { o.Incomplete, o.Open = true, append(slices.Clip(o.Open), Beside) }
 
 // Add takes in all of another output.
 func (o *Output) Add(other Output) {
@@ -51,12 +57,14 @@ func (o *Output) Inherit(other Output) {
 func (o *Output) Fail(at resource.Spot, message, fix string) {
 	f := finding.New(finding.BuildFailed, finding.Origin{}, message, fix)
 	at.Pin(&f)
-	o.Findings, o.Incomplete = append(slices.Clip(o.Findings), f), true
+	o.Findings = append(slices.Clip(o.Findings), f)
+	o.Lack()
 }
 
 // Note reports something that the real build would have, and this one does without.
 func (o *Output) Note(at resource.Spot, message, fix string) {
-	o.Findings, o.Incomplete = append(slices.Clip(o.Findings), unknown.Note(at, message, fix)), true
+	o.Findings = append(slices.Clip(o.Findings), unknown.Note(at, message, fix))
+	o.Lack()
 }
 
 // Parse returns the values of a document, or nil once it has reported why not.
@@ -94,16 +102,16 @@ var secret = regexp.MustCompile(`(?i)(secret|credential|password)[^/]*\.\w+$`)
 // Lacks reports a path that could not be read. It is written at a spot, and has that name in the tree.
 // Only a path that should be in the repository is a failure.
 func (o *Output) Lacks(t *repo.Tree, at resource.Spot, written, name string, err error) {
-	switch {
+	switch isMissing := errors.Is(err, fs.ErrNotExist); {
 	case remote.MatchString(written):
 		o.Note(at, written+" is remote, so what it holds is unknown", RenderIt)
 	case errors.Is(err, repo.ErrOutside):
-		o.Note(at, written+" is outside the repository, so what it holds is unknown", "if the repository starts higher up, name its top with --root")
+		o.Note(at, written+" is outside the repository, so what it holds is unknown", "if it starts higher up, name its top with --root")
 	case unknown.HasVariable(written):
 		o.Note(at, written+" has a variable with no value, so what it holds is unknown", unknown.SetIt)
-	case errors.Is(err, repo.ErrSubmodule), errors.Is(err, fs.ErrNotExist) && (t.KeptElsewhere(name) || secret.MatchString(written)):
+	case errors.Is(err, repo.ErrSubmodule), isMissing && (t.KeptElsewhere(name) || secret.MatchString(written)):
 		o.Note(at, written+" is not kept in this repository, so what it holds is unknown", "generate it or check it out first")
-	case errors.Is(err, fs.ErrNotExist):
+	case isMissing:
 		o.Fail(at, "there is no "+written, "correct the path, or remove it")
 	default:
 		o.Fail(at, fmt.Sprintf("cannot read %s: %v", written, err), "correct the path, or remove it")

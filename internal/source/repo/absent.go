@@ -29,19 +29,27 @@ func (t *Tree) KeptElsewhere(name string) bool {
 			return true
 		}
 		dir = path.Dir(dir)
-		if t.ignores(dir, name) {
+	}
+	return t.IgnoredBy(".gitignore", name)
+}
+
+// IgnoredBy reports whether a name is covered by a file of that base name in any folder above it, read as git reads .gitignore.
+func (t *Tree) IgnoredBy(base, name string) bool {
+	for dir := name; dir != "." && !strings.HasPrefix(dir, ".."); {
+		if dir = path.Dir(dir); t.ignores(path.Join(dir, base), name) {
 			return true
 		}
 	}
 	return false
 }
 
-// ignores reports whether the .gitignore of a folder covers a name, or a folder on the way to it.
-func (t *Tree) ignores(dir, name string) bool {
-	rules, err := t.ReadFile(path.Join(dir, ".gitignore"))
+// ignores reports whether a file of rules covers a name, or a folder on the way to it.
+func (t *Tree) ignores(file, name string) bool {
+	rules, err := t.ReadFile(file)
 	if err != nil {
 		return false
 	}
+	dir := path.Dir(file)
 	matcher := gitignore.NewGitIgnoreFromReader(dir, bytes.NewReader(rules))
 	for at := name; at != dir; at = path.Dir(at) {
 		if matcher.Match(at, at != name || path.Ext(at) == "") {

@@ -155,7 +155,8 @@ func (f *finder) expand(root *unit, elsewhere *catalogue) (units []*unit) {
 			followed[key] = true
 			follower := gitops.Follower{
 				Tree: root.from.Tree, Builder: f.builders[root.from.Tree], Dir: root.folder(), Top: root.from.Name,
-				Lookup: lookup, Clusters: slices.Concat(elsewhere.clusters, own.clusters), Variables: f.Variables, Values: f.Values,
+				RunsCluster: root.kind == fluxCluster && (root.at != "." || root.from.Tree.IsClone()),
+				Lookup:      lookup, Clusters: slices.Concat(elsewhere.clusters, own.clusters), Variables: f.Variables, Values: f.Values,
 			}
 			for _, d := range follower.Follow(p.Object) {
 				u := f.deployedBy(p, d)

@@ -146,7 +146,7 @@ func (g *grouping) cover() (all []*choice) {
 			isDeclared := u.kind == deployed && seed.kind == deployed && u.root == seed.root && u.cluster == seed.cluster
 			if u != seed && (!hasOtherLabel || isDeclared) && g.fits(u, c) {
 				c.members, c.has[u] = append(c.members, u), true
-				c.labels = append(c.labels, slices.DeleteFunc(slices.Clone(g.labels[u]), func(l string) bool { return slices.Contains(c.labels, l) })...)
+				c.labels = lists.Distinct(append(c.labels, g.labels[u]...))
 			}
 		}
 		maps.Copy(covered, c.has)
@@ -166,7 +166,12 @@ func (g *grouping) fits(u *unit, c *choice) bool {
 			return false
 		}
 	}
-	return len(g.rivals) == 0 || !slices.ContainsFunc(c.members, func(member *unit) bool { return g.rivals[[2]*unit{u, member}] })
+	for rival := range g.rivals[u] {
+		if c.has[rival] {
+			return false
+		}
+	}
+	return true
 }
 
 // namespacesBeside returns those in which a unit that is not in the target, but could be deployed with it, has objects.

@@ -15,17 +15,18 @@ const mostFoldersTogether = 5
 
 // fork is where the paths of two alternatives part.
 type fork struct {
-	units [2]*unit
+	unit  *unit // either of the two
 	depth int
 }
 
 // parts splits the units of a scope into those that may belong together.
 func (f *finder) parts(units []*unit) [][]*unit {
 	var forks []fork
-	for pair := range f.findRivals(units, false).rivals {
-		a, b := pair[0].root, pair[1].root
-		if a != b && a.at != b.at && !areEnvironments(f.stepsOf(pair[0]), f.stepsOf(pair[1])) {
-			forks = append(forks, fork{pair, sharedSteps(a.steps, b.steps)})
+	for a, rivals := range f.findRivals(units, false).rivals {
+		for b := range rivals {
+			if a.root != b.root && a.root.at != b.root.at && !areEnvironments(f.stepsOf(a), f.stepsOf(b)) {
+				forks = append(forks, fork{a, sharedSteps(a.root.steps, b.root.steps)})
+			}
 		}
 	}
 	if len(f.paths) > 1 { // the user has said what goes together
@@ -48,8 +49,8 @@ func split(units []*unit, forks []fork, depth int) (parts [][]*unit) {
 	}
 	forksHere := false
 	for _, k := range forks {
-		places[path.Join(k.units[0].root.steps[:k.depth]...)] = true
-		if child := childOf(k.units[0]); k.depth > depth {
+		places[path.Join(k.unit.root.steps[:k.depth]...)] = true
+		if child := childOf(k.unit); k.depth > depth {
 			forksIn[child] = append(forksIn[child], k)
 		} else {
 			forksHere = true

@@ -19,7 +19,7 @@ import (
 
 // rivalry is the rivals among the units of one scope.
 type rivalry struct {
-	rivals map[[2]*unit]bool
+	rivals map[*unit]map[*unit]bool
 	// opposed maps each label to those that it rules out.
 	opposed map[string][]string
 }
@@ -45,7 +45,7 @@ func sameObject(a, b *resource.Object) bool { return bytes.Equal(a.JSON, b.JSON)
 
 // findRivals needs no further sign of alternatives among samples.
 func (f *finder) findRivals(units []*unit, areSamples bool) rivalry {
-	r := rivalry{map[[2]*unit]bool{}, map[string][]string{}}
+	r := rivalry{map[*unit]map[*unit]bool{}, map[string][]string{}}
 	c, perFolder := newCatalogue(units), map[string]int{}
 	conflicts, byFolder := map[[2]*unit]int{}, map[[2]string]int{}
 	for _, u := range units {
@@ -155,10 +155,15 @@ func (f *finder) stepsOf(u *unit) []string {
 }
 
 func (r rivalry) add(f *finder, a, b *unit) {
-	if r.rivals[[2]*unit{a, b}] {
+	if r.rivals[a][b] {
 		return
 	}
-	r.rivals[[2]*unit{a, b}], r.rivals[[2]*unit{b, a}] = true, true
+	for _, u := range []*unit{a, b} {
+		if r.rivals[u] == nil {
+			r.rivals[u] = map[*unit]bool{}
+		}
+	}
+	r.rivals[a][b], r.rivals[b][a] = true, true
 	onlyIn := func(these, those []string) []string {
 		return slices.DeleteFunc(slices.Clone(these), func(step string) bool { return slices.Contains(those, step) })
 	}

@@ -3,9 +3,7 @@ package target
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,7 +12,6 @@ import (
 	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
 	"telltale/internal/source/gitops"
-	"telltale/internal/source/helm"
 	"telltale/internal/source/kustomize"
 	"telltale/internal/source/manifest"
 	"telltale/internal/source/repo"
@@ -74,9 +71,11 @@ func (f *finder) unusedNames() (names []string) {
 // listing is what a PATH holds.
 type listing struct {
 	*Path
-	dir                    string // "" for a file
-	files                  []repo.Entry
-	kustomizations, charts []string // the real names of their folders
+	dir   string // "" for a file
+	files []repo.Entry
+	// These have the real names of the folders. Each chart has the values files that it is kept with.
+	kustomizations []string
+	charts         map[string][]string
 }
 
 // scan returns the units that the paths hold, in the order in which kubectl would apply them.
@@ -116,31 +115,19 @@ func (f *finder) list(p *Path) listing {
 	if f.NoBuild {
 		return l
 	}
-	for _, entry := range l.files {
-		if path.Base(entry.Name) == helm.ChartFile {
-			l.charts = l.withFolderOf(l.charts, entry)
-		}
-	}
+	l.findCharts()
 	for _, entry := range l.files {
 		if kustomize.IsFileName(entry.Name) && kustomize.FileIn(p.Tree, path.Dir(entry.Name)) == entry.Name && !l.inChart(entry.Real) {
-			l.kustomizations = l.withFolderOf(l.kustomizations, entry)
+			l.kustomizations = append(l.kustomizations, l.folderOf(entry))
 		}
 	}
 	return l
 }
 
-func (l listing) withFolderOf(dirs []string, entry repo.Entry) []string {
-	if real, err := l.Tree.Real(path.Dir(entry.Name)); err == nil && entry.Err == nil {
-		return append(dirs, real)
-	}
-	return dirs
-}
-
-// inChart reports whether a file is among the templates or subcharts of a chart.
-func (l listing) inChart(name string) bool {
-	return slices.ContainsFunc(l.charts, func(dir string) bool {
-		return repo.Within(name, path.Join(dir, "templates")) || repo.Within(name, path.Join(dir, "charts"))
-	})
+// folderOf returns the real name of the folder in which the walk met a file.
+func (l listing) folderOf(entry repo.Entry) string {
+	real, _ := l.Tree.Real(path.Dir(entry.Name)) // the walk has been there
+	return real
 }
 
 func (l listing) newUnit(kind unitKind, at string) *unit {
@@ -218,51 +205,6 @@ func (f *finder) overlays(l listing) (units []*unit) {
 	return units
 }
 
-// valuesFile matches values-prod.yaml, prod.values.yaml and values/prod.yaml.
-var valuesFile = regexp.MustCompile(`^(values[-._][^/]+|[^/]+[-._]values|(values|envs|environments)/[^/]+(/values)?)\.ya?ml$`)
-
-// charts renders each chart that is no part of another, once for each of the values files that it is kept with.
-func (f *finder) charts(l listing) (units []*unit) {
-	for _, dir := range l.charts {
-		if f.taken[place{l.Tree, dir}] || l.inChart(dir) {
-			continue
-		}
-		variants := map[string][]helm.Values{}
-		for _, entry := range l.files {
-			if name, inChart := strings.CutPrefix(entry.Real, dir+"/"); (inChart || dir == ".") && valuesFile.MatchString(name) {
-				docs, _ := manifest.Read(l.Tree, entry.Real) // one that cannot be read is as good as empty
-				variants[name] = helm.ValuesOf(docs)
-				f.take(l.Tree, entry.Real)
-			}
-		}
-		names := slices.Sorted(maps.Keys(variants))
-		if len(f.Values) > 0 || f.Together {
-			names = []string{""}
-		} else if !slices.ContainsFunc(names, func(name string) bool { return environmentIn(name) != "" }) {
-			names = slices.Insert(names, 0, "") // with values for each environment, the defaults alone are no deployment
-		}
-		for _, name := range names {
-			u := l.newUnit(build, dir)
-			if u.steps = append(u.steps, cmp.Or(name, "values.yaml")); name != "" {
-				u.name += " with " + name
-			}
-			values := slices.Concat(variants[name], f.Values)
-			u.render = func(namespace string) manifest.Output {
-				return helm.Render(l.Tree, dir, helm.Release{Name: f.Release, Namespace: namespace, Values: values})
-			}
-			f.read(u, u.render(f.Namespace), "")
-			units = append(units, u)
-		}
-	}
-	isDependency := func(u *unit) bool {
-		return slices.ContainsFunc(units, func(other *unit) bool { return other.at != u.at && slices.Contains(other.used, u.at) })
-	}
-	for _, u := range units {
-		f.take(l.Tree, u.used...)
-	}
-	return slices.DeleteFunc(slices.Clone(units), isDependency)
-}
-
 // plainFiles reads the files that are left.
 func (f *finder) plainFiles(l listing) (units []*unit) {
 	if l.Tree == nil {
@@ -316,22 +258,11 @@ func (f *finder) managedFolders(l listing) map[string]bool {
 	for _, entry := range l.files {
 		dir := path.Dir(entry.Real)
 		isUsed := f.taken[place{l.Tree, entry.Real}] || path.Base(dir) == "patches"
-		if _, known := managed[dir]; !known && managed[path.Dir(dir)] && isUsed && !slices.Contains(l.charts, dir) {
+		if _, known := managed[dir]; !known && managed[path.Dir(dir)] && isUsed && l.charts[dir] == nil {
 			managed[dir] = true
 		}
 	}
 	return managed
-}
-
-// isChartFile reports whether a file belongs to a chart, and so is no manifest as it stands. A folder of examples does not.
-func (l listing) isChartFile(name string) bool {
-	return slices.ContainsFunc(l.charts, func(dir string) bool {
-		first, _, inFolder := strings.Cut(strings.TrimPrefix(name, dir+"/"), "/")
-		if !inFolder {
-			return repo.Within(name, dir) && (first == helm.ChartFile || first == "values.yaml")
-		}
-		return repo.Within(name, dir) && slices.Contains([]string{"templates", "charts", "crds", "ci", "files", "tests"}, first)
-	})
 }
 
 // configuresMesh reports whether a unit is a file for istioctl or for istiod's chart, which no kustomization would list.

@@ -92,7 +92,7 @@ func (f *finder) read(u *unit, out manifest.Output, namespace string) {
 		f.parsed[parseKey{d, namespace}] = results[i]
 		u.addDoc(d, results[i], namespace)
 	}
-	if out.Incomplete {
+	if slices.Contains(out.Open, manifest.Beside) {
 		for _, o := range u.objects {
 			u.unknown.Open(cmp.Or(o.Namespace, namespaceNamed(o)))
 		}
@@ -235,7 +235,8 @@ func (u *unit) dropFragments(text string, objects []*resource.Object) []*resourc
 		u.findings = nil
 	} else if i := slices.IndexFunc(u.findings, isTemplate); i >= 0 {
 		at := resource.Spot{Position: u.findings[i].Position, Excerpt: u.findings[i].Excerpt}
-		u.findings = []finding.Finding{unknown.Note(at, u.name+" is a template outside any chart, so what it holds is unknown", manifest.RenderIt)}
+		message := u.name + " is a template outside any chart, so what it holds is unknown"
+		u.findings = []finding.Finding{unknown.Note(at, message, manifest.RenderIt)}
 		for _, o := range objects {
 			u.unknown.Open(cmp.Or(o.Namespace, namespaceNamed(o)))
 		}

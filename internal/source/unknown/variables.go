@@ -17,7 +17,8 @@ const Withheld = "missing_value"
 var braced = regexp.MustCompile(`\$?\$\{([A-Za-z_][\w.-]*?)(?:[:=,^#%/](?:\$\{[^{}\n]*\}|[^{}\n])*)?\}`)
 
 // anyForm also matches $(NAME), $NAME, __NAME__ and <name>, as other tools and people write variables.
-var anyForm = regexp.MustCompile(braced.String() + `|\$\(([A-Za-z_][\w.-]*)\)|\$([A-Z][A-Z0-9_]+)\b|<+_*([A-Za-z][\w.-]*?)_*>+|\b__([A-Z]\w*?)__\b`)
+var anyForm = regexp.MustCompile(braced.String() + `|\$\(([A-Za-z_][\w.-]*)\)|\$([A-Z][A-Z0-9_]+)\b` +
+	`|<+_*([A-Za-z][\w.-]*?)_*>+|\b__([A-Z]\w*?)__\b`)
 
 // HasVariable reports whether a text has a variable in any form.
 func HasVariable(text string) bool { return anyForm.MatchString(text) }
