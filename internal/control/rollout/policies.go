@@ -3,12 +3,11 @@ package rollout
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 	api "istio.io/api/security/v1beta1"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -37,7 +36,7 @@ func (p *plan) authorizationOpening(s *step) string {
 	case api.AuthorizationPolicy_DENY, api.AuthorizationPolicy_CUSTOM:
 		refusesAsMuch := func(o *resource.Object) bool {
 			sameAction := enforced(o) == action && proto.Equal(policyOf(o).GetProvider(), policyOf(old).GetProvider())
-			return sameAction && !old.Invalid && !o.Invalid && rulesCover(policyOf(o).GetRules(), policyOf(old).GetRules())
+			return sameAction && !old.Invalid && !o.Invalid && rulesCover(mesh.AuthzRulesOf(o), mesh.AuthzRulesOf(old))
 		}
 		if selected := p.scopeOf(old); !p.isCovered(old.Kind, selected, refusesAsMuch) {
 			return fmt.Sprintf("requests that it refuses may reach %s", selected)
@@ -66,71 +65,23 @@ func (p *plan) keepsAnAllow(selected scope) bool {
 // allowsMore reports whether a policy allows something new to a workload that already denied by default.
 func (p *plan) allowsMore(next *resource.Object) bool {
 	selected, deniedByDefault := p.scopeOf(next), false
-	var allowed []*api.Rule
+	var allowed []mesh.AuthzRule
 	for _, t := range p.around(next.Kind, selected) {
 		if o := p.previous(t); allows(o) && p.scopeOf(o).overlaps(selected) {
 			deniedByDefault = true
 			if p.scopeOf(o).covers(selected) {
-				allowed = append(allowed, policyOf(o).GetRules()...)
+				allowed = append(allowed, mesh.AuthzRulesOf(o)...)
 			}
 		}
 	}
-	return deniedByDefault && !rulesCover(allowed, policyOf(next).GetRules())
+	return deniedByDefault && !rulesCover(allowed, mesh.AuthzRulesOf(next))
 }
 
 // rulesCover reports whether the wide rules certainly match every request that the narrow ones do.
-func rulesCover(wide, narrow []*api.Rule) bool {
-	return eachCovered(wide, narrow, func(w, n *api.Rule) bool {
-		from := func(w, n *api.Rule_From) bool { return fieldsCover(w.GetSource(), n.GetSource()) }
-		to := func(w, n *api.Rule_To) bool { return fieldsCover(w.GetOperation(), n.GetOperation()) }
-		// All conditions must hold, so each of the wide rule's must follow from one of the narrow rule's.
-		when := eachCovered(n.GetWhen(), w.GetWhen(), func(n, w *api.Condition) bool { return n.GetKey() == w.GetKey() && fieldsCover(w, n) })
-		return when && alternativesCover(w.GetFrom(), n.GetFrom(), from) && alternativesCover(w.GetTo(), n.GetTo(), to)
+func rulesCover(wide, narrow []mesh.AuthzRule) bool {
+	return lists.All(narrow, func(n mesh.AuthzRule) bool {
+		return slices.ContainsFunc(wide, func(w mesh.AuthzRule) bool { return w.Covers(n) })
 	})
-}
-
-func eachCovered[T any](wide, narrow []T, covers func(wide, narrow T) bool) bool {
-	return !slices.ContainsFunc(narrow, func(n T) bool {
-		return !slices.ContainsFunc(wide, func(w T) bool { return covers(w, n) })
-	})
-}
-
-// alternativesCover is eachCovered for a list that matches everything if it is empty.
-func alternativesCover[T any](wide, narrow []T, covers func(wide, narrow T) bool) bool {
-	return len(wide) == 0 || len(narrow) > 0 && eachCovered(wide, narrow, covers)
-}
-
-// fieldsCover compares the lists of values in two sources, operations or conditions.
-func fieldsCover(wide, narrow proto.Message) bool {
-	values := func(m proto.Message, field protoreflect.FieldDescriptor) (all []string) {
-		list := m.ProtoReflect().Get(field).List()
-		for i := range list.Len() {
-			all = append(all, list.Get(i).String())
-		}
-		return all
-	}
-	covers := true
-	wide.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, _ protoreflect.Value) bool {
-		switch {
-		case !field.IsList():
-		case strings.HasPrefix(field.JSONName(), "not"):
-			covers = eachCovered(values(narrow, field), values(wide, field), patternCovers)
-		default:
-			covers = alternativesCover(values(wide, field), values(narrow, field), patternCovers)
-		}
-		return covers
-	})
-	return covers
-}
-
-func patternCovers(wide, narrow string) bool {
-	if prefix, isPrefix := strings.CutSuffix(wide, "*"); isPrefix {
-		return strings.HasPrefix(narrow, prefix)
-	}
-	if suffix, isSuffix := strings.CutPrefix(wide, "*"); isSuffix {
-		return strings.HasSuffix(narrow, suffix)
-	}
-	return wide == narrow
 }
 
 func (p *plan) tokenOpening(s *step) string {

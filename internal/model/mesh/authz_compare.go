@@ -52,7 +52,11 @@ func (t AuthzCondition) under(key string) ([]string, bool) {
 func (t AuthzCondition) Implies(other AuthzCondition) bool {
 	values, comparable := t.under(other.Key)
 	switch {
-	case !comparable || t.Negated:
+	case t.Negated:
+		excluded := other
+		excluded.Negated = false
+		return other.Negated && t.Key == other.Key && excluded.Implies(AuthzCondition{Key: t.Key, Values: t.Values})
+	case !comparable:
 		return false
 	case other.Negated:
 		return t.Excludes(other)
