@@ -56,7 +56,7 @@ The exit code is 1 if any share of the requests fails.`,
 		} else {
 			err = trace.WriteText(cmd.OutOrStdout(), result)
 		}
-		if err == nil && (!clean || slices.ContainsFunc(result.Outcomes, trace.Outcome.Failed)) {
+		if err == nil && (!clean || result.Unjudged() || slices.ContainsFunc(result.Outcomes, trace.Outcome.Failed)) {
 			return errProblem
 		}
 		return err

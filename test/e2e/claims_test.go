@@ -74,7 +74,8 @@ var withoutEffect = map[string][]finding.Code{
 	"it says that a setting does nothing, and not that a request fares differently": {
 		finding.UnsupportedField, finding.NotDiscovered, finding.PatchChangesNothing, finding.TelemetryInert,
 	},
-	"it is Envoy's own word": {finding.EnvoyRejected},
+	"it is the network plugin's doing, and no proxy's": {finding.CallerBlocked, finding.ControlPlaneBlocked},
+	"it is Envoy's own word":                           {finding.EnvoyRejected},
 }
 
 func TestEveryClaimOfBrokenTrafficHasACase(t *testing.T) {

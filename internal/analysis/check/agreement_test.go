@@ -19,7 +19,8 @@ import (
 
 // breaksTraffic are the codes whose errors say that some requests fail.
 var breaksTraffic = []finding.Code{
-	finding.CallFails, finding.CallerDenied, finding.EmptySubset, finding.HiddenByScope, finding.MTLSMismatch, finding.NoEndpoints,
+	finding.CallFails, finding.CallerBlocked, finding.ControlPlaneBlocked,
+	finding.CallerDenied, finding.EmptySubset, finding.HiddenByScope, finding.MTLSMismatch, finding.NoEndpoints,
 	finding.TLSOrigination, finding.UndefinedHost, finding.UndefinedPort, finding.UndefinedSubset,
 }
 
@@ -107,7 +108,7 @@ func (g *generated) maybe(percent int, options ...string) string {
 
 // object adds a manifest, with that chance. name is NAMESPACE/NAME.
 func (g *generated) object(percent int, kind, name, spec string) {
-	versions := map[string]string{"Service": "v1", "Deployment": "apps/v1"}
+	versions := map[string]string{"Service": "v1", "Deployment": "apps/v1", "NetworkPolicy": "networking.k8s.io/v1"}
 	versions["PeerAuthentication"], versions["AuthorizationPolicy"] = "security.istio.io/v1", "security.istio.io/v1"
 	if namespace, name, _ := strings.Cut(name, "/"); g.chance(percent) {
 		fmt.Fprintf(&g.text, "---\n{apiVersion: %s, kind: %s, metadata: {name: %s, namespace: %s}, spec: {%s}}\n",
@@ -198,6 +199,9 @@ func (g *generated) routing(port string, headless bool) {
 
 func (g *generated) policies() {
 	mode := func() string { return "{mode: " + g.pick("STRICT", "STRICT", "PERMISSIVE", "DISABLE") + "}" }
+	g.object(15, "NetworkPolicy", "shop/in", "podSelector: {"+g.maybe(50, "matchLabels: {version: v1}")+"}, ingress: [{"+g.pick(
+		"from: [{podSelector: {}}]", "from: [{namespaceSelector: {}}]", "ports: [{port: 80}]", "ports: [{port: 8000, endPort: 9999}]",
+		"from: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: front}}}]")+"}]")
 	g.object(15, "PeerAuthentication", "istio-system/default", "mtls: "+mode())
 	g.object(40, "PeerAuthentication", "shop/default", "mtls: "+mode())
 	g.object(20, "PeerAuthentication", "shop/one",

@@ -71,7 +71,7 @@ func urlOf(a facts.Address) string {
 // failsEveryRequest reports whether an outcome is a failure that the request's method, path and token have no part in.
 // It leaves out what a route or an injected fault answers on purpose, and rejected config, which has its own finding.
 func failsEveryRequest(o trace.Outcome) bool {
-	if o.Status != 0 && o.Status != http.StatusBadGateway && o.Status != http.StatusServiceUnavailable {
+	if o.Unjudged || o.Status != 0 && o.Status != http.StatusBadGateway && o.Status != http.StatusServiceUnavailable {
 		return false
 	}
 	last := o.Steps[len(o.Steps)-1]

@@ -6,6 +6,7 @@ import (
 	"telltale/internal/analysis/check/auth"
 	"telltale/internal/analysis/check/extension"
 	"telltale/internal/analysis/check/injection"
+	"telltale/internal/analysis/check/network"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/analysis/check/scope"
 	"telltale/internal/analysis/check/telemetry"
@@ -17,7 +18,7 @@ import (
 )
 
 // rules are the tables of all areas. Those that look at a proxy's compiled config are applied by extension.Inspector.
-var rules = slices.Concat(traffic.Rules, auth.Rules, scope.Rules, telemetry.Rules, injection.Rules, extension.Rules)
+var rules = slices.Concat(traffic.Rules, auth.Rules, scope.Rules, telemetry.Rules, injection.Rules, network.Rules, extension.Rules)
 
 // examine applies the rules to one object. The findings have no positions yet.
 func examine(c *memo.Ctx, ref finding.Ref) []finding.Finding {

@@ -32,11 +32,12 @@ type Options struct {
 // Report is all that differs.
 type Report struct {
 	// Traffic has what breaks first.
-	Traffic  []Traffic `json:"traffic"`
-	Findings Findings  `json:"findings"`
-	Proxies  Proxies   `json:"proxies"`
-	Drains   []Drain   `json:"drains"`
-	Config   []Effect  `json:"config"`
+	Traffic  []Traffic  `json:"traffic"`
+	Unjudged []Unjudged `json:"unjudged"`
+	Findings Findings   `json:"findings"`
+	Proxies  Proxies    `json:"proxies"`
+	Drains   []Drain    `json:"drains"`
+	Config   []Effect   `json:"config"`
 	// Requests is how many were compared, each from all of its callers.
 	Requests int `json:"requests"`
 
@@ -54,7 +55,7 @@ type Proxies struct {
 // Empty reports whether nothing differs.
 func (r *Report) Empty() bool {
 	p := r.Proxies
-	return len(r.Traffic)+len(r.Findings.New)+len(r.Findings.Resolved)+len(p.Changed)+len(p.Added)+len(p.Removed) == 0
+	return len(r.Traffic)+len(r.Unjudged)+len(r.Findings.New)+len(r.Findings.Resolved)+len(p.Changed)+len(p.Added)+len(p.Removed) == 0
 }
 
 // Breaks reports whether a request that worked now fails, or a manifest no longer loads.
@@ -152,6 +153,7 @@ func Compare(old, next resource.Update, options Options) (*Report, error) {
 	}
 	onBoth(func(which int) { sides[which] = newSide(inputs[which].Upserts, assumed, options.Check.Mesh) })
 	edits, pairs := editsBetween(sides), pairUp(sides)
+	report.Unjudged = unjudgedOf(edits, sides)
 	report.Findings = compareFindings(inputs, sides, options)
 
 	var traffic []*trafficChange

@@ -61,6 +61,8 @@ func fateOf(result trace.Result) (f fate) {
 
 func answerOf(o trace.Outcome) string {
 	switch {
+	case o.Unjudged:
+		return "not judged"
 	case o.Status == 0:
 		return "no connection"
 	case o.Location != "":

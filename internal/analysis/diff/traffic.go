@@ -237,9 +237,9 @@ func trafficOf(changes []*trafficChange, names *workloadNames) []Traffic {
 	for _, p := range changes {
 		t := Traffic{Kind: Altered, From: names.of(p.callers), To: p.probes[0].target(), Cause: p.cause.cause(p.origins())}
 		t.Before, t.After = p.describe(before, len(t.From)), p.describe(after, len(t.From))
-		if more := t.After.Failing - t.Before.Failing; more > noise {
+		if more := t.After.Failing - t.Before.Failing; more > noise && !p.results[before].Unjudged() {
 			t.Kind = Broken
-		} else if more < -noise {
+		} else if more < -noise && !p.results[after].Unjudged() {
 			t.Kind = Opened
 		}
 		for _, one := range p.probes {

@@ -35,6 +35,7 @@ func (w writer) write(out io.Writer) error {
 	w.traffic(Broken, "Worked, and now fails")
 	w.traffic(Opened, "Failed, and now works")
 	w.traffic(Altered, "Goes another way")
+	w.unjudged()
 	w.findings("New findings", w.Findings.New, true)
 	w.findings("Resolved findings", w.Findings.Resolved, false)
 	w.proxies()
@@ -64,6 +65,9 @@ func (w writer) headline() string {
 		return "No change."
 	}
 	traffic := "no request changes"
+	if len(w.Unjudged) > 0 {
+		traffic, caveat = "no change in what can be judged", fmt.Sprintf(" Not judged: %s.", count(len(w.Unjudged), "edit"))+caveat
+	}
 	if len(w.Traffic) > 0 {
 		var terms []string
 		for _, kind := range kinds {
@@ -124,6 +128,16 @@ func (w writer) traffic(kind Kind, title string) {
 		for _, assumed := range t.After.Assumed {
 			w.line(2, "unsure: %s", assumed)
 		}
+	})
+}
+
+func (w writer) unjudged() {
+	if len(w.Unjudged) > 0 {
+		w.heading("Changed, and not judged")
+	}
+	each(w, w.Unjudged, mostEntries, 1, func(u Unjudged) {
+		w.line(1, "%s", u.Cause.String())
+		w.line(2, "%s", u.Reason)
 	})
 }
 

@@ -96,6 +96,10 @@ func (e Expectation) Check(t *Tracer) (failure string, err error) {
 	}
 	const tolerance = 0.5 // so that a third can be written as 33
 	var out strings.Builder
+	if result.Unjudged() {
+		wanted = nil
+		out.WriteString("the request cannot be judged\n")
+	}
 	for _, x := range wanted {
 		want, got, slack := 100.0, x.shareOf(result), 1e-4
 		if x.Percent != nil && *x.Percent > 0 && *x.Percent < 100 {

@@ -68,13 +68,23 @@ func (w *walk) start() error {
 	case inside && w.caller.Proxy != nil && !w.caller.HasEnvoy():
 		return fmt.Errorf("%s is a proxyless gRPC client, and only Envoy's config can be traced", w.caller.Name)
 	case inside:
-		f.resolve(w.target.host, w.target.port, w.target.address, flow.leave)
+		byName := !hostname.IsIP(w.target.host) && w.target.host != "localhost" && !w.target.address.IsValid()
+		if !f.meetsAmbient() && !f.cutOffFromControlPlane() && (!byName || !f.blockedFromDNS()) {
+			f.resolve(w.target.host, w.target.port, w.target.address, flow.leave)
+		}
 		return nil
 	}
 	f.conn.source = cmp.Or(w.target.source, someClient)
-	if w.caller.Gateway() {
-		f.enter(w.caller)
-	} else if gateways := w.gatewaysFor(); len(gateways) > 0 {
+	gateways := []*Party{w.caller}
+	if !w.caller.Gateway() {
+		gateways = w.gatewaysFor()
+	}
+	// A route that names no host takes only what no gateway of Istio's own API serves.
+	unserved := len(gateways) == 0 && !w.inCluster(w.target.host)
+	if f.meetsUnmodelled(mesh.UnmodelledRoutesFor(w.c, w.target.host, unserved), "takes requests for this host") {
+		return nil
+	}
+	if len(gateways) > 0 {
 		if len(gateways) > 1 {
 			f.assume(StageNetwork, nil,
 				"%d gateways serve %s; assumed that its DNS name leads to %s", len(gateways), w.target.host, gateways[0].Name)
@@ -129,8 +139,10 @@ func (f flow) enter(gateway *Party) {
 			address = literal
 		}
 	}
-	f.conn.destination = netip.AddrPortFrom(address, port)
-	f.arrive(gateway)
+	f.conn.destination, f.at = netip.AddrPortFrom(address, port), Outsider()
+	if !f.blockedTo(mesh.PeerOf(gateway.Workload), gateway.Group()) {
+		f.arrive(gateway)
+	}
 }
 
 func (t *Tracer) inCluster(host string) bool {
@@ -214,6 +226,9 @@ func (f flow) leave() {
 		f.send()
 		return
 	}
+	if f.meetsMeshRoute() {
+		return
+	}
 	f.warnOfRefusals()
 	if s, ok := f.boundAt(to); ok && (local || s.address == to) {
 		f.accept(s)
@@ -270,6 +285,9 @@ func (f flow) send() {
 
 func (f flow) leaveMesh(address string) {
 	f.server, f.conn.peer = address, ""
+	if f.blockedTo(f.unknownServer(), address) {
+		return
+	}
 	f.assume(StageEndpoint, nil, "%s is no workload of the input; assumed that it answers", address)
 	if len(f.conn.tlsLayers) > 0 && f.conn.outer().mesh {
 		f.conn.unwrap() // It may well have a sidecar.
@@ -306,8 +324,9 @@ func (f flow) balance(s *mesh.Service) {
 }
 
 func (f flow) connect(server *Party) {
-	f.server = server.Group()
-	f.arrive(server)
+	if f.server = server.Group(); !f.blockedTo(f.peer(server), f.server) {
+		f.arrive(server)
+	}
 }
 
 // arrive hands a connection to a workload's proxy, or to its application.
@@ -317,6 +336,9 @@ func (f flow) arrive(server *Party) {
 	if f.arrivals++; f.hops > mostHops || f.arrivals > mostArrivals {
 		f.step(StageNetwork, nil, "the request goes round in a loop")
 		f.failConnection("", false)
+		return
+	}
+	if f.meetsAmbient() || f.cutOffFromControlPlane() || f.meetsUnmodelled(mesh.UnmodelledGuardsOn(f.c, server.Workload), "applies here") {
 		return
 	}
 	to := f.conn.destination

@@ -14,7 +14,9 @@ import (
 // Verdict is the outcome in a few words, without its reason: "200 at catalog-v1.shop", "503 NC".
 func (o Outcome) Verdict() string {
 	verdict := strings.TrimSpace(strconv.Itoa(o.Status) + " " + o.Flags)
-	if o.Status == 0 {
+	if o.Unjudged {
+		verdict = "not judged"
+	} else if o.Status == 0 {
 		verdict = "no connection"
 	}
 	var names []string

@@ -7,6 +7,8 @@
 package trace
 
 import (
+	"slices"
+
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
@@ -32,6 +34,8 @@ type Outcome struct {
 	Percent float64 `json:"percent"`
 	// Status is what the caller gets. 200 stands for "reaches the application", and 0 for a connection that fails.
 	Status int `json:"status"`
+	// Unjudged is set if something that is not modelled decides the outcome. Status is then 0, and Reason says what.
+	Unjudged bool `json:"unjudged,omitempty"`
 	// Flags are Envoy's response flags, as in an access log.
 	Flags string `json:"flags,omitempty"`
 	// Cluster is the last outbound cluster that was chosen.
@@ -55,7 +59,12 @@ type Outcome struct {
 func (o Outcome) Reached() bool { return o.Reason == "" }
 
 // Failed reports whether the caller gets an error or no answer.
-func (o Outcome) Failed() bool { return o.Status == 0 || o.Status >= 400 }
+func (o Outcome) Failed() bool { return !o.Unjudged && o.Status == 0 || o.Status >= 400 }
+
+// Unjudged reports whether some of the request has no answer.
+func (r Result) Unjudged() bool {
+	return slices.ContainsFunc(r.Outcomes, func(o Outcome) bool { return o.Unjudged })
+}
 
 // Destination is a workload as NAME.NAMESPACE, or an address that the input says nothing of.
 type Destination struct {
@@ -99,20 +108,22 @@ type Stage string
 
 // The stages, in the order in which a request tends to meet them.
 const (
-	StageNetwork  Stage = "network"
-	StageListener Stage = "listener"
-	StageTLS      Stage = "tls"
-	StageRequest  Stage = "request"
-	StageJWT      Stage = "jwt"
-	StageCustom   Stage = "custom"
-	StageDeny     Stage = "deny"
-	StageAllow    Stage = "allow"
-	StageFilter   Stage = "filter"
-	StageRoute    Stage = "route"
-	StageFault    Stage = "fault"
-	StageCluster  Stage = "cluster"
-	StageEndpoint Stage = "endpoint"
-	StageRefused  Stage = "refused"
+	StageNetwork       Stage = "network"
+	StageNetworkPolicy Stage = "netpol"
+	StageListener      Stage = "listener"
+	StageTLS           Stage = "tls"
+	StageRequest       Stage = "request"
+	StageJWT           Stage = "jwt"
+	StageCustom        Stage = "custom"
+	StageDeny          Stage = "deny"
+	StageAllow         Stage = "allow"
+	StageFilter        Stage = "filter"
+	StageRoute         Stage = "route"
+	StageFault         Stage = "fault"
+	StageCluster       Stage = "cluster"
+	StageEndpoint      Stage = "endpoint"
+	StageRefused       Stage = "refused"
+	StageUnjudged      Stage = "unknown"
 )
 
 // Run traces one request. An error is the request's fault, and is fit to show.

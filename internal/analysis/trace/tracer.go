@@ -72,6 +72,7 @@ type Party struct {
 	address  netip.Addr
 	config   *engine.Config
 	settings digest
+	cutOff   *mesh.CutOff           // filled by Tracer.cutOff
 	ports    map[uint16][]mesh.Port // filled by servicePorts
 }
 

@@ -4,6 +4,8 @@ package finding
 const (
 	AmbiguousPort              Code = "ambiguous-port"
 	CallFails                  Code = "call-fails"
+	CallerBlocked              Code = "caller-blocked"
+	ControlPlaneBlocked        Code = "control-plane-blocked"
 	ConflictingHosts           Code = "conflicting-hosts"
 	CredentialMissing          Code = "credential-missing"
 	DelegateBroken             Code = "delegate-broken"
@@ -47,6 +49,17 @@ var trafficCodes = []Entry{
 		Summary: "A call that a workload's environment shows fails, and no other finding says why",
 		Detail: "check traces each address in a container's environment or arguments. It is a warning if the host or its endpoints are " +
 			"only missing, since the address may be of a feature that is turned off.",
+	},
+	{
+		Code: CallerBlocked, Severity: Error, Class: Risky,
+		Summary: "A NetworkPolicy blocks a known caller",
+		Detail: "Once a policy selects a pod, only what some rule allows gets in or out. " +
+			"A rule's port is the pod's own, and not the Service's.",
+	},
+	{
+		Code: ControlPlaneBlocked, Severity: Error, Class: Risky,
+		Summary: "A NetworkPolicy cuts a proxy off from DNS or from the control plane",
+		Detail:  "The proxy shares its pod's policies. It needs UDP port 53 of the cluster's DNS, and port 15012 of the control plane.",
 	},
 	{
 		Code: ConflictingHosts, IstioCode: "IST0109", Severity: Warning, Class: Inert,

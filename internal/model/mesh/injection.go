@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/resource"
 )
@@ -60,9 +59,11 @@ func InjectionOf(c *memo.Ctx, pod *corev1.Pod) Injection {
 		return own
 	}
 	byPod := pod.Labels[InjectLabel] == "true" || pod.Labels[RevisionLabel] != ""
-	namespace := Object(c, finding.Ref{Kind: resource.Namespace, Name: pod.Namespace})
+	namespace := namespaceObject(c, pod.Namespace)
 	if namespace == nil && byPod {
 		return Injected
+	} else if namespace == nil && pod.Labels[DataplaneLabel] == "ambient" {
+		return NotSelected
 	} else if namespace == nil {
 		return InjectionAssumed
 	}

@@ -54,13 +54,21 @@ func possibleLabels(selector map[string]string) map[string]string {
 
 // UsesTargetRefs reports whether a policy attaches by targetRef or targetRefs, and so selects no workload.
 func UsesTargetRefs(o *resource.Object) bool {
-	one, hasOne := o.Spec.(interface {
+	return len(targetRefs(o)) > 0
+}
+
+func targetRefs(o *resource.Object) (targets []*istiotype.PolicyTargetReference) {
+	if one, ok := o.Spec.(interface {
 		GetTargetRef() *istiotype.PolicyTargetReference
-	})
-	many, hasMany := o.Spec.(interface {
+	}); ok && one.GetTargetRef() != nil {
+		targets = append(targets, one.GetTargetRef())
+	}
+	if many, ok := o.Spec.(interface {
 		GetTargetRefs() []*istiotype.PolicyTargetReference
-	})
-	return hasOne && one.GetTargetRef() != nil || hasMany && len(many.GetTargetRefs()) > 0
+	}); ok {
+		targets = append(targets, many.GetTargetRefs()...)
+	}
+	return targets
 }
 
 // An indexLabel is the one pair of its selector under which an object is indexed. An empty selector has an empty pair.

@@ -27,6 +27,7 @@ const (
 	ConfigMap     = "ConfigMap"
 	EndpointSlice = "EndpointSlice"
 	Namespace     = "Namespace"
+	NetworkPolicy = "NetworkPolicy"
 	Node          = "Node"
 	Pod           = "Pod"
 	Secret        = "Secret" // stringData is folded into Data

@@ -13,6 +13,7 @@ import (
 	telemetry "istio.io/api/telemetry/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	netv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -63,6 +64,7 @@ var kinds = map[string]kindInfo{
 	ConfigMap:     {versions: v1, object: func() builtIn { return new(corev1.ConfigMap) }},
 	EndpointSlice: {group: "discovery.k8s.io", versions: v1, object: func() builtIn { return new(discoveryv1.EndpointSlice) }},
 	Namespace:     {versions: v1, object: func() builtIn { return new(corev1.Namespace) }},
+	NetworkPolicy: {group: "networking.k8s.io", versions: v1, object: func() builtIn { return new(netv1.NetworkPolicy) }},
 	Node:          {versions: v1, object: func() builtIn { return new(corev1.Node) }},
 	Pod:           {versions: v1, object: func() builtIn { return new(corev1.Pod) }},
 	Secret:        {versions: v1, object: func() builtIn { return new(corev1.Secret) }},

@@ -12,6 +12,8 @@ type Trait uint16
 const (
 	// Watched kinds are listed and watched in a cluster.
 	Watched Trait = 1 << iota
+	// Listed kinds are read from a cluster by the offline commands alone, since no proxy's config depends on them.
+	Listed
 	// Dispensable kinds are those without which most questions about a cluster can still be answered.
 	// Kubernetes' role "view", which is what most people have, leaves out Secrets and Nodes.
 	Dispensable
@@ -52,6 +54,7 @@ var traits = map[string]Trait{
 	ConfigMap:     Watched | Dispensable | ShapesConfig,
 	EndpointSlice: Watched | Endpoint,
 	Namespace:     Watched,
+	NetworkPolicy: Listed | Dispensable,
 	Node:          Watched | Dispensable,
 	Pod:           Watched | Endpoint,
 	Secret:        Watched | Dispensable,

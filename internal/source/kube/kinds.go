@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	netv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -43,19 +44,20 @@ func endpointOf[List runtime.Object](client typedClient[List]) endpoint {
 	}
 }
 
-// kindWatches has a watch for each watched kind. Kubernetes' own kinds come through typed clients, and the rest as plain JSON.
-func kindWatches(client *Client) (watches []*kindWatch) {
+// kindWatches has a watch for each kind with the trait. Kubernetes' own kinds come through typed clients, and the rest as plain JSON.
+func kindWatches(client *Client, trait resource.Trait) (watches []*kindWatch) {
 	core := client.CoreV1()
 	typed := map[string]*kindWatch{
 		resource.ConfigMap:     {example: &corev1.ConfigMap{}, builtIn: endpointOf(core.ConfigMaps(""))},
 		resource.EndpointSlice: {example: &discoveryv1.EndpointSlice{}, builtIn: endpointOf(client.DiscoveryV1().EndpointSlices(""))},
 		resource.Namespace:     {example: &corev1.Namespace{}, builtIn: endpointOf(core.Namespaces())},
+		resource.NetworkPolicy: {example: &netv1.NetworkPolicy{}, builtIn: endpointOf(client.NetworkingV1().NetworkPolicies(""))},
 		resource.Node:          {example: &corev1.Node{}, builtIn: endpointOf(core.Nodes())},
 		resource.Pod:           {example: &corev1.Pod{}, builtIn: endpointOf(core.Pods(""))},
 		resource.Secret:        {example: &corev1.Secret{}, builtIn: endpointOf(core.Secrets(""))},
 		resource.Service:       {example: &corev1.Service{}, builtIn: endpointOf(core.Services(""))},
 	}
-	for _, kind := range resource.Watched.Kinds() {
+	for _, kind := range trait.Kinds() {
 		w := cmp.Or(typed[kind], &kindWatch{example: &unstructured.Unstructured{}})
 		w.kind = kind
 		watches = append(watches, w)

@@ -32,7 +32,7 @@ func Load(ctx context.Context, client *Client, meshConfigMap finding.Ref) (Snaps
 	var mu sync.Mutex
 	var all Snapshot
 	group, ctx := errgroup.WithContext(ctx)
-	for _, w := range kindWatches(client) {
+	for _, w := range kindWatches(client, resource.Watched|resource.Listed) {
 		group.Go(func() error {
 			objects, err := w.load(ctx, client, options)
 			mu.Lock()

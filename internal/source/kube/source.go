@@ -46,7 +46,7 @@ type Source struct {
 func NewSource(client *Client, options Options) *Source {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	s := &Source{client: client, options: options, watches: map[string]*kindWatch{}, followers: map[*Changes]bool{}}
-	for _, w := range kindWatches(client) {
+	for _, w := range kindWatches(client, resource.Watched) {
 		w.source, w.objects = s, map[finding.Ref]Live{}
 		s.watches[w.kind] = w
 	}

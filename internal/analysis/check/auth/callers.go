@@ -19,7 +19,7 @@ func knownCallers(p *rule.Pass) {
 			gatewayClients(p, w)
 		}
 		for _, in := range facts.InboundCalls(p.Ctx, w) {
-			if facts.Bypasses(p.Ctx, w, in.Target.TargetPort) {
+			if facts.Bypasses(p.Ctx, w, in.Target.TargetPort) || mesh.IsAmbient(p.Ctx, in.From.Workload) {
 				continue
 			}
 			r := request{port: in.Target.TargetPort, from: in.From.Workload}

@@ -43,7 +43,7 @@ func transports(p *rule.Pass) {
 func handshakes(p *rule.Pass, pool mesh.Pool, client mesh.ProxyType) {
 	for _, e := range mesh.Endpoints(p.Ctx, pool.Service.ServiceID, pool.Port.Number) {
 		server := mesh.WorkloadOf(p.Ctx, e.Workload)
-		if server == nil || server.Proxy == mesh.Router || !e.Match(pool.Rule.Subset(pool.Subset).GetLabels()) {
+		if server == nil || server.Proxy == mesh.Router || mesh.IsAmbient(p.Ctx, server) || !e.Match(pool.Rule.Subset(pool.Subset).GetLabels()) {
 			continue
 		}
 		h := handshake{p, pool, server, e.Port, facts.PeerMode(p.Ctx, server, e.Port)}

@@ -170,6 +170,6 @@ type identity struct {
 
 var accountsIn = memo.Define("check.accountsIn", func(c *memo.Ctx, namespace string) []identity {
 	return slices.Compact(lists.Map(mesh.Selected(c, namespace, nil), func(w *mesh.Workload) identity {
-		return identity{w.ServiceAccount, w.Proxy != ""}
+		return identity{w.ServiceAccount, !mesh.OutsideMesh(c, w)}
 	}))
 }, slices.Equal)

@@ -33,6 +33,7 @@ func selectors(p *rule.Pass) {
 		return
 	}
 	reached, inRoot := facts.Selected(p.Ctx, p.Object), p.Namespace == facts.RootNamespace(p.Ctx)
+	outsideMesh := func(w *mesh.Workload) bool { return mesh.OutsideMesh(p.Ctx, w) }
 	switch {
 	case len(selector) > 0 && inRoot && p.Kind == resource.PeerAuthentication:
 		p.Report(finding.SelectorMatchesNothing, at, "Istio ignores a PeerAuthentication with a selector in the root namespace").
@@ -51,7 +52,7 @@ func selectors(p *rule.Pass) {
 		seesCandidates := !inRoot || !facts.SelectsMeshWide(p.Kind) || near || len(facts.SidecarNamespaces(p.Ctx)) > 0
 		misplaced := elsewhere && (inRoot || facts.NamespaceObject(p.Ctx, p.Namespace) != nil)
 		d.IfSure(facts.SeesWorkloads(p.Ctx, p.Namespace) && seesCandidates || misplaced)
-	case len(reached) > 0 && p.Kind != resource.ServiceEntry && lists.All(reached, func(w *mesh.Workload) bool { return w.Proxy == "" }):
+	case len(reached) > 0 && p.Kind != resource.ServiceEntry && lists.All(reached, outsideMesh):
 		p.Report(finding.NoProxy, at, "%s has no proxy, so nothing applies the %s", reached[0].FullName(), p.Kind).
 			See(reached[0].Object.AtName(), "the workload").
 			Help("label namespace %s with istio-injection=enabled, and do not opt the pods out", reached[0].Object.Namespace).

@@ -14,7 +14,7 @@ import (
 
 func workloadCalls(p *rule.Pass) {
 	w := mesh.WorkloadOf(p.Ctx, p.Ref)
-	if w == nil {
+	if w == nil || mesh.IsAmbient(p.Ctx, w) {
 		return
 	}
 	for _, m := range facts.AddressesIn(p.Ctx, w) {

@@ -98,6 +98,7 @@ const assumptionsOf = (outcome) => distinct((outcome.steps ?? []).filter((step) 
 
 // outcomeTone is green only for a request that is sure to reach the application.
 function outcomeTone(outcome, doubted) {
+  if (outcome.unjudged) return "warning";
   if (outcome.status === 0 || outcome.status >= 400) return "error";
   return outcome.reason || doubted || assumptionsOf(outcome).length ? "warning" : "good";
 }
@@ -116,7 +117,7 @@ function outcomeCards(outcomes, doubted) {
 
 function outcomeCard(outcome, tone, open) {
   const assumptions = assumptionsOf(outcome);
-  const status = [outcome.status || "no answer", outcome.flags, assumptions.length && "assumed"].filter(Boolean).join(" ");
+  const status = [outcome.status || (outcome.unjudged ? "not judged" : "no answer"), outcome.flags, assumptions.length && "assumed"].filter(Boolean).join(" ");
   const workloads = firstFew((outcome.destinations ?? []).map((d) => d.workload), 3);
   const headline = outcome.reason || `${assumptions.length ? "may reach" : "reaches"} ${workloads}`;
   const steps = outcome.steps ?? [];

@@ -13,10 +13,10 @@ import (
 
 func (r *report) metadata(path string, labels, annotations map[string]string) {
 	if labels["istio.io/dataplane-mode"] == "ambient" {
-		r.add(tree.Member(path+".labels", "istio.io/dataplane-mode"), "ambient mode", "only workloads with a sidecar are in the mesh")
+		r.add(tree.Member(path+".labels", "istio.io/dataplane-mode"), "ambient mode", "these workloads are in the mesh, but their traffic is not judged, and serve does not carry it")
 	}
 	if waypoint := labels["istio.io/use-waypoint"]; waypoint != "" && waypoint != "none" {
-		r.add(tree.Member(path+".labels", "istio.io/use-waypoint"), "waypoints", "traffic does not pass through one")
+		r.add(tree.Member(path+".labels", "istio.io/use-waypoint"), "waypoints", "what a waypoint does to the traffic is not judged")
 	}
 	if r.object.Kind == resource.Service && labels["topology.istio.io/network"] != "" {
 		r.add(tree.Member(path+".labels", "topology.istio.io/network"), "multi-network", oneNetwork)

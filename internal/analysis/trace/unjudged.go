@@ -1,0 +1,55 @@
+package trace
+
+import (
+	"fmt"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/model/mesh"
+)
+
+// This file ends a walk where something that is not modelled would decide what happens next.
+
+// giveUp ends the branch with no answer.
+func (f flow) giveUp(origins []finding.Origin, format string, args ...any) {
+	f.step(StageUnjudged, origins, format, args...)
+	f.finish(end{Outcome: Outcome{Unjudged: true, Reason: f.reason()}})
+}
+
+// meetsUnmodelled ends the branch if there are any such objects.
+func (f flow) meetsUnmodelled(refs []finding.Ref, role string) bool {
+	if len(refs) == 0 {
+		return false
+	}
+	var origins []finding.Origin
+	for _, ref := range refs {
+		origins = append(origins, ref.At("spec"))
+	}
+	f.giveUp(origins, "%s %s, and %s", refs[0], role, mesh.Unmodelled(mesh.Object(f.c, refs[0])))
+	return true
+}
+
+// meetsAmbient ends the branch if the party at hand is in ambient mode.
+func (f flow) meetsAmbient() bool {
+	c := f.c
+	if f.hops == 0 {
+		f.noteCaller("ambient", "", func(p *Party) bool { return p.Workload != nil && mesh.IsAmbient(c, p.Workload) })
+	}
+	if f.at.Workload == nil || !mesh.IsAmbient(c, f.at.Workload) {
+		return false
+	}
+	f.giveUp([]finding.Origin{mesh.AmbientOrigin(c, f.at.Workload)}, "the workload is in ambient mode, whose traffic is not judged")
+	return true
+}
+
+// meetsMeshRoute ends the branch if a Gateway API route is attached to the service that the caller's sidecar is asked for.
+func (f flow) meetsMeshRoute() bool {
+	c, namespace := f.c, f.at.Workload.Object.Namespace
+	service := mesh.Resolve(c, f.target.host, namespace).Service
+	if service == nil || !mesh.HasUnmodelledRoutes(c, service.Object) {
+		return false
+	}
+	f.noteCaller("mesh route", fmt.Sprint(service.Object), func(p *Party) bool {
+		return len(mesh.UnmodelledRoutesOn(c, service.Object, p.Workload.Object.Namespace)) > 0
+	})
+	return f.meetsUnmodelled(mesh.UnmodelledRoutesOn(c, service.Object, namespace), "routes this service")
+}

@@ -1,0 +1,169 @@
+package mesh
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
+	"telltale/internal/base/memo"
+	"telltale/internal/model/resource"
+)
+
+// This file finds the objects that shape traffic in a real cluster and that no compiled config shows.
+// An answer that one of them bears on is not to be trusted, and every command says so.
+
+// Unmodelled says why an object's effect on traffic cannot be judged, or is empty.
+func Unmodelled(o *resource.Object) string {
+	switch {
+	case o == nil:
+		return ""
+	case o.IsGatewayAPI():
+		return "the Gateway API is not modelled"
+	case UsesTargetRefs(o):
+		return "a policy with targetRefs is not modelled"
+	case o.Kind == "TrafficExtension":
+		return "TrafficExtension is not modelled"
+	case isPluginNetworkPolicy(o):
+		return "a network plugin's own policies are not modelled"
+	case o.Kind == "Ingress" && readForeignRoute(o).isIstios():
+		return "an Ingress of Istio's class is not modelled"
+	}
+	return ""
+}
+
+// pluginPolicyKinds are what network plugins, and Kubernetes' own admin API, have beside NetworkPolicy. Each can allow or deny.
+var pluginPolicyKinds = []string{
+	"AdminNetworkPolicy", "BaselineAdminNetworkPolicy", "CiliumClusterwideNetworkPolicy", "CiliumNetworkPolicy",
+	"ClusterNetworkPolicy", "GlobalNetworkPolicy", "NetworkPolicy.crd.antrea.io", "NetworkPolicy.crd.projectcalico.org",
+	"NetworkPolicy.projectcalico.org",
+}
+
+func isPluginNetworkPolicy(o *resource.Object) bool {
+	return slices.Contains(pluginPolicyKinds, o.Kind)
+}
+
+var pluginPolicies = NewIndex("mesh.pluginPolicies", func(o *resource.Object, _ Options) []string {
+	if o.Kind == "CiliumNetworkPolicy" || strings.HasPrefix(o.Kind, resource.NetworkPolicy) {
+		return []string{o.Namespace}
+	}
+	return []string{""} // It is for the whole cluster.
+}, pluginPolicyKinds...)
+
+// PluginNetworkPolicies returns the network plugin's own policies that may apply in a namespace.
+func PluginNetworkPolicies(c *memo.Ctx, namespace string) []finding.Ref {
+	return slices.Concat(pluginPolicies.Refs(c, namespace), pluginPolicies.Refs(c, ""))
+}
+
+// foreignRoute is as much of a Gateway API route, or of an Ingress, as tells which traffic it takes.
+type foreignRoute struct {
+	Metadata struct{ Annotations map[string]string }
+	Spec     struct {
+		ParentRefs       []struct{ Kind, Namespace, Name string }
+		Hostnames        []string
+		IngressClassName string
+		Rules            []struct{ Host string }
+	}
+}
+
+func readForeignRoute(o *resource.Object) (route foreignRoute) {
+	_ = json.Unmarshal(o.JSON, &route) // A field of the wrong type is left empty, and the rest is read.
+	return route
+}
+
+func (r foreignRoute) isIstios() bool {
+	return cmp.Or(r.Spec.IngressClassName, r.Metadata.Annotations["kubernetes.io/ingress.class"]) == "istio"
+}
+
+// atAnEdge files the routes that take traffic from outside, whichever gateway they name.
+var atAnEdge = finding.Ref{Kind: resource.Gateway}
+
+var foreignRoutes = NewIndex("mesh.foreignRoutes", func(o *resource.Object, _ Options) (parents []finding.Ref) {
+	if Unmodelled(o) == "" {
+		return nil
+	}
+	if o.Kind == "Ingress" {
+		return []finding.Ref{atAnEdge}
+	}
+	for _, parent := range readForeignRoute(o).Spec.ParentRefs {
+		if parent.Kind == resource.Service || parent.Kind == resource.ServiceEntry {
+			parents = append(parents, finding.Ref{Kind: parent.Kind, Namespace: cmp.Or(parent.Namespace, o.Namespace), Name: parent.Name})
+		} else {
+			parents = append(parents, atAnEdge)
+		}
+	}
+	return parents
+}, "GRPCRoute", "HTTPRoute", "Ingress", "TCPRoute", "TLSRoute")
+
+// HasUnmodelledRoutes reports whether UnmodelledRoutesOn has any for some caller.
+func HasUnmodelledRoutes(c *memo.Ctx, service finding.Ref) bool {
+	return len(foreignRoutes.Refs(c, service)) > 0
+}
+
+// UnmodelledRoutesOn returns the Gateway API routes that take the traffic of a Service or ServiceEntry, as a caller in a namespace sends it.
+func UnmodelledRoutesOn(c *memo.Ctx, service finding.Ref, caller string) []finding.Ref {
+	return slices.DeleteFunc(slices.Clone(foreignRoutes.Refs(c, service)), func(route finding.Ref) bool {
+		return route.Namespace != service.Namespace && route.Namespace != caller
+	})
+}
+
+// UnmodelledRoutesFor returns the Gateway API routes and Ingresses that may take requests for a host from outside.
+// Those that name no host count only if anyHost is set.
+func UnmodelledRoutesFor(c *memo.Ctx, host string, anyHost bool) (refs []finding.Ref) {
+	for _, o := range foreignRoutes.Objects(c, atAnEdge) {
+		spec := readForeignRoute(o).Spec
+		hosts := spec.Hostnames
+		for _, rule := range spec.Rules {
+			if rule.Host != "" {
+				hosts = append(hosts, rule.Host)
+			}
+		}
+		if anyHost && len(hosts) == 0 || hostname.OverlapAny(host, hosts) {
+			refs = append(refs, o.Ref)
+		}
+	}
+	return refs
+}
+
+var attachedPolicies = NewIndex("mesh.attachedPolicies", func(o *resource.Object, _ Options) (targets []finding.Ref) {
+	for _, target := range targetRefs(o) {
+		targets = append(targets, finding.Ref{Kind: target.GetKind(), Namespace: o.Namespace, Name: target.GetName()})
+	}
+	return targets
+}, resource.AuthorizationPolicy, resource.EnvoyFilter, resource.RequestAuthentication, resource.WasmPlugin)
+
+// gatewayNameLabel is on the pods of a Gateway of the Gateway API.
+const gatewayNameLabel = "gateway.networking.k8s.io/gateway-name"
+
+// UnmodelledGuardsOn returns the policies and filters that may refuse a request at a workload, and that its compiled config lacks.
+func UnmodelledGuardsOn(c *memo.Ctx, w *Workload) []finding.Ref {
+	namespace := w.Object.Namespace
+	refs := attachedPolicies.Refs(c, finding.Ref{Kind: resource.Gateway, Namespace: namespace, Name: w.Labels.Get(gatewayNameLabel)})
+	if len(namespacesWithTargetRefs.Refs(c, namespace)) > 0 {
+		for _, target := range TargetsOf(c, w) {
+			refs = slices.Concat(refs, attachedPolicies.Refs(c, ServiceOf(c, target.Service).Object))
+		}
+	}
+	for _, home := range slices.Compact([]string{namespace, Config(c).GetRootNamespace()}) {
+		for _, o := range InNamespace(c, "TrafficExtension", home) {
+			var extension struct {
+				Spec struct {
+					Selector struct{ MatchLabels map[string]string }
+				}
+			}
+			if json.Unmarshal(o.JSON, &extension) != nil || w.Labels.Match(extension.Spec.Selector.MatchLabels) {
+				refs = append(slices.Clip(refs), o.Ref)
+			}
+		}
+	}
+	return refs
+}
+
+var namespacesWithTargetRefs = NewIndex("mesh.namespacesWithTargetRefs", func(o *resource.Object, _ Options) []string {
+	if UsesTargetRefs(o) {
+		return []string{o.Namespace}
+	}
+	return nil
+}, resource.AuthorizationPolicy, resource.EnvoyFilter, resource.RequestAuthentication, resource.WasmPlugin)
