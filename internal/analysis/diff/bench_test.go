@@ -57,18 +57,21 @@ kind: AuthorizationPolicy
 metadata: {name: $name, namespace: $ns}
 spec:
   selector: {matchLabels: {app: $name}}
-  rules: [{from: [{source: {principals: [cluster.local/ns/$ns/sa/$caller]}}], to: [{operation: {methods: [GET, POST], paths: ["/api/*"]}}]}]`
+  rules: [{from: [{source: {principals: [cluster.local/ns/$ns/sa/$caller]}}],
+    to: [{operation: {methods: [GET, POST], paths: ["/api/*"]}}]}]`
 
 // largeMesh has 1,000 services that all see each other, 2,000 distinct proxies, and an ALLOW
 // policy on each service but app0, which a job with no sidecar can call. It goes through edit.
 func largeMesh(b *testing.B, edit func(team0 string) string) (dir string) {
 	dir, texts := b.TempDir(), make([]string, benchNamespaces)
 	for i := range benchServices {
-		text := strings.ReplaceAll(versionTemplate, "$version", "v1") + strings.ReplaceAll(versionTemplate, "$version", "v2") + serviceTemplate
+		text := strings.ReplaceAll(versionTemplate, "$version", "v1") + strings.ReplaceAll(versionTemplate, "$version", "v2")
+		text += serviceTemplate
 		if i > 0 {
 			text += policyTemplate
 		} else {
-			text += strings.NewReplacer("$name", "job", "$version}}", `v1, sidecar.istio.io/inject: "false"}}`, "$version", "v1").Replace(versionTemplate)
+			job := strings.NewReplacer("$name", "job", "$version}}", `v1, sidecar.istio.io/inject: "false"}}`, "$version", "v1")
+			text += job.Replace(versionTemplate)
 		}
 		team := i % benchNamespaces
 		texts[team] += expand(text, i)
@@ -114,7 +117,8 @@ func BenchmarkTrace(b *testing.B) {
 
 // BenchmarkDiff is all that the command does, from reading the files on.
 func BenchmarkDiff(b *testing.B) {
-	const strict = "\n---\napiVersion: security.istio.io/v1\nkind: PeerAuthentication\nmetadata: {name: default, namespace: istio-system}\nspec: {mtls: {mode: STRICT}}"
+	const strict = "\n---\napiVersion: security.istio.io/v1\nkind: PeerAuthentication\nmetadata: {name: default, " +
+		"namespace: istio-system}\nspec: {mtls: {mode: STRICT}}"
 	defer debug.SetGCPercent(debug.SetGCPercent(400)) // as the command does
 	old := largeMesh(b, unedited)
 	for _, change := range []struct {
@@ -133,7 +137,8 @@ func BenchmarkDiff(b *testing.B) {
 				if err != nil {
 					b.Fatal(err)
 				}
-				if err := (diff.Targets{{Report: report}}).WriteText(io.Discard); err != nil || len(report.Traffic) == 0 || len(report.Proxies.Changed) != change.changed {
+				err = diff.Targets{{Report: report}}.WriteText(io.Discard)
+				if err != nil || len(report.Traffic) == 0 || len(report.Proxies.Changed) != change.changed {
 					b.Fatalf("%d changes to traffic, %d proxies change, %v", len(report.Traffic), len(report.Proxies.Changed), err)
 				}
 			}

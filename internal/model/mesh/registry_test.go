@@ -39,21 +39,25 @@ func cartPod(name, ip string) string {
 
 func TestEndpointsOfAService(t *testing.T) {
 	slice := func(endpoints string) string {
-		return "EndpointSlice shop/cart-1 labels: {kubernetes.io/service-name: cart} | addressType: IPv4, ports: [{name: http, port: 9}], endpoints: " + endpoints
+		return "EndpointSlice shop/cart-1 labels: {kubernetes.io/service-name: cart} | addressType: IPv4, " +
+			"ports: [{name: http, port: 9}], endpoints: " + endpoints
 	}
 	vm := func(status string) string {
 		return "WorkloadEntry shop/vm annotations: {proxy.istio.io/health-checks-enabled: 'true'} | " +
-			"spec: {address: 192.0.2.1, labels: {app: cart}, ports: {web: 7}}, status: {conditions: [{type: Healthy, status: '" + status + "'}]}"
+			"spec: {address: 192.0.2.1, labels: {app: cart}, ports: {web: 7}}, status: {conditions: [{type: Healthy, " +
+			"status: '" + status + "'}]}"
 	}
 	for name, test := range map[string]struct {
 		objects []string
 		want    string
 	}{
-		"with no slice, the pods that it selects": {[]string{cartPod("b", "10.0.0.2"), cartPod("a", "10.0.0.1")}, "10.0.0.1:8080/true 10.0.0.2:8080/true"},
-		"a slice overrules the selector":          {[]string{cartPod("a", "10.0.0.1"), slice("[{addresses: [10.0.0.5], conditions: {ready: false}}]")}, "10.0.0.5:9/false"},
-		"an endpoint waits for its pod":           {[]string{slice("[{addresses: [10.0.0.5], targetRef: {kind: Pod, name: late}}]")}, ""},
-		"a healthy WorkloadEntry":                 {[]string{vm("True")}, "192.0.2.1:7/true"},
-		"a WorkloadEntry whose probe fails":       {[]string{vm("False")}, ""},
+		"with no slice, the pods that it selects": {[]string{cartPod("b", "10.0.0.2"), cartPod("a", "10.0.0.1")},
+			"10.0.0.1:8080/true 10.0.0.2:8080/true"},
+		"a slice overrules the selector": {[]string{cartPod("a", "10.0.0.1"),
+			slice("[{addresses: [10.0.0.5], conditions: {ready: false}}]")}, "10.0.0.5:9/false"},
+		"an endpoint waits for its pod":     {[]string{slice("[{addresses: [10.0.0.5], targetRef: {kind: Pod, name: late}}]")}, ""},
+		"a healthy WorkloadEntry":           {[]string{vm("True")}, "192.0.2.1:7/true"},
+		"a WorkloadEntry whose probe fails": {[]string{vm("False")}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := meshtest.New(t, mesh.Options{}, append(test.objects, cartService)...)
@@ -67,19 +71,21 @@ func TestEndpointsOfAService(t *testing.T) {
 func TestOfflineTemplatesStandForPods(t *testing.T) {
 	const app, enabled = "{name: app, image: app}", "labels: {istio-injection: enabled}"
 	for name, test := range map[string]struct{ namespace, labels, annotations, container, want string }{
-		"an injected namespace":   {enabled, "", "", app, "sidecar 1.29.6"},
-		"a revision label":        {"labels: {istio.io/rev: canary}", "", "", app, "sidecar 1.29.6"},
-		"a plain namespace":       {"", "", "", app, ""},
-		"a pod that opts in":      {"", "sidecar.istio.io/inject: 'true'", "", app, "sidecar 1.29.6"},
-		"a pod that opts out":     {enabled, "sidecar.istio.io/inject: 'false'", "", app, ""},
-		"a disabled namespace":    {"labels: {istio-injection: disabled}", "sidecar.istio.io/inject: 'true'", "", app, ""},
-		"an injected gateway":     {enabled, "", "inject.istio.io/templates: gateway", "{name: istio-proxy, image: auto}", "router 1.29.6"},
-		"a gateway written out":   {"", "", "", "{name: istio-proxy, image: 'host:5000/proxyv2:1.27.3-distroless', args: [proxy, router]}", "router 1.27.3"},
+		"an injected namespace": {enabled, "", "", app, "sidecar 1.29.6"},
+		"a revision label":      {"labels: {istio.io/rev: canary}", "", "", app, "sidecar 1.29.6"},
+		"a plain namespace":     {"", "", "", app, ""},
+		"a pod that opts in":    {"", "sidecar.istio.io/inject: 'true'", "", app, "sidecar 1.29.6"},
+		"a pod that opts out":   {enabled, "sidecar.istio.io/inject: 'false'", "", app, ""},
+		"a disabled namespace":  {"labels: {istio-injection: disabled}", "sidecar.istio.io/inject: 'true'", "", app, ""},
+		"an injected gateway":   {enabled, "", "inject.istio.io/templates: gateway", "{name: istio-proxy, image: auto}", "router 1.29.6"},
+		"a gateway written out": {"", "", "", "{name: istio-proxy, image: 'host:5000/proxyv2:1.27.3-distroless', args: [proxy, router]}",
+			"router 1.27.3"},
 		"a proxyless gRPC client": {enabled, "", "inject.istio.io/templates: grpc-agent", app, "grpc 1.29.6"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := meshtest.New(t, mesh.Options{Offline: true}, "Namespace /shop "+test.namespace, fmt.Sprintf(
-				"Deployment shop/cart | spec: {selector: {matchLabels: {app: cart}}, template: {metadata: {labels: {app: cart, %s}, annotations: {%s}}, spec: {containers: [%s]}}}",
+				"Deployment shop/cart | spec: {selector: {matchLabels: {app: cart}}, "+
+					"template: {metadata: {labels: {app: cart, %s}, annotations: {%s}}, spec: {containers: [%s]}}}",
 				test.labels, test.annotations, test.container))
 			wantText(t, listed(mesh.Proxies(m.Ctx), func(p *mesh.Proxy) string { return string(p.Type) + " " + p.IstioVersion }), test.want)
 		})
@@ -87,10 +93,13 @@ func TestOfflineTemplatesStandForPods(t *testing.T) {
 }
 
 func TestOfflineFillInEndsOnceThereArePods(t *testing.T) {
-	m := meshtest.New(t, mesh.Options{Offline: true}, cartService, "Deployment shop/cart | spec: {selector: {matchLabels: {app: cart}}, template: "+
-		"{metadata: {labels: {app: cart}}, spec: {containers: [{name: app, image: app, ports: [{name: web, containerPort: 8080}]}]}}}")
+	m := meshtest.New(t, mesh.Options{Offline: true}, cartService,
+		"Deployment shop/cart | spec: {selector: {matchLabels: {app: cart}}, template: "+
+			"{metadata: {labels: {app: cart}}, spec: {containers: [{name: app, image: app, ports: [{name: web, containerPort: 8080}]}]}}}")
 	endpoints := func() string {
-		return listed(mesh.Endpoints(m.Ctx, cartID, 80), func(e mesh.Endpoint) string { return fmt.Sprint(e.Address, " mutual=", e.MutualTLS) })
+		return listed(mesh.Endpoints(m.Ctx, cartID, 80), func(e mesh.Endpoint) string {
+			return fmt.Sprint(e.Address, " mutual=", e.MutualTLS)
+		})
 	}
 	wantText(t, endpoints(), mesh.ProxyNamed(m.Ctx, "cart", "shop").IPs[0]+" mutual=true")
 	if addresses := mesh.ServiceOf(m.Ctx, cartID).Addresses; len(addresses) != 1 {
@@ -110,19 +119,24 @@ func TestScopes(t *testing.T) {
 		"Service shop/cart | " + ports, "Service data/db | " + ports, entry("ops"), entry("shop"),
 		"Service data/private annotations: {networking.istio.io/exportTo: .} | " + ports,
 		"Service shop/store | spec: {type: ExternalName, externalName: db.data.svc.cluster.local}",
-		"VirtualService ops/legacy | spec: {hosts: [legacy.example.com], http: [{route: [{destination: {host: db.data.svc.cluster.local, port: {number: 2}}}]}]}",
+		"VirtualService ops/legacy | spec: {hosts: [legacy.example.com], " +
+			"http: [{route: [{destination: {host: db.data.svc.cluster.local, port: {number: 2}}}]}]}",
 	}
 	for name, test := range map[string]struct {
 		extra []string
 		want  string
 	}{
 		"all that is exported; a contested host is the own namespace's": {nil, "shop/api.example.com[443] shop/cart[1 2] data/db[1 2]"},
-		"the root namespace's default":                                  {[]string{"Sidecar istio-system/default | spec: {egress: [{hosts: [./*]}]}"}, "shop/api.example.com[443] shop/cart[1 2]"},
+		"the root namespace's default": {[]string{"Sidecar istio-system/default | spec: " +
+			"{egress: [{hosts: [./*]}]}"}, "shop/api.example.com[443] shop/cart[1 2]"},
 		"a selector beats a default": {[]string{
-			"Sidecar shop/a | spec: {egress: [{hosts: [./*]}]}", "Sidecar shop/b | spec: {workloadSelector: {labels: {app: web}}, egress: [{hosts: [data/*]}]}",
+			"Sidecar shop/a | spec: {egress: [{hosts: [./*]}]}",
+			"Sidecar shop/b | spec: {workloadSelector: {labels: {app: web}}, egress: [{hosts: [data/*]}]}",
 		}, "data/db[1 2]"},
-		"a listener takes only its port":    {[]string{"Sidecar shop/a | spec: {egress: [{port: {name: a, number: 1, protocol: TCP}, hosts: ['*/*']}]}"}, "shop/cart[1] data/db[1]"},
-		"a route brings in its destination": {[]string{"Sidecar shop/a | spec: {egress: [{hosts: [ops/*]}]}"}, "ops/api.example.com[443] data/db[2]"},
+		"a listener takes only its port": {[]string{"Sidecar shop/a | spec: {egress: [{port: {name: a, number: 1, " +
+			"protocol: TCP}, hosts: ['*/*']}]}"}, "shop/cart[1] data/db[1]"},
+		"a route brings in its destination": {[]string{"Sidecar shop/a | spec: {egress: [{hosts: [ops/*]}]}"},
+			"ops/api.example.com[443] data/db[2]"},
 		"but not if it is for another namespace's callers": {[]string{
 			"Sidecar shop/a | spec: {egress: [{hosts: [edge/*]}]}",
 			`VirtualService edge/split | spec: {hosts: [a.example.com], http: [
@@ -133,9 +147,11 @@ func TestScopes(t *testing.T) {
 			"ServiceEntry a/pay | spec: {hosts: [pay.example.com], resolution: DNS, ports: [{name: tls, number: 1}]}",
 			"ServiceEntry b/pay | spec: {hosts: [pay.example.com], resolution: DNS, ports: [{name: tls, number: 2}], exportTo: [shop]}",
 		}, "shop/api.example.com[443] shop/cart[1 2] data/db[1 2] b/pay.example.com[2]"},
-		"a default exportTo names no namespaces": {[]string{"ConfigMap istio-system/istio | data: {mesh: 'defaultServiceExportTo: [., shop]'}"}, "shop/api.example.com[443] shop/cart[1 2]"},
+		"a default exportTo names no namespaces": {[]string{"ConfigMap istio-system/istio | data: {mesh: " +
+			"'defaultServiceExportTo: [., shop]'}"}, "shop/api.example.com[443] shop/cart[1 2]"},
 		"discovery selectors": {[]string{
-			"ConfigMap istio-system/istio | data: {mesh: 'discoverySelectors: [{matchLabels: {mesh: in}}]'}", "Namespace /data", "Namespace /shop labels: {mesh: in}",
+			"ConfigMap istio-system/istio | data: {mesh: 'discoverySelectors: [{matchLabels: {mesh: in}}]'}", "Namespace /data",
+			"Namespace /shop labels: {mesh: in}",
 		}, "shop/api.example.com[443] shop/cart[1 2]"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -150,23 +166,29 @@ func TestScopes(t *testing.T) {
 
 func TestServiceEntriesForOneHost(t *testing.T) {
 	entry := func(name, resolution, fields string, port int) string {
-		return fmt.Sprintf("ServiceEntry ops/%s | spec: {hosts: [api.example.com], resolution: %s, ports: [{name: tcp, number: %d}], %s}", name, resolution, port, fields)
+		return fmt.Sprintf("ServiceEntry ops/%s | spec: {hosts: [api.example.com], resolution: %s, ports: [{name: tcp, number: %d}], %s}",
+			name, resolution, port, fields)
 	}
 	for name, test := range map[string]struct {
 		entries []string
 		want    string // each port that shop sees, its addresses, and its endpoints' ports
 	}{
-		"each exports its own ports":         {[]string{entry("a", "DNS", "exportTo: [.]", 1), entry("b", "DNS", "exportTo: [shop]", 2)}, "2[]:2"},
-		"a port has all its addresses":       {[]string{entry("a", "NONE", "addresses: [192.0.2.1]", 1), entry("b", "NONE", "addresses: [192.0.2.2]", 1)}, "1[192.0.2.1 192.0.2.2]:"},
-		"ports of one name stay apart":       {[]string{entry("a", "DNS", "", 1), entry("b", "DNS", "", 2)}, "1[]:1 2[]:2"},
-		"a logical cluster has one endpoint": {[]string{entry("a", "DNS_ROUND_ROBIN", "", 1), entry("b", "DNS_ROUND_ROBIN", "", 1)}, "1[]:1"},
-		"another resolution adds no port":    {[]string{entry("a", "DNS", "", 1), entry("b", "NONE", "", 2)}, "1[]:1"},
+		"each exports its own ports": {[]string{entry("a", "DNS", "exportTo: [.]", 1), entry("b", "DNS", "exportTo: [shop]", 2)},
+			"2[]:2"},
+		"a port has all its addresses": {[]string{entry("a", "NONE", "addresses: [192.0.2.1]", 1),
+			entry("b", "NONE", "addresses: [192.0.2.2]", 1)}, "1[192.0.2.1 192.0.2.2]:"},
+		"ports of one name stay apart": {[]string{entry("a", "DNS", "", 1), entry("b", "DNS", "", 2)}, "1[]:1 2[]:2"},
+		"a logical cluster has one endpoint": {[]string{entry("a", "DNS_ROUND_ROBIN", "", 1), entry("b", "DNS_ROUND_ROBIN", "", 1)},
+			"1[]:1"},
+		"another resolution adds no port": {[]string{entry("a", "DNS", "", 1), entry("b", "NONE", "", 2)}, "1[]:1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := meshtest.New(t, mesh.Options{}, test.entries...)
 			wantText(t, listed(mesh.Services(m.Ctx, mesh.Scope{Namespace: "shop"}), func(s *mesh.Service) string {
 				return listed(s.Ports, func(p mesh.Port) string {
-					targets := listed(mesh.Endpoints(m.Ctx, s.ServiceID, p.Number), func(e mesh.Endpoint) string { return fmt.Sprint(e.Port) })
+					targets := listed(mesh.Endpoints(m.Ctx, s.ServiceID, p.Number), func(e mesh.Endpoint) string {
+						return fmt.Sprint(e.Port)
+					})
 					return fmt.Sprintf("%d%v:%s", p.Number, s.AddressesOf(p.Number), targets)
 				})
 			}), test.want)
@@ -175,7 +197,8 @@ func TestServiceEntriesForOneHost(t *testing.T) {
 }
 
 func TestKubernetesOwnAppProtocols(t *testing.T) {
-	for written, want := range map[string]mesh.Protocol{"kubernetes.io/h2c": mesh.HTTP2, "kubernetes.io/ws": mesh.HTTP, "kubernetes.io/wss": mesh.HTTPS} {
+	for written, want := range map[string]mesh.Protocol{"kubernetes.io/h2c": mesh.HTTP2, "kubernetes.io/ws": mesh.HTTP,
+		"kubernetes.io/wss": mesh.HTTPS} {
 		wantText(t, string(mesh.PortProtocol(corev1.ServicePort{AppProtocol: &written})), string(want))
 	}
 }
@@ -204,13 +227,18 @@ func TestRuleLookup(t *testing.T) {
 		want  string
 	}{
 		"the client's namespace first, even by wildcard": {[]string{rule("web/a", "*.local", ""), rule("shop/b", "cart", "")}, "web/a"},
-		"then the service's":                             {[]string{rule("shop/b", "cart", ""), rule("istio-system/c", host, "")}, "shop/b"},
-		"then the root's longest wildcard":               {[]string{rule("shop/b", "cart", "exportTo: [.]"), rule("istio-system/c", "*.local", ""), rule("istio-system/d", "*.cluster.local", "")}, "istio-system/d"},
-		"never a third namespace":                        {[]string{rule("ops/a", host, "")}, ""},
-		"rules for one host merge":                       {[]string{rule("shop/b", "cart", ""), rule("shop/a", host, "")}, "shop/a shop/b"},
-		"but not across exportTo":                        {[]string{rule("shop/a", "cart", ""), rule("shop/b", "cart", "exportTo: [web]")}, "shop/b"},
-		"a selector beats a rule for all":                {[]string{rule("web/a", host, ""), rule("web/b", host, fmt.Sprintf(selects, "web"))}, "web/b"},
-		"a rule for others ends the search":              {[]string{rule("web/a", host, fmt.Sprintf(selects, "other")), rule("shop/b", "cart", "")}, ""},
+		"then the service's": {[]string{rule("shop/b", "cart", ""), rule("istio-system/c", host, "")},
+			"shop/b"},
+		"then the root's longest wildcard": {[]string{rule("shop/b", "cart", "exportTo: [.]"),
+			rule("istio-system/c", "*.local", ""), rule("istio-system/d", "*.cluster.local", "")}, "istio-system/d"},
+		"never a third namespace":  {[]string{rule("ops/a", host, "")}, ""},
+		"rules for one host merge": {[]string{rule("shop/b", "cart", ""), rule("shop/a", host, "")}, "shop/a shop/b"},
+		"but not across exportTo": {[]string{rule("shop/a", "cart", ""), rule("shop/b", "cart", "exportTo: [web]")},
+			"shop/b"},
+		"a selector beats a rule for all": {[]string{rule("web/a", host, ""),
+			rule("web/b", host, fmt.Sprintf(selects, "web"))}, "web/b"},
+		"a rule for others ends the search": {[]string{rule("web/a", host, fmt.Sprintf(selects, "other")),
+			rule("shop/b", "cart", "")}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := meshtest.New(t, mesh.Options{}, test.rules...)

@@ -19,7 +19,8 @@ func TestDestinationsHaveFullHostsSharesAndOrigins(t *testing.T) {
 		`VirtualService shop/root | spec: {hosts: [cart], gateways: [mesh, own, edge/public, old.edge.svc.cluster.local],
 			http: [{mirror: {host: copy}, delegate: {name: leaf, namespace: team}}],
 			tls: [{match: [{sniHosts: [cart]}], route: [{destination: {host: a.test, port: {number: 443}}}]}],
-			tcp: [{route: [{destination: {host: b.test}, weight: 3}, {destination: {host: c.test}, weight: 1}, {destination: {host: d.test}}]}]}`,
+			tcp: [{route: [{destination: {host: b.test}, weight: 3}, {destination: {host: c.test}, weight: 1},
+			{destination: {host: d.test}}]}]}`,
 		`VirtualService team/leaf | spec: {http: [{route: [{destination: {host: api, subset: v1}}], mirrorPercentage: {value: 2.5}}]}`)
 	route := mesh.RouteOf(m.Ctx, rootRoute)
 	if got := fmt.Sprint(route.Parents); got != "[mesh shop/own edge/public edge/old]" {
@@ -64,7 +65,8 @@ func TestDelegateIsConfinedToItsRoot(t *testing.T) {
 			"{headers: {a: {exact: xy}, b: {exact: z}}, withoutHeaders: {b: {exact: q}}}"},
 		{"{queryParams: {a: {exact: x}}}", "{queryParams: {a: {exact: z}}}", dropped},
 		{"{uri: {prefix: /a}, ignoreUriCase: true}", "{uri: {prefix: /a}}", dropped},
-		{"{name: r, port: 80, sourceLabels: {a: x}}", "{name: d, sourceLabels: {b: z}}", "{name: r-d, port: 80, sourceLabels: {a: x, b: z}}"},
+		{"{name: r, port: 80, sourceLabels: {a: x}}", "{name: d, sourceLabels: {b: z}}",
+			"{name: r-d, port: 80, sourceLabels: {a: x, b: z}}"},
 		{"{port: 80}", "{port: 81}", dropped},
 		{"{sourceLabels: {a: x}}", "{sourceLabels: {a: z}}", dropped},
 		{"{sourceNamespace: web}", "{port: 80}", dropped},

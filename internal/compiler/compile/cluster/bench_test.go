@@ -17,7 +17,8 @@ func BenchmarkEdit(b *testing.B) {
 		return fmt.Sprintf("Pod team%d/api%d labels: {app: api%[2]d, version: v1} | status: {podIP: 10.0.0.%d}", i%50, i, n)
 	}
 	rule := func(i, n int) string {
-		return fmt.Sprintf("DestinationRule team%d/api%d | spec: {host: api%[2]d, subsets: [{name: v1, labels: {version: v1}}, {name: v2, labels: {version: v2}}], "+
+		return fmt.Sprintf("DestinationRule team%d/api%d | spec: {host: api%[2]d, subsets: [{name: v1, "+
+			"labels: {version: v1}}, {name: v2, labels: {version: v2}}], "+
 			"trafficPolicy: {connectionPool: {tcp: {maxConnections: %d}}}}", i%50, i, n)
 	}
 	m := meshtest.New(b, mesh.Options{})

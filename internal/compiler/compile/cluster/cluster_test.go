@@ -49,21 +49,34 @@ func TestWhatEachSettingBecomes(t *testing.T) {
 		has, lacks     string
 		path, blamedOn string
 	}{
-		"auto mutual TLS chooses by endpoint":       {[]string{cart, meshPod}, toCart, identity, "", "", "spec.ports[0]"},
-		"not into a namespace that disables it":     {[]string{cart, meshPod, "PeerAuthentication shop/off-all | spec: {mtls: {mode: DISABLE}}"}, toCart, "", "transportSocket", "", ""},
-		"not when the mesh turns it off":            {[]string{cart, meshPod, "ConfigMap istio-system/istio | data: {mesh: 'enableAutoMtls: false'}"}, toCart, "", "transportSocket", "", ""},
-		"headless, if every pod has a proxy":        {[]string{headless, meshPod}, toCart, identity, "transportSocketMatches", "", ""},
-		"headless, not if one lacks it":             {[]string{headless, meshPod, plainPod}, toCart, "ORIGINAL_DST", "transportSocket", "", ""},
-		"SIMPLE checks the host by default":         {[]string{cart, policy("tls: {mode: SIMPLE}")}, toCart, "autoSni:true,autoSanValidation:true", "tlsCertificateSds", "transport_socket.typed_config.sni", "spec.trafficPolicy.tls"},
-		"names replace the service's identities":    {[]string{cart, meshPod, policy("tls: {mode: ISTIO_MUTUAL, subjectAltNames: [other]}")}, toCart, "exact:other", identity, "", ""},
-		"a secret needs a rule that selects":        {[]string{cart, policy("tls: {mode: MUTUAL, credentialName: key}")}, toCart, "", "kubernetes://key", "", ""},
-		"port settings replace the whole policy":    {[]string{cart, policy("outlierDetection: {interval: 1s}, portLevelSettings: [{port: {number: 80}, loadBalancer: {simple: RANDOM}}]")}, toCart, "RANDOM", "outlierDetection", "lb_policy", "spec.trafficPolicy.portLevelSettings[0].loadBalancer"},
-		"a table size is blamed on its rule":        {[]string{cart, policy("loadBalancer: {consistentHash: {useSourceIp: true, maglev: {tableSize: 7}}}")}, toCart, "tableSize:7", "", "maglev_lb_config.table_size", "spec.trafficPolicy.loadBalancer"},
-		"header case is kept towards a service":     {[]string{cart, preserveHeaderCase}, toCart, "preserve_case", "", "", ""},
-		"and towards the application":               {[]string{cart, preserveHeaderCase}, inbound, "preserve_case", "", "", ""},
-		"and towards an unknown host":               {[]string{preserveHeaderCase}, "PassthroughCluster", "preserve_case", "", "", ""},
-		"the server's side gets the limits alone":   {[]string{cart, policy("connectionPool: {tcp: {maxConnections: 3}}, tls: {mode: SIMPLE}")}, inbound, "maxConnections:3,", "transportSocket", "", ""},
-		"an unspecified endpoint is the workload's": {[]string{"Sidecar shop/s | spec: {ingress: [{port: {name: a, number: 8080, protocol: HTTP}, defaultEndpoint: '0.0.0.0:9'}]}"}, inbound, "address:10.9.9.9,portValue:9", "", "load_assignment", "spec.ingress[0].defaultEndpoint"},
+		"auto mutual TLS chooses by endpoint": {[]string{cart, meshPod}, toCart, identity, "", "", "spec.ports[0]"},
+		"not into a namespace that disables it": {[]string{cart, meshPod,
+			"PeerAuthentication shop/off-all | spec: {mtls: {mode: DISABLE}}"}, toCart, "", "transportSocket", "", ""},
+		"not when the mesh turns it off": {[]string{cart, meshPod,
+			"ConfigMap istio-system/istio | data: {mesh: 'enableAutoMtls: false'}"}, toCart, "", "transportSocket", "", ""},
+		"headless, if every pod has a proxy": {[]string{headless, meshPod}, toCart, identity, "transportSocketMatches", "", ""},
+		"headless, not if one lacks it": {[]string{headless, meshPod, plainPod},
+			toCart, "ORIGINAL_DST", "transportSocket", "", ""},
+		"SIMPLE checks the host by default": {[]string{cart, policy("tls: {mode: SIMPLE}")},
+			toCart, "autoSni:true,autoSanValidation:true", "tlsCertificateSds", "transport_socket.typed_config.sni",
+			"spec.trafficPolicy.tls"},
+		"names replace the service's identities": {[]string{cart, meshPod, policy("tls: {mode: ISTIO_MUTUAL, subjectAltNames: [other]}")},
+			toCart, "exact:other", identity, "", ""},
+		"a secret needs a rule that selects": {[]string{cart, policy("tls: {mode: MUTUAL, credentialName: key}")},
+			toCart, "", "kubernetes://key", "", ""},
+		"port settings replace the whole policy": {[]string{cart, policy("outlierDetection: {interval: 1s}, " +
+			"portLevelSettings: [{port: {number: 80}, loadBalancer: {simple: RANDOM}}]")}, toCart, "RANDOM", "outlierDetection",
+			"lb_policy", "spec.trafficPolicy.portLevelSettings[0].loadBalancer"},
+		"a table size is blamed on its rule": {[]string{cart, policy("loadBalancer: {consistentHash: {useSourceIp: true, " +
+			"maglev: {tableSize: 7}}}")}, toCart, "tableSize:7", "", "maglev_lb_config.table_size", "spec.trafficPolicy.loadBalancer"},
+		"header case is kept towards a service": {[]string{cart, preserveHeaderCase}, toCart, "preserve_case", "", "", ""},
+		"and towards the application":           {[]string{cart, preserveHeaderCase}, inbound, "preserve_case", "", "", ""},
+		"and towards an unknown host":           {[]string{preserveHeaderCase}, "PassthroughCluster", "preserve_case", "", "", ""},
+		"the server's side gets the limits alone": {[]string{cart, policy("connectionPool: {tcp: {maxConnections: 3}}, " +
+			"tls: {mode: SIMPLE}")}, inbound, "maxConnections:3,", "transportSocket", "", ""},
+		"an unspecified endpoint is the workload's": {[]string{"Sidecar shop/s | spec: {ingress: [{port: {name: a, number: 8080, " +
+			"protocol: HTTP}, defaultEndpoint: '0.0.0.0:9'}]}"}, inbound, "address:10.9.9.9,portValue:9", "", "load_assignment",
+			"spec.ingress[0].defaultEndpoint"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := meshtest.New(t, mesh.Options{}, test.objects...)
@@ -83,18 +96,21 @@ func TestEnvoyAcceptsTheNewestFields(t *testing.T) {
 	m := meshtest.New(t, mesh.Options{},
 		"ServiceEntry shop/api | spec: {hosts: [api.example.com], resolution: DNS, ports: [{name: grpc, number: 80, protocol: GRPC}]}",
 		`DestinationRule shop/api | spec: {host: api.example.com, trafficPolicy: {
-			loadBalancer: {backendUtilization: {weightUpdatePeriod: 2s, errorUtilizationPenaltyPercent: 150}, localityLbSetting: {failover: [{from: a, to: b}]}},
+			loadBalancer: {backendUtilization: {weightUpdatePeriod: 2s, errorUtilizationPenaltyPercent: 150},
+				localityLbSetting: {failover: [{from: a, to: b}]}},
 			connectionPool: {http: {http2KeepAlive: {interval: 10s, timeout: 2s}}}, retryBudget: {budgetInterval: 3s},
 			outlierDetection: {failurePercentageThreshold: 40, outlierDetectionHttpErrorCodes: [429, 503]}}}`)
 	r := cluster.Compile(m.Ctx, meshtest.Sidecar("shop")).Get("outbound|80||api.example.com")
-	for _, want := range []string{"errorUtilizationPenalty:1.5", "connectionKeepalive", "budgetInterval:3s", "enforcingFailurePercentage:100", "exact:429"} {
+	for _, want := range []string{"errorUtilizationPenalty:1.5", "connectionKeepalive", "budgetInterval:3s",
+		"enforcingFailurePercentage:100", "exact:429"} {
 		if text := compact(t, r); !strings.Contains(text, want) {
 			t.Errorf("want %q in %s", want, text)
 		}
 	}
 	built := compiled.Decode[*clusterv3.Cluster](r)
 	built.Filters = nil // Istio's own
-	bootstrap, err := protojson.Marshal(&bootstrapv3.Bootstrap{StaticResources: &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{built}}})
+	static := &bootstrapv3.Bootstrap_StaticResources{Clusters: []*clusterv3.Cluster{built}}
+	bootstrap, err := protojson.Marshal(&bootstrapv3.Bootstrap{StaticResources: static})
 	testbed.Must(t, err)
 	file := filepath.Join(t.TempDir(), "bootstrap.json")
 	testbed.WriteFile(t, file, string(bootstrap))

@@ -47,9 +47,12 @@ func TestAnEditRecompilesOneServiceForAllNamespaces(t *testing.T) {
 		{"a new pod", after(plainPod), [4]int{0, 0, 1, 1}},
 		{"a new limit", after(policy("connectionPool: {tcp: {maxConnections: 3}}")), [4]int{1, 1, 1, 0}},
 	} {
-		got := [4]int{step.runs["cluster.outbound"], step.runs["cluster.outboundSet"], step.runs["endpoint.assignments"], step.runs["endpoint.set"]}
+		got := [4]int{
+			step.runs["cluster.outbound"], step.runs["cluster.outboundSet"], step.runs["endpoint.assignments"], step.runs["endpoint.set"],
+		}
 		if got != step.want {
-			t.Errorf("%s built %v (a service's clusters, sets of them, a service's assignments, sets of them), want %v", step.name, got, step.want)
+			t.Errorf("%s built %v (a service's clusters, sets of them, a service's assignments, sets of them), want %v",
+				step.name, got, step.want)
 		}
 	}
 }
@@ -76,16 +79,21 @@ func TestAnyEditsGiveWhatAFreshCompileGives(t *testing.T) {
 	objects := []string{
 		cart, headless, meshPod, plainPod, "Service shop/cart | spec: {type: ExternalName, externalName: db.example.com}",
 		"Pod shop/b labels: {app: cart, istio-locality: east.a} | status: {podIP: 10.0.0.3}",
-		"EndpointSlice shop/s labels: {kubernetes.io/service-name: cart} | addressType: IPv4, ports: [{name: http, port: 9}], endpoints: [{addresses: [10.0.0.1], targetRef: {kind: Pod, name: a}}]",
+		"EndpointSlice shop/s labels: {kubernetes.io/service-name: cart} | addressType: IPv4, ports: [{name: http, " +
+			"port: 9}], endpoints: [{addresses: [10.0.0.1], targetRef: {kind: Pod, name: a}}]",
 		"WorkloadEntry shop/vm | spec: {address: 192.0.2.1, serviceAccount: vm, locality: west, labels: {app: cart}}",
 		policy("outlierDetection: {interval: 1s}"), policy("loadBalancer: {simple: PASSTHROUGH}"),
 		"DestinationRule shop/more | spec: {host: cart, subsets: [{name: v1, labels: {app: cart}}]}",
-		"DestinationRule shop/more | spec: {host: '*.com', workloadSelector: {matchLabels: {app: cart}}, trafficPolicy: {outlierDetection: {interval: 1s}}}",
-		entry("shop/db", "resolution: DNS"), entry("shop/db", "resolution: STATIC, workloadSelector: {labels: {app: cart}}"), entry("ops/db", "resolution: NONE"),
+		"DestinationRule shop/more | spec: {host: '*.com', workloadSelector: {matchLabels: {app: cart}}, " +
+			"trafficPolicy: {outlierDetection: {interval: 1s}}}",
+		entry("shop/db", "resolution: DNS"), entry("shop/db", "resolution: STATIC, workloadSelector: {labels: {app: cart}}"),
+		entry("ops/db", "resolution: NONE"),
 		"Sidecar shop/s | spec: {egress: [{hosts: [ops/*]}], inboundConnectionPool: {tcp: {maxConnections: 2}}}",
-		"Sidecar shop/s | spec: {egress: [{port: {name: a, number: 80, protocol: HTTP}, hosts: [./*]}], ingress: [{port: {name: a, number: 8080, protocol: TCP}}]}",
+		"Sidecar shop/s | spec: {egress: [{port: {name: a, number: 80, protocol: HTTP}, hosts: [./*]}], " +
+			"ingress: [{port: {name: a, number: 8080, protocol: TCP}}]}",
 		"VirtualService ops/v | spec: {hosts: [a.example.com], http: [{route: [{destination: {host: cart.shop.svc.cluster.local}}]}]}",
-		"PeerAuthentication shop/p | spec: {mtls: {mode: DISABLE}}", "ConfigMap istio-system/istio | data: {mesh: 'defaultServiceExportTo: [.]'}",
+		"PeerAuthentication shop/p | spec: {mtls: {mode: DISABLE}}",
+		"ConfigMap istio-system/istio | data: {mesh: 'defaultServiceExportTo: [.]'}",
 	}
 	near := meshtest.Sidecar("shop", "app", "cart")
 	near.Locality = mesh.ParseLocality("east/a")

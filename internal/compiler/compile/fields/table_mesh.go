@@ -7,10 +7,11 @@ var meshTables = []table{
 	{
 		kind: "DestinationRule",
 		compiled: map[string]string{
-			"DestinationRule":                 "host trafficPolicy subsets exportTo workloadSelector",
-			"Subset":                          "name labels trafficPolicy",
-			"WorkloadSelector":                "matchLabels",
-			"TrafficPolicy":                   "loadBalancer connectionPool outlierDetection tls portLevelSettings tunnel proxyProtocol retryBudget",
+			"DestinationRule":  "host trafficPolicy subsets exportTo workloadSelector",
+			"Subset":           "name labels trafficPolicy",
+			"WorkloadSelector": "matchLabels",
+			"TrafficPolicy": "loadBalancer connectionPool outlierDetection tls portLevelSettings tunnel " +
+				"proxyProtocol retryBudget",
 			"TrafficPolicy.PortTrafficPolicy": "port loadBalancer connectionPool outlierDetection tls",
 			"PortSelector":                    "number",
 			"TrafficPolicy.TunnelSettings":    "protocol targetHost targetPort",
@@ -31,8 +32,9 @@ var meshTables = []table{
 			"LocalityLoadBalancerSetting.Failover":   "from to",
 			"WarmupConfiguration":                    "duration minimumPercent aggression",
 
-			"ConnectionPoolSettings":                          "tcp http",
-			"ConnectionPoolSettings.TCPSettings":              "maxConnections connectTimeout tcpKeepalive maxConnectionDuration idleTimeout",
+			"ConnectionPoolSettings": "tcp http",
+			"ConnectionPoolSettings.TCPSettings": "maxConnections connectTimeout tcpKeepalive " +
+				"maxConnectionDuration idleTimeout",
 			"ConnectionPoolSettings.TCPSettings.TcpKeepalive": "probes time interval",
 			"ConnectionPoolSettings.HTTPSettings": "http1MaxPendingRequests http2MaxRequests maxRequestsPerConnection maxRetries " +
 				"idleTimeout h2UpgradePolicy useClientProtocol maxConcurrentStreams http2KeepAlive",

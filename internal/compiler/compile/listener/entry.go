@@ -104,7 +104,7 @@ type catchAll struct {
 	origin  finding.Origin
 }
 
-var catchAllOf = memo.Define("listener.unlisted", func(c *memo.Ctx, scope mesh.Scope) catchAll {
+var catchAllOf = memo.Define("listener.catchAll", func(c *memo.Ctx, scope mesh.Scope) catchAll {
 	u := catchAll{cluster: clustername.Passthrough}
 	if mesh.SidecarOf(c, scope).GetOutboundTrafficPolicy() != nil {
 		u.origin = scope.Sidecar.At("spec.outboundTrafficPolicy")

@@ -38,8 +38,8 @@ func TestListeners(t *testing.T) {
 			testbed.Must(t, err)
 			m := newMesh(t, string(archive.Files[0].Data))
 			for i, section := range archive.Files[1:] {
-				stringSet := strings.Fields(section.Name)
-				got := describe(t, Compile(m.graph.Read(), m.proxy(stringSet[0], stringSet[2:]...)), strings.Split(stringSet[1], ","))
+				words := strings.Fields(section.Name)
+				got := describe(t, Compile(m.graph.Read(), m.proxy(words[0], words[2:]...)), strings.Split(words[1], ","))
 				if diff := gocmp.Diff(string(section.Data), got); diff != "" && !*update {
 					t.Errorf("%s (-want +got):\n%s", section.Name, diff)
 				}
@@ -130,40 +130,42 @@ func describe(t *testing.T, layers compiled.Layers, prefixes []string) string {
 }
 
 func describeMatch(match *listenerv3.FilterChainMatch) string {
-	stringSet := []string{match.GetTransportProtocol(), strings.Join(match.GetServerNames(), ","), strings.Join(match.GetApplicationProtocols(), ",")}
+	words := []string{
+		match.GetTransportProtocol(), strings.Join(match.GetServerNames(), ","), strings.Join(match.GetApplicationProtocols(), ","),
+	}
 	if port := match.GetDestinationPort(); port != nil {
-		stringSet = slices.Insert(stringSet, 0, fmt.Sprint(":", port.GetValue()))
+		words = slices.Insert(words, 0, fmt.Sprint(":", port.GetValue()))
 	}
 	for _, subnet := range match.GetPrefixRanges() {
-		stringSet = append(stringSet, fmt.Sprint(subnet.GetAddressPrefix(), "/", subnet.GetPrefixLen().GetValue()))
+		words = append(words, fmt.Sprint(subnet.GetAddressPrefix(), "/", subnet.GetPrefixLen().GetValue()))
 	}
-	return cmp.Or(strings.Join(strings.Fields(strings.Join(stringSet, " ")), " "), "all")
+	return cmp.Or(strings.Join(strings.Fields(strings.Join(words, " ")), " "), "all")
 }
 
 func describeTarget(t *testing.T, chain *listenerv3.FilterChain) string {
 	config, err := chain.GetFilters()[len(chain.GetFilters())-1].GetTypedConfig().UnmarshalNew()
 	testbed.Must(t, err)
-	var stringSet []string
+	var words []string
 	if chain.GetTransportSocket() != nil {
-		stringSet = append(stringSet, "decrypt")
+		words = append(words, "decrypt")
 	}
 	switch config := config.(type) {
 	case *hcmv3.HttpConnectionManager:
-		stringSet = append(stringSet, "http", config.GetRds().GetRouteConfigName()+config.GetRouteConfig().GetName())
+		words = append(words, "http", config.GetRds().GetRouteConfigName()+config.GetRouteConfig().GetName())
 	case *tcpv3.TcpProxy:
-		stringSet = append(stringSet, config.GetCluster())
+		words = append(words, config.GetCluster())
 		for _, share := range config.GetWeightedClusters().GetClusters() {
-			stringSet = append(stringSet, fmt.Sprint(share.GetName(), "=", share.GetWeight()))
+			words = append(words, fmt.Sprint(share.GetName(), "=", share.GetWeight()))
 		}
 		if idle := config.GetIdleTimeout(); idle != nil {
-			stringSet = append(stringSet, "idle="+idle.AsDuration().String())
+			words = append(words, "idle="+idle.AsDuration().String())
 		}
 		if len(config.GetHashPolicy()) > 0 {
-			stringSet = append(stringSet, "hashed")
+			words = append(words, "hashed")
 		}
 		if tunnel := config.GetTunnelingConfig(); tunnel != nil {
-			stringSet = append(stringSet, "tunnel="+tunnel.GetHostname())
+			words = append(words, "tunnel="+tunnel.GetHostname())
 		}
 	}
-	return strings.TrimSpace(strings.Join(stringSet, " "))
+	return strings.TrimSpace(strings.Join(words, " "))
 }

@@ -146,7 +146,7 @@ type tcpChainKey struct {
 	network filter.Network
 }
 
-var tcpChains = memo.Define("listener.streamChain", func(_ *memo.Ctx, key tcpChainKey) *compiled.Piece {
+var tcpChains = memo.Define("listener.tcpChain", func(_ *memo.Ctx, key tcpChainKey) *compiled.Piece {
 	return compiled.SealChain(key.chain(key.network))
 }, nil)
 

@@ -11,19 +11,22 @@ import (
 )
 
 func service(name, namespace string, n int, port string) string {
-	return fmt.Sprintf("---\n{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: %s}, spec: {clusterIP: 10.96.%d.%d, selector: {app: %[1]s}, ports: [%[5]s]}}\n",
+	return fmt.Sprintf("---\n{apiVersion: v1, kind: Service, metadata: {name: %s, namespace: %s}, "+
+		"spec: {clusterIP: 10.96.%d.%d, selector: {app: %[1]s}, ports: [%[5]s]}}\n",
 		name, namespace, n/250, n%250+1, port)
 }
 
 func virtualService(host, kind, subset string) string {
-	return fmt.Sprintf("---\n{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: %s}, spec: {hosts: [%[1]s], %s: [{route: [{destination: {host: %[1]s, subset: %[3]s}}]}]}}\n",
+	return fmt.Sprintf("---\n{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: %s}, "+
+		"spec: {hosts: [%[1]s], %s: [{route: [{destination: {host: %[1]s, subset: %[3]s}}]}]}}\n",
 		host, kind, subset)
 }
 
 const httpPort, tcpPort = "{name: http, port: 80}", "{name: tcp, port: 5432}"
 
 func TestAnEditRebuildsOnlyTheListenersThatItChanges(t *testing.T) {
-	base := service("web", "shop", 1, httpPort) + service("db", "shop", 2, tcpPort) + service("queue", "shop", 3, tcpPort) + virtualService("web", "http", "v1")
+	base := service("web", "shop", 1, httpPort) + service("db", "shop", 2, tcpPort) + service("queue", "shop", 3, tcpPort) +
+		virtualService("web", "http", "v1")
 	for name, test := range map[string]struct {
 		edit    string
 		rebuilt int
@@ -48,7 +51,8 @@ func TestAnEditRebuildsOnlyTheListenersThatItChanges(t *testing.T) {
 					t.Errorf("%s differs from a fresh compile", p.ID)
 				}
 			}
-			for name, want := range map[string]int{"listener.outbound": test.rebuilt, "listener.outboundHTTP": test.chains, "listener.inboundSet": 0, "listener.entrySet": 0} {
+			for name, want := range map[string]int{"listener.outbound": test.rebuilt, "listener.outboundHTTP": test.chains,
+				"listener.inboundSet": 0, "listener.entrySet": 0} {
 				if got := m.graph.Computed()[name] - before[name]; got != want {
 					t.Errorf("%s ran %d times, want %d", name, got, want)
 				}
@@ -79,7 +83,8 @@ func BenchmarkDistinctWorkloads(b *testing.B) {
 	const services, workloads, namespaces = 1000, 2000, 50
 	var manifests strings.Builder
 	for i := range services {
-		manifests.WriteString(service(fmt.Sprint("app", i), fmt.Sprint("team", i%namespaces), i, []string{httpPort, httpPort, httpPort, tcpPort}[i%4]))
+		manifests.WriteString(service(fmt.Sprint("app", i), fmt.Sprint("team", i%namespaces), i,
+			[]string{httpPort, httpPort, httpPort, tcpPort}[i%4]))
 	}
 	for b.Loop() {
 		b.StopTimer()

@@ -174,7 +174,7 @@ func (p *planner) accepts(rule *mesh.RouteRule, match mesh.Match, port mesh.Port
 type label struct{ key, value string }
 
 // matchedLabels are the labels that the scope's tcp and tls routes match callers by.
-var matchedLabels = memo.Define("listener.askedLabels", func(c *memo.Ctx, scope mesh.Scope) map[label]bool {
+var matchedLabels = memo.Define("listener.matchedLabels", func(c *memo.Ctx, scope mesh.Scope) map[label]bool {
 	matched := map[label]bool{}
 	for _, egress := range mesh.Egresses(c, scope) {
 		for _, route := range mesh.EgressL4(c, scope, egress.Index) {

@@ -41,7 +41,7 @@ func (f *Filters) addCustom(c *memo.Ctx, policies []*resource.Object, httpScope,
 	}
 	check, err := authorizer(c, policies)
 	if err != nil {
-		// With nobody to ask, whatever would have been asked about is refused.
+		// Without a usable provider, every request that would have been checked is refused.
 		refuse := func(scope ruleScope) engine {
 			return engine{enforced: customRules(policies, scope, "-deny-due-to-bad-CUSTOM-action")}
 		}
@@ -61,13 +61,14 @@ func (f *Filters) addCustom(c *memo.Ctx, policies []*resource.Object, httpScope,
 	if check.GetGrpcService() == nil {
 		return // Envoy's network filter speaks only gRPC
 	}
-	f.CustomTCP = []NetworkFilter{trigger(tcpScope).networkFilter(), NewNetworkFilter("envoy.filters.network.ext_authz", &netauthzv3.ExtAuthz{
+	tcpCheck := NewNetworkFilter("envoy.filters.network.ext_authz", &netauthzv3.ExtAuthz{
 		StatPrefix:            tcpStatPrefix,
 		GrpcService:           check.GetGrpcService(),
 		FailureModeAllow:      check.GetFailureModeAllow(),
 		TransportApiVersion:   corev3.ApiVersion_V3,
 		FilterEnabledMetadata: customRuleMatched(networkRBACFilter),
-	}, marks)}
+	}, marks)
+	f.CustomTCP = []NetworkFilter{trigger(tcpScope).networkFilter(), tcpCheck}
 }
 
 func customRules(policies []*resource.Object, scope ruleScope, nameSuffix string) ruleSet {
@@ -132,7 +133,8 @@ func Authorizer(c *memo.Ctx, name string) (*httpauthzv3.ExtAuthz, error) {
 	}
 	if body := provider.GetIncludeRequestBodyInCheck(); body != nil {
 		check.WithRequestBody = &httpauthzv3.BufferSettings{
-			MaxRequestBytes: body.GetMaxRequestBytes(), AllowPartialMessage: body.GetAllowPartialMessage(), PackAsBytes: body.GetPackAsBytes(),
+			MaxRequestBytes: body.GetMaxRequestBytes(), AllowPartialMessage: body.GetAllowPartialMessage(),
+			PackAsBytes: body.GetPackAsBytes(),
 		}
 	}
 	timeout := cmp.Or(provider.GetTimeout(), durationpb.New(authzTimeout))

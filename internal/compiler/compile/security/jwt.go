@@ -23,7 +23,7 @@ const (
 	jwtPayload = "payload" // the metadata key under which RBAC and routes find the claims
 )
 
-// noKeys stands in for keys that have not been fetched, since Envoy refuses an empty set. Its x is the first
+// noKeys is the placeholder for keys that have not been fetched, since Envoy refuses an empty set. Its x is the first
 // on the curve from SHA-256("telltale: no keys") upwards, so nobody has the private key and no token verifies.
 const noKeys = `{"keys":[{"kty":"EC","crv":"P-256","alg":"ES256","kid":"keys-not-fetched",` +
 	`"x":"MTvtlXDQ67X9j6AGk7Di3lpKIX5GV2SwdCbJxtEPQDI","y":"UAiH3j-rEAC85c5WRv4ugb78JQuGHnG1WCEjWvvBr5E"}]}`
@@ -120,7 +120,9 @@ func requirement(rules []jwtRule) *jwtv3.JwtRequirement {
 	if len(rules) == 1 {
 		return satisfied[0]
 	}
-	all := &jwtv3.JwtRequirement{RequiresType: &jwtv3.JwtRequirement_RequiresAll{RequiresAll: &jwtv3.JwtRequirementAndList{Requirements: satisfied}}}
+	all := &jwtv3.JwtRequirement{
+		RequiresType: &jwtv3.JwtRequirement_RequiresAll{RequiresAll: &jwtv3.JwtRequirementAndList{Requirements: satisfied}},
+	}
 	if required {
 		return all
 	}
@@ -128,5 +130,7 @@ func requirement(rules []jwtRule) *jwtv3.JwtRequirement {
 }
 
 func requireAny(options ...*jwtv3.JwtRequirement) *jwtv3.JwtRequirement {
-	return &jwtv3.JwtRequirement{RequiresType: &jwtv3.JwtRequirement_RequiresAny{RequiresAny: &jwtv3.JwtRequirementOrList{Requirements: options}}}
+	return &jwtv3.JwtRequirement{
+		RequiresType: &jwtv3.JwtRequirement_RequiresAny{RequiresAny: &jwtv3.JwtRequirementOrList{Requirements: options}},
+	}
 }

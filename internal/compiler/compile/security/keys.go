@@ -1,4 +1,4 @@
 package security
 
-// KeysMissing reports whether a provider's key set is the stand-in for keys that have not been fetched.
+// KeysMissing reports whether a provider's key set is the placeholder for keys that have not been fetched.
 func KeysMissing(jwks string) bool { return jwks == noKeys }

@@ -80,7 +80,8 @@ func TestCustomPolicyWithNobodyToAskDenies(t *testing.T) {
 	for provider, reason := range map[string]string{
 		`{name: other, envoyExtAuthzGrpc: {service: authz.ops.svc.cluster.local, port: 1}}`: "no extension provider",
 		`{name: ext, prometheus: {}}`: "is neither",
-		`{name: ext, envoyExtAuthzGrpc: {service: shop/authz.ops.svc.cluster.local, port: 1}}`:                 "no Service or ServiceEntry",
+		`{name: ext, envoyExtAuthzGrpc: {service: shop/authz.ops.svc.cluster.local, ` +
+			`port: 1}}`: "no Service or ServiceEntry",
 		`{name: ext, envoyExtAuthzGrpc: {service: authz.ops.svc.cluster.local, port: 1, statusOnError: "7"}}`:  "statusOnError",
 		`{name: ext, envoyExtAuthzHttp: {service: authz.ops.svc.cluster.local, port: 1, pathPrefix: noslash}}`: "pathPrefix",
 	} {

@@ -32,7 +32,9 @@ func (h *handshake) mark(path, field string) {
 }
 
 // Terminate returns the socket of a Gateway server or a Sidecar ingress listener that ends TLS. origin is its tls field.
-func Terminate(c *memo.Ctx, settings *networking.ServerTLSSettings, origin finding.Origin, protocol mesh.Protocol) compiled.Marked[*corev3.TransportSocket] {
+func Terminate(
+	c *memo.Ctx, settings *networking.ServerTLSSettings, origin finding.Origin, protocol mesh.Protocol,
+) compiled.Marked[*corev3.TransportSocket] {
 	h := handshake{in: settings, change: mesh.TrustDomainChangeOf(c), origin: origin, out: &tlsv3.CommonTlsContext{}}
 	h.marks.Add("", h.origin)
 	h.offerProtocols(protocol)
@@ -142,7 +144,8 @@ var meshVersions = map[meshconfig.MeshConfig_TLSConfig_TLSProtocol]tlsv3.TlsPara
 // setParameters lays the server's versions, ciphers and curves over the mesh's. Its versions are numbered as Envoy's are.
 func (h *handshake) setParameters(defaults *meshconfig.MeshConfig_TLSConfig) {
 	params := &tlsv3.TlsParameters{
-		TlsMinimumProtocolVersion: cmp.Or(tlsv3.TlsParameters_TlsProtocol(h.in.GetMinProtocolVersion()), meshVersions[defaults.GetMinProtocolVersion()]),
+		TlsMinimumProtocolVersion: cmp.Or(tlsv3.TlsParameters_TlsProtocol(h.in.GetMinProtocolVersion()),
+			meshVersions[defaults.GetMinProtocolVersion()]),
 		TlsMaximumProtocolVersion: tlsv3.TlsParameters_TlsProtocol(h.in.GetMaxProtocolVersion()),
 		CipherSuites:              defaults.GetCipherSuites(),
 		EcdhCurves:                defaults.GetEcdhCurves(),

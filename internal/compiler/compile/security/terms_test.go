@@ -37,7 +37,8 @@ func TestConditionTerms(t *testing.T) {
 		{"request.auth.principal", "*ana", token(anything, `suffix: "ana"`)},
 		{"request.auth.principal", "sso*", token(`prefix: "sso"`, anything)},
 		{"request.auth.audiences", "shop", field("aud",
-			`or_match {value_matchers {list_match {one_of {string_match {exact: "shop"}}}} value_matchers {string_match {exact: "shop"}}}`)},
+			`or_match {value_matchers {list_match {one_of {string_match {exact: "shop"}}}} value_matchers {string_match `+
+				`{exact: "shop"}}}`)},
 	} {
 		condition := mesh.AuthzCondition{Key: c.key, At: finding.Ref{Namespace: "shop"}.At("spec")}
 		expectMessage(t, c.key, callerMatcher(condition)([]string{c.value}), &rbacv3.Principal{}, c.want)
