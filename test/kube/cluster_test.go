@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
@@ -109,20 +108,14 @@ func (c *cluster) parse(manifests string) (objects []*unstructured.Unstructured)
 }
 
 func (c *cluster) apiOf(o *unstructured.Unstructured) dynamic.ResourceInterface {
-	at, _ := meta.UnsafeGuessKindToResource(o.GroupVersionKind())
-	at.Resource = strings.Replace(at.Resource, "gatewaies", "gateways", 1)
-	return c.client.Dynamic.Resource(at).Namespace(o.GetNamespace())
+	return c.Objects().API(o)
 }
 
-// apply costs far less than kubectl, and also writes an object's status if it has one.
+// apply also writes an object's status, if it has one.
 func (c *cluster) apply(manifests string) {
 	c.t.Helper()
-	options := metav1.ApplyOptions{FieldManager: "test", Force: true}
 	for _, o := range c.parse(manifests) {
-		_, err := c.apiOf(o).Apply(c.t.Context(), o.GetName(), o, options)
-		if _, has := o.Object["status"]; has && err == nil {
-			_, err = c.apiOf(o).ApplyStatus(c.t.Context(), o.GetName(), o, options)
-		}
+		_, err := c.Objects().Apply(c.t.Context(), o)
 		c.must(err)
 	}
 }
