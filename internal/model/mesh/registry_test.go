@@ -146,7 +146,7 @@ func TestScopes(t *testing.T) {
 		"a host that is exported by name beats an older one": {[]string{
 			"ServiceEntry a/pay | spec: {hosts: [pay.example.com], resolution: DNS, ports: [{name: tls, number: 1}]}",
 			"ServiceEntry b/pay | spec: {hosts: [pay.example.com], resolution: DNS, ports: [{name: tls, number: 2}], exportTo: [shop]}",
-		}, "shop/api.example.com[443] shop/cart[1 2] data/db[1 2] b/pay.example.com[2]"},
+		}, "b/pay.example.com[2] shop/api.example.com[443] shop/cart[1 2] data/db[1 2]"},
 		"a default exportTo names no namespaces": {[]string{"ConfigMap istio-system/istio | data: {mesh: " +
 			"'defaultServiceExportTo: [., shop]'}"}, "shop/api.example.com[443] shop/cart[1 2]"},
 		"discovery selectors": {[]string{

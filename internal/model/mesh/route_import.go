@@ -57,27 +57,15 @@ func RouteExported(c *memo.Ctx, route finding.Ref, to string) bool {
 	return Exported(validVirtualService(Object(c, route)).GetExportTo(), defaultRouteExport.Get(c, struct{}{}), route.Namespace, to)
 }
 
-// visibleBindings keeps the routes that a namespace sees, in order of precedence: its
-// own private ones, then those exported to it by name, then the public ones.
+// visibleBindings keeps the routes that a namespace sees, in order of precedence.
 func visibleBindings(c *memo.Ctx, oldestFirst []*Binding, namespace string) []*Binding {
 	defaults := defaultRouteExport.Get(c, struct{}{})
-	var private, named, public []*Binding
-	for _, b := range oldestFirst {
-		exportTo := b.exportTo
-		if len(exportTo) == 0 {
-			exportTo = defaults
+	return inExportOrder(oldestFirst, namespace, func(b *Binding) (string, []string) {
+		if len(b.exportTo) == 0 {
+			return b.Namespace, defaults
 		}
-		switch {
-		case len(exportTo) == 0 || slices.Contains(exportTo, "*"):
-			public = append(public, b)
-		case !Exported(exportTo, nil, b.Namespace, namespace):
-		case b.Namespace == namespace:
-			private = append(private, b)
-		default:
-			named = append(named, b)
-		}
-	}
-	return slices.Concat(private, named, public)
+		return b.Namespace, b.exportTo
+	})
 }
 
 type gatewayView struct {

@@ -76,7 +76,8 @@ var (
 type Egress struct {
 	Index    int                             // in the Sidecar's spec.egress
 	Listener *networking.IstioEgressListener // nil with no Sidecar, or one that has no egress
-	// Services are those visible and imported, oldest first, and one for each host. A listener with a port has only that port of each.
+	// Services are those visible and imported, in order of precedence, and one for each host.
+	// A listener with a port has only that port of each.
 	Services []*Service
 }
 
@@ -177,7 +178,7 @@ func (e Egress) imported(c *memo.Ctx, scope Scope) []*Service {
 		for _, s := range candidates {
 			_, hasPort := s.Port(port)
 			portFits := port == 0 || hasPort && s.exportsPort(port, scope.Namespace)
-			if portFits && s.VisibleIn(scope.Namespace) && e.importsService(scope, s.ServiceID, hostname.Covers) {
+			if portFits && e.importsService(scope, s.ServiceID, hostname.Covers) {
 				found = append(found, s)
 			}
 		}
@@ -185,7 +186,8 @@ func (e Egress) imported(c *memo.Ctx, scope Scope) []*Service {
 	if len(imports) > 1 {
 		found = inAgeOrder(found)
 	}
-	found = slices.DeleteFunc(onePerHost(found, scope), func(s *Service) bool { return s.ExternalName != "" })
+	found = onePerHost(visibleServices(found, scope.Namespace), scope)
+	found = slices.DeleteFunc(found, func(s *Service) bool { return s.ExternalName != "" })
 	for i, s := range found {
 		if port != 0 || len(s.Aliases) > 0 || s.mergedPorts != nil {
 			found[i] = narrow(c, s, s.portsFor(scope, port), func(alias ServiceID) bool {

@@ -8,8 +8,8 @@ import (
 	"telltale/internal/base/memo"
 )
 
-// Services returns every service that the scope has clusters for, oldest first: those
-// imported, and the destinations of imported VirtualServices.
+// Services returns every service that the scope has clusters for: those imported,
+// and the destinations of imported VirtualServices.
 func Services(c *memo.Ctx, scope Scope) []*Service { return scopeServices.Get(c, scope) }
 
 var scopeServices = memo.Define("mesh.scopeServices", func(c *memo.Ctx, scope Scope) []*Service {
@@ -120,7 +120,7 @@ func visibleService(c *memo.Ctx, scope Scope, host string) *Service {
 	if len(named) == 1 && named[0].VisibleIn(scope.Namespace) {
 		return named[0]
 	}
-	visible := slices.DeleteFunc(slices.Clone(named), func(s *Service) bool { return !s.VisibleIn(scope.Namespace) })
+	visible := visibleServices(named, scope.Namespace)
 	for _, e := range egressListeners(c, scope) {
 		imported := slices.DeleteFunc(slices.Clone(visible), func(s *Service) bool {
 			return !e.importsService(scope, s.ServiceID, hostname.Covers)
@@ -133,14 +133,11 @@ func visibleService(c *memo.Ctx, scope Scope, host string) *Service {
 }
 
 // onePerHost keeps one service for each host that several namespaces define. It prefers the one in a sidecar's own namespace,
-// then a Kubernetes Service, then the oldest that is exported to the namespace by name, then the oldest.
-// It overwrites the list, which must be oldest first.
+// then a Kubernetes Service, then the first. It overwrites the list, which must be in order of precedence.
 func onePerHost(list []*Service, scope Scope) []*Service {
 	winners := map[string]*Service{} // only of hosts that a ServiceEntry has, since no two Services clash
-	byName := func(s *Service) bool { return slices.Contains(s.ExportTo, scope.Namespace) }
 	for _, s := range list {
-		winner := winners[s.Host]
-		if wins := winner == nil || byName(s) && !byName(winner); wins && !s.Kubernetes() {
+		if winners[s.Host] == nil && !s.Kubernetes() {
 			winners[s.Host] = s
 		}
 	}

@@ -35,7 +35,7 @@ func (n Network) Unguarded() Network {
 func ToSNICluster(c *memo.Ctx, service *mesh.Service, port mesh.Port, subset string, rule *mesh.DestinationRule) *Target {
 	t := ToCluster(clustername.SNI(port.Number, subset, service.Host))
 	if pattern := mesh.Config(c).GetOutboundClusterStatName(); pattern != "" {
-		t.proxy.StatPrefix = outboundStatName(pattern, service, subset, mesh.Port{Number: port.Number})
+		t.proxy.StatPrefix = outboundStatName(pattern, service, subset, port)
 	}
 	t.marks.Add("", port.Origin)
 	t.applyRule(rule, subset)
