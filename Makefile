@@ -10,7 +10,7 @@ TAGS := kustomize_disable_go_plugin_support
 LINTER := .tools/golangci-lint-2.15.0/golangci-lint
 CONCURRENT := ./internal/agent/... ./internal/compiler/engine/... ./internal/control/... ./internal/source/...
 
-.PHONY: crds dist build demo test race lint fuzz bench agreement trace-agreement soak tools
+.PHONY: crds dist build demo test race lint fuzz bench agreement trace-agreement soak tools istiod istiod-agreement istiod-cost
 
 build:
 	go build -tags $(TAGS) -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -36,6 +36,21 @@ agreement: tools
 # 2,000 requests on 50 meshes, none of which the normal tests use.
 trace-agreement: build tools
 	TELLTALE_BIN=$(CURDIR)/bin/telltale go test ./internal/analysis/trace/agreement -v -count=1 -timeout 30m -meshes 50 -first-seed 4000
+
+# The figures of docs/differences.md and docs/performance.md. These need istiod's pilot-discovery on PATH.
+istiod: istiod-agreement istiod-cost
+
+MESHES ?= 100
+# The generator and the compiler were tuned on seeds below 1000.
+FIRST_SEED ?= 1000
+COST ?= .
+
+istiod-agreement: build tools
+	TELLTALE_BIN=$(CURDIR)/bin/telltale go test ./test/istiod -v -count=1 -timeout 0 -run Live \
+		-meshes $(MESHES) -first-seed $(FIRST_SEED) -keep $(CURDIR)/bin/differing-meshes
+
+istiod-cost: build tools
+	TELLTALE_BIN=$(CURDIR)/bin/telltale go test ./test/istiod -timeout 0 -run '^$$' -bench '$(COST)' -benchtime 1x
 
 fuzz:
 	go test ./internal/model/resource -run '^$$' -fuzz FuzzParse -fuzztime 2m -fuzzminimizetime 1s

@@ -9,14 +9,14 @@ import (
 	"path/filepath"
 	"testing"
 
+	"telltale/test/istiod/meshgen"
 	"telltale/test/testbed"
 )
 
-// proxy is an xDS client, as case.json describes one.
-type proxy struct {
-	Name      string
-	Node      json.RawMessage
-	Listeners []string // The names that a proxyless gRPC client asks for.
+// recordedCase is the content of a case.json.
+type recordedCase struct {
+	About   string          `json:"about"`
+	Proxies []meshgen.Proxy `json:"proxies"`
 }
 
 func TestRecorded(t *testing.T) {
@@ -28,16 +28,7 @@ func TestRecorded(t *testing.T) {
 		dir := filepath.Dir(file)
 		t.Run(filepath.Base(dir), func(t *testing.T) {
 			t.Parallel()
-			var recorded struct {
-				About   string
-				Proxies []proxy
-			}
-			text, err := os.ReadFile(file)
-			testbed.Must(t, err)
-			testbed.Must(t, json.Unmarshal(text, &recorded))
-			if len(recorded.Proxies) == 0 {
-				t.Fatalf("%s names no proxy", file)
-			}
+			recorded := readCase(t, dir)
 			for _, p := range recorded.Proxies {
 				istiod := readRecording(t, filepath.Join(dir, p.Name+".json.gz"))
 				if found := compare(istiod, render(t, p, filepath.Join(dir, "input.yaml"))); len(found) > 0 {
@@ -46,6 +37,17 @@ func TestRecorded(t *testing.T) {
 			}
 		})
 	}
+}
+
+func readCase(t *testing.T, dir string) (c recordedCase) {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(dir, "case.json"))
+	testbed.Must(t, err)
+	testbed.Must(t, json.Unmarshal(text, &c))
+	if len(c.Proxies) == 0 {
+		t.Fatalf("%s names no proxy", dir)
+	}
+	return c
 }
 
 func readRecording(t *testing.T, path string) (recorded config) {
@@ -58,8 +60,17 @@ func readRecording(t *testing.T, path string) (recorded config) {
 	return recorded
 }
 
+func writeRecording(t *testing.T, path string, answer config) {
+	t.Helper()
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	testbed.Must(t, json.NewEncoder(packer).Encode(answer))
+	testbed.Must(t, packer.Close())
+	testbed.WriteFile(t, path, packed.String())
+}
+
 // render runs telltale render for one proxy.
-func render(t *testing.T, p proxy, manifests string) (rendered config) {
+func render(t *testing.T, p meshgen.Proxy, manifests string) (rendered config) {
 	t.Helper()
 	args := []string{"render", "-o", "json", "--node", "-", manifests}
 	for _, name := range p.Listeners {
