@@ -266,6 +266,9 @@ func (a *agent) linger(ctx context.Context) {
 	}
 	retry.Sleep(ctx, orElse(a.config.TerminationDrain, a.proxy.GetTerminationDrainDuration().AsDuration()))
 	// The application's preStop hook runs through the agent, and would be cut short.
+	if a.appProbes.runningHooks.Load() > 0 {
+		a.log.Info("waiting for the application's hook to end")
+	}
 	for a.appProbes.runningHooks.Load() > 0 && retry.Sleep(ctx, readinessPoll) {
 	}
 	if a.proxyEnv()["EXIT_ON_ZERO_ACTIVE_CONNECTIONS"] == "true" {

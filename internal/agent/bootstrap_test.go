@@ -17,7 +17,10 @@ func TestEnvoyAcceptsTheBootstrap(t *testing.T) {
 statsdUdpAddress: 127.0.0.1:9125
 fileFlushMinSizeKb: 8
 fileFlushInterval: 2s
-envoyAccessLogService: {address: "logs.test:9000", tlsSettings: {mode: ISTIO_MUTUAL, subjectAltNames: [spiffe://a/b]}, tcpKeepalive: {probes: 3, time: 10s}}
+envoyAccessLogService:
+  address: "logs.test:9000"
+  tlsSettings: {mode: ISTIO_MUTUAL, subjectAltNames: [spiffe://a/b]}
+  tcpKeepalive: {probes: 3, time: 10s}
 envoyMetricsService: {address: "metrics.test:9000", tlsSettings: {mode: MUTUAL, clientCertificate: /c, privateKey: /k, sni: metrics.test}}
 runtimeValues: {re2.max_program_size.error_level: "", some.flag: "true", some.word: word}
 proxyStatsMatcher: {inclusionPrefixes: [cluster.outbound], inclusionSuffixes: [upstream_rq_timeout], inclusionRegexps: [".*outlier.*"]}`,

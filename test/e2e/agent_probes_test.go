@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -80,7 +81,16 @@ func TestARewrittenProbeAnswersAsTheKubeletsOwnWould(t *testing.T) {
 		{"hook-not-delivered/poststartz", closed + `}`, noAnswer},
 		{"hook-without-tls/prestopz", get + `, "path": "/well", "scheme": "HTTPS"}`, 200},
 	}
-	var probes []string
+	hookArrived, hookMayEnd := make(chan struct{}), make(chan struct{})
+	slow := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		close(hookArrived)
+		select {
+		case <-hookMayEnd:
+		case <-r.Context().Done():
+		}
+	}))
+	t.Cleanup(slow.Close)
+	probes := []string{`"/app-health/slow/prestopz": {"timeoutSeconds": 60, "httpGet": {"port": ` + portOf(slow.Listener) + `}}`}
 	for _, c := range cases {
 		probes = append(probes, fmt.Sprintf(`"/app-health/%s": {"timeoutSeconds": 60, %s}`, c.path, c.handler))
 	}
@@ -91,7 +101,7 @@ func TestARewrittenProbeAnswersAsTheKubeletsOwnWould(t *testing.T) {
 	serve.Stop()
 	cmd := exec.Command(testbed.Binary(t), "agent", "--name", "app", "--ip", "127.0.0.1", "--interception", "NONE", "--pod-info-dir", "",
 		"--xds-tls-addr", serve.TLSAddr, "--token-file", serve.StateDir+"/token", "--work-dir", testbed.ShortTempDir(t),
-		"--admin-port", "0", "--health-port", "0", "--prometheus-port", "0")
+		"--admin-port", "0", "--health-port", "0", "--prometheus-port", "0", "--termination-drain", "0s")
 	cmd.Env = []string{
 		"TELLTALE_ENVOY=" + testbed.EnvoyPath(t), "ISTIO_KUBE_APP_PROBERS={" + strings.Join(probes, ",") + "}",
 		fmt.Sprintf("PROXY_CONFIG={\"concurrency\": 1, \"statusPort\": %d, \"proxyMetadata\": {\"NOTE\": \"it\u0092s\"}}", statusPort),
@@ -114,4 +124,19 @@ func TestARewrittenProbeAnswersAsTheKubeletsOwnWould(t *testing.T) {
 	agent.WaitForLog("the proxy is ready")
 	page, err := testbed.Fetch(testbed.NewClient(), status+"/stats/prometheus")
 	wantInPage(t, page, err, "orders_total 7")
+
+	// The kubelet stops the proxy and runs the application's preStop hook at the same time.
+	hookEnded := make(chan error)
+	go func() {
+		_, err := testbed.Fetch(testbed.NewClient(), status+"/app-health/slow/prestopz")
+		hookEnded <- err
+	}()
+	<-hookArrived
+	agent.Signal(syscall.SIGTERM)
+	agent.WaitForLog("waiting for the application's hook")
+	close(hookMayEnd)
+	testbed.Must(t, <-hookEnded)
+	if code := agent.Wait(); code != 0 {
+		t.Errorf("the agent ended with %d", code)
+	}
 }

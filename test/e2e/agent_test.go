@@ -51,7 +51,8 @@ func TestCapturedTrafficCarriesTheCallersIdentity(t *testing.T) {
 		testbed.Eventually(t, caller.Expect(http.StatusOK, ledgerURL))
 		reply, err := caller.Call(ledgerURL)
 		testbed.Must(t, err)
-		if got := reply.Echo.Header.Get("X-Forwarded-Client-Cert"); !strings.Contains(got, "URI=spiffe://cluster.local/ns/default/sa/"+caller.Name) {
+		got := reply.Echo.Header.Get("X-Forwarded-Client-Cert")
+		if !strings.Contains(got, "URI=spiffe://cluster.local/ns/default/sa/"+caller.Name) {
 			t.Errorf("ledger saw %s as %q", caller.Name, got)
 		}
 	}
@@ -157,8 +158,8 @@ func TestAnAgentRunsOnWhatAnInjectedPodHas(t *testing.T) {
 	m := ledgerMesh(t)
 	pod := m.Add(testbed.WorkloadOptions{Name: "ledger-7d9", ServiceAccount: "ledger", Labels: map[string]string{"app": "ledger"}})
 	pod.ServeHTTP(8080, testbed.EchoHandler("ledger"))
-	metrics := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "orders_total 7") })}
-	listener := pod.Listen(t, "127.0.0.1:9102")
+	metrics := &http.Server{Handler: probedApplication()}
+	listener := pod.Listen(t, pod.Addr(9102)) // not on loopback, where the agent asks first
 	go func() { _ = metrics.Serve(listener) }()
 	info := t.TempDir()
 	testbed.WriteFile(t, filepath.Join(info, "labels"), "app=\"ledger\"\nversion=\"v7\"")
@@ -169,11 +170,13 @@ func TestAnAgentRunsOnWhatAnInjectedPodHas(t *testing.T) {
 	agent := exec.Command(testbed.Binary(t), "agent", "sidecar", "--pod-info-dir", info, "--work-dir", testbed.ShortTempDir(t),
 		"--token-file", m.Token("default", "ledger"), "--root-cert", filepath.Join(m.StateDir, "ca", "root-cert.pem"))
 	agent.Env = []string{
-		"TELLTALE_ENVOY=" + testbed.EnvoyPath(t), "POD_NAME=ledger-7d9", "POD_NAMESPACE=default", "SERVICE_ACCOUNT=ledger", "INSTANCE_IP=" + pod.IP,
+		"TELLTALE_ENVOY=" + testbed.EnvoyPath(t),
+		"POD_NAME=ledger-7d9", "POD_NAMESPACE=default", "SERVICE_ACCOUNT=ledger", "INSTANCE_IP=" + pod.IP,
 		`PROXY_CONFIG={"discoveryAddress": "` + m.TLSAddr + `", "concurrency": 1}`, "ISTIO_META_WORKLOAD_NAME=ledger",
 		`ISTIO_PROMETHEUS_ANNOTATIONS={"scrape": "true", "path": "/metrics", "port": "9102"}`,
 		`ISTIO_KUBE_APP_PROBERS={"/app-health/app/readyz": {"httpGet": {"path": "/", "port": 8080, "scheme": "HTTP"}, "timeoutSeconds": 30},
-			"/app-health/app/livez": {"httpGet": {"path": "/?status=500", "port": 8080}}, "/app-health/app/startupz": {"tcpSocket": {"port": 8081}}}`,
+			"/app-health/app/livez": {"httpGet": {"path": "/?status=500", "port": 8080}},
+			"/app-health/app/startupz": {"tcpSocket": {"port": 8081}}}`,
 	}
 	pod.Agent = pod.StartAsProxy(t, "agent", agent)
 	_, err = pod.Run(exec.Command(testbed.Binary(t), "agent", "wait"))
@@ -189,7 +192,8 @@ func TestAnAgentRunsOnWhatAnInjectedPodHas(t *testing.T) {
 	if reply, err := m.Call("http://" + pod.Addr(8080)); err == nil {
 		t.Errorf("plain text got through STRICT: %+v", reply)
 	}
-	if reply, err := testbed.Send(m.Client(), http.MethodPost, "http://"+pod.IP+":15020/quitquitquit"); err != nil || reply.Status != http.StatusForbidden {
+	reply, err := testbed.Send(m.Client(), http.MethodPost, "http://"+pod.IP+":15020/quitquitquit")
+	if err != nil || reply.Status != http.StatusForbidden {
 		t.Errorf("another host asked the agent to quit, and got %d, %v", reply.Status, err)
 	}
 	page, err := testbed.Fetch(m.Client(), "http://"+pod.IP+":15020/stats/prometheus")

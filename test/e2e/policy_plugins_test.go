@@ -57,7 +57,7 @@ func (g guardedMesh) testWasmPhases(t *testing.T) {
 	// A module with the wrong checksum never runs: the old one stays, unless the plugin fails open.
 	tampered := `phase: AUTHN, ` + remote + strings.Repeat("a", len(sum))
 	g.Write("policies.yaml", plugin("authn", tampered))
-	allHold(t, g.reportsRejection("sha256"), g.stamped("authn", "8001"))
+	allHold(t, g.reportsRejection("sha256"), g.stamped("authn authz stats", "8001")) // so do the others in its file
 	g.Write("policies.yaml", plugin("authn", tampered+", failStrategy: FAIL_OPEN"))
 	allHold(t, g.answers(200, "8001"), g.stamped("", "8001"))
 }

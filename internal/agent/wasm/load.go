@@ -128,7 +128,8 @@ func (r *Rewriter) deliver(ctx context.Context, name, version string, extension 
 	r.answers[nonce] = answer
 	r.mu.Unlock()
 
-	response := &update{TypeUrl: TypeURL, Nonce: nonce, Resources: []*discoveryv3.Resource{{Name: name, Version: version, Resource: extension}}}
+	resource := &discoveryv3.Resource{Name: name, Version: version, Resource: extension}
+	response := &update{TypeUrl: TypeURL, Nonce: nonce, Resources: []*discoveryv3.Resource{resource}}
 	r.sending.Lock()
 	err := ctx.Err()
 	if err == nil {
