@@ -6,14 +6,14 @@ export RAPID_SEED ?= 1
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -s -w -X telltale/internal/cli/command.Version=$(VERSION)
 # Kustomize's Go plugins are never loaded, and linking them keeps all dead code in a binary that uses cgo.
-TAGS := kustomize_disable_go_plugin_support
+export GOFLAGS += -tags=kustomize_disable_go_plugin_support
 LINTER := .tools/golangci-lint-2.15.0/golangci-lint
 CONCURRENT := ./internal/agent/... ./internal/compiler/engine/... ./internal/control/... ./internal/source/...
 
 .PHONY: crds dist build demo test race lint fuzz bench agreement trace-agreement soak tools istiod istiod-agreement istiod-cost
 
 build:
-	go build -tags $(TAGS) -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 demo: build
 	examples/demo.sh
