@@ -3,7 +3,7 @@ package diff
 import (
 	"strings"
 
-	"telltale/internal/analysis/trace"
+	"telltale/internal/base/display"
 )
 
 // fill puts each text, in the form given, in the place of a %s.
@@ -11,7 +11,7 @@ func fill(format string, texts []string, form func(string) string) string {
 	var out strings.Builder
 	for i, words := range strings.Split(format, "%s") {
 		if i > 0 {
-			out.WriteString(form(trace.Printable(texts[i-1])))
+			out.WriteString(form(display.Line(texts[i-1])))
 		}
 		out.WriteString(words)
 	}
@@ -46,7 +46,7 @@ func (m *markdown) block(lines []string) {
 	fence := fenceFor(strings.Join(lines, "\n"), "```")
 	m.WriteString(indent + fence + "diff\n")
 	for _, line := range lines {
-		m.WriteString(indent + trace.Printable(line) + "\n")
+		m.WriteString(indent + display.Line(line) + "\n")
 	}
 	m.WriteString(indent + fence + "\n")
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"telltale/internal/base/display"
 	"telltale/internal/base/lists"
 )
 
@@ -109,7 +110,7 @@ func (e Expectation) Check(t *Tracer) (failure string, err error) {
 			want = *x.Percent
 		}
 		if math.Abs(want-got) > slack {
-			fmt.Fprintf(&out, "expected %s for %s of requests, got %s\n", Printable(x.String()), Percent(want), Percent(got))
+			fmt.Fprintf(&out, "expected %s for %s of requests, got %s\n", display.Line(x.String()), Percent(want), Percent(got))
 		}
 	}
 	if out.Len() == 0 {

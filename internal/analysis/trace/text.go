@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
+	"telltale/internal/base/display"
 	"telltale/internal/base/lists"
 )
 
@@ -51,7 +51,7 @@ func (s Source) String() string {
 // WriteText prints the steps that all outcomes share, then each outcome with the rest of its own.
 func WriteText(w io.Writer, r Result) error {
 	var out strings.Builder
-	out.WriteString(Printable(r.Request) + "\n")
+	out.WriteString(display.Line(r.Request) + "\n")
 	shared, proxy := sharedSteps(r.Outcomes), ""
 	if len(r.Outcomes) > 0 {
 		proxy = writeSteps(&out, r.Outcomes[0].Steps[:shared], "")
@@ -62,14 +62,14 @@ func WriteText(w io.Writer, r Result) error {
 			proxy = ""
 		}
 		writeSteps(&out, o.Steps[shared:], proxy)
-		out.WriteString("=> " + Printable(o.Summary()) + "\n")
+		out.WriteString("=> " + display.Line(o.Summary()) + "\n")
 	}
 	for _, f := range r.Errors {
 		at := Source{f.Origin, f.Position}
-		out.WriteString(Printable(fmt.Sprintf("error on the path: %s: %s [%s]", at, f.Message, f.Code)) + "\n")
+		out.WriteString(display.Line(fmt.Sprintf("error on the path: %s: %s [%s]", at, f.Message, f.Code)) + "\n")
 	}
 	for _, warning := range r.Warnings {
-		out.WriteString("warning: " + Printable(warning) + "\n")
+		out.WriteString("warning: " + display.Line(warning) + "\n")
 	}
 	_, err := io.WriteString(w, out.String())
 	return err
@@ -94,7 +94,7 @@ func writeSteps(out *strings.Builder, steps []Step, proxy string) string {
 	for _, step := range steps {
 		if step.Proxy != proxy {
 			proxy = step.Proxy
-			out.WriteString("at " + Printable(proxy) + "\n")
+			out.WriteString("at " + display.Line(proxy) + "\n")
 		}
 		var sources []string
 		for _, source := range step.Sources {
@@ -108,7 +108,7 @@ func writeSteps(out *strings.Builder, steps []Step, proxy string) string {
 		if len(sources) > mostSources {
 			sources = append(sources[:mostSources], fmt.Sprintf("and %d more", len(sources)-mostSources))
 		}
-		mark, message := " ", Printable(step.Message)
+		mark, message := " ", display.Line(step.Message)
 		if step.Assumed {
 			mark = "?"
 		}
@@ -117,19 +117,9 @@ func writeSteps(out *strings.Builder, steps []Step, proxy string) string {
 			mark, step.Stage, message = " ", "", ""
 		}
 		for _, source := range sources {
-			fmt.Fprintf(out, "%s %-9s%-*s  %s\n", mark, step.Stage, messageWidth, message, Printable(source))
+			fmt.Fprintf(out, "%s %-9s%-*s  %s\n", mark, step.Stage, messageWidth, message, display.Line(source))
 			mark, step.Stage, message = " ", "", ""
 		}
 	}
 	return proxy
-}
-
-// Printable keeps a user's text on one line, and from steering a terminal.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
 }
