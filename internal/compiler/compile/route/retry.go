@@ -1,10 +1,8 @@
 package route
 
 import (
-	"net/http"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -17,6 +15,7 @@ import (
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource/validate"
 )
 
 const (
@@ -72,11 +71,11 @@ func retryPolicy(in *networking.HTTPRetry, sticky bool) *routev3.RetryPolicy {
 func setRetryConditions(out *routev3.RetryPolicy, retryOn string) {
 	entries := listEntry.FindAllString(retryOn, -1)
 	for _, entry := range entries {
-		if code := statusCode(entry); code != 0 {
+		if code := validate.RetryStatus(entry); code != 0 {
 			out.RetriableStatusCodes = append(out.RetriableStatusCodes, code)
 		}
 	}
-	policies := slices.DeleteFunc(entries, func(entry string) bool { return statusCode(entry) != 0 })
+	policies := slices.DeleteFunc(entries, func(entry string) bool { return validate.RetryStatus(entry) != 0 })
 	out.RetryOn = strings.Join(policies, ",")
 	if out.RetriableStatusCodes != nil && !slices.Contains(policies, onListedStatus) {
 		out.RetryOn += "," + onListedStatus // istiod writes the comma even after an empty list
@@ -85,12 +84,3 @@ func setRetryConditions(out *routev3.RetryPolicy, retryOn string) {
 
 // listEntry finds what stands between commas, without the space around it.
 var listEntry = regexp.MustCompile(`[^,\s]([^,]*[^,\s])?`)
-
-// statusCode is 0 unless the text is the number of a registered HTTP status.
-func statusCode(text string) uint32 {
-	code, _ := strconv.Atoi(text) // 0 if it is no number
-	if http.StatusText(code) == "" {
-		return 0
-	}
-	return uint32(code)
-}

@@ -2,9 +2,6 @@ package validate
 
 import (
 	"fmt"
-	"net/http"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -133,29 +130,6 @@ func authoritySetOnce(f field, route *networking.HTTPRoute) {
 	}
 	check("set", route.Headers.GetRequest().GetSet())
 	check("add", route.Headers.GetRequest().GetAdd())
-}
-
-var retryConditions = strings.Fields(`5xx gateway-error reset reset-before-request connect-failure retriable-4xx refused-stream
-	retriable-status-codes retriable-headers envoy-ratelimited http3-post-connect-failure
-	cancelled deadline-exceeded internal resource-exhausted unavailable`)
-
-func retries(f field, r *networking.HTTPRetry) {
-	if r == nil {
-		return
-	}
-	notNegative(f.at("attempts"), r.Attempts)
-	if r.Attempts == 0 && (r.PerTryTimeout != nil || r.RetryOn != "" || r.RetryRemoteLocalities != nil) {
-		f.at("attempts").refuse("attempts is 0 or missing, which turns retries off, yet they have other settings", "set attempts, or remove the other settings")
-	}
-	duration(f.at("perTryTimeout"), r.PerTryTimeout)
-	duration(f.at("backoff"), r.Backoff)
-	for condition := range strings.SplitSeq(r.RetryOn, ",") {
-		code, _ := strconv.Atoi(condition)
-		if r.RetryOn != "" && http.StatusText(code) == "" && !slices.Contains(retryConditions, condition) {
-			f.at("retryOn").refuse(fmt.Sprintf("%q is not a condition to retry on", condition),
-				"list, with commas and no spaces, HTTP statuses or "+strings.Join(retryConditions, ", "))
-		}
-	}
 }
 
 var grpcStatuses = strings.Fields(`OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED
