@@ -56,7 +56,7 @@ func TestFilesAsPeopleHaveThem(t *testing.T) {
 		"CRLF and BOM":     "\ufeff" + crlf,
 		"BOM after cat":    "---\n\ufeff" + route,
 		"PowerShell":       inUTF16("\ufeff"+crlf, binary.LittleEndian),
-		"UTF-16BE, no BOM": inUTF16(route, binary.BigEndian),
+		"UTF-16BE":         inUTF16("\ufeff"+route, binary.BigEndian),
 		"empty documents":  "---\n--- # Source: chart/a.yaml\n# nothing\n---\n" + route + "...\n---\nnull\n",
 		"directive":        "%YAML 1.2\n---\n" + route,
 		"JSON":             "\t" + strings.ReplaceAll(routeJSON, "😀", `\ud83d\ude00`),
@@ -78,6 +78,18 @@ func TestFilesAsPeopleHaveThem(t *testing.T) {
 				t.Errorf("the timeout is %d s", got)
 			}
 		})
+	}
+}
+
+func TestAnEncodingIsNeverGuessed(t *testing.T) {
+	for text, want := range map[string]string{
+		inUTF16(route, binary.LittleEndian): "UTF-16 is read only after a byte order mark",
+		"\ufeff# caf\xe9\n" + route:         "byte 0xe9 is not UTF-8",
+	} {
+		objects, unreadable := Parse("in.yaml", []byte(text), Options{})
+		if len(objects) > 0 || len(unreadable) != 1 || !strings.Contains(unreadable[0].Message, want) {
+			t.Errorf("got %v and %v, want the error %q", objects, unreadable, want)
+		}
 	}
 }
 
@@ -217,13 +229,5 @@ func TestFromJSON(t *testing.T) {
 		if _, err := FromJSON([]byte(bad), Options{}); err == nil {
 			t.Errorf("%q was accepted", bad)
 		}
-	}
-}
-
-func BenchmarkParse(b *testing.B) {
-	data := []byte(strings.Repeat(route+"---\n", 1000))
-	b.SetBytes(int64(len(data)))
-	for b.Loop() {
-		Parse("in.yaml", data, Options{})
 	}
 }

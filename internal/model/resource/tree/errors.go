@@ -33,8 +33,16 @@ func checkEncoding(text string) *Error {
 		switch {
 		case r == utf8.RuneError && !strings.HasPrefix(text[i:], "\ufffd"):
 			return &Error{At: placeAt(text, i), Message: fmt.Sprintf("byte 0x%02x is not UTF-8", text[i]), Fix: "save the file as UTF-8"}
+		case r == 0:
+			return &Error{
+				At: placeAt(text, i), Message: "a zero byte is not allowed; UTF-16 is read only after a byte order mark",
+				Fix: "save the file as UTF-8, or check that it is a text file",
+			}
 		case r < ' ' && r != '\n' && r != '\t' && r != '\r':
-			return &Error{At: placeAt(text, i), Message: fmt.Sprintf("control character %U is not allowed", r), Fix: "remove it, or check that this is a text file"}
+			return &Error{
+				At: placeAt(text, i), Message: fmt.Sprintf("control character %U is not allowed", r),
+				Fix: "remove it, or check that this is a text file",
+			}
 		}
 	}
 	return nil

@@ -1,39 +1,9 @@
 package tree
 
 import (
-	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"strings"
-	"unicode/utf16"
 )
-
-// Text decodes a file to UTF-8 with \n line ends and no byte order mark.
-func Text(data []byte) string {
-	var text string
-	switch {
-	case len(data) < 2:
-		text = string(data)
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
-		text = fromUTF16(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
-		text = fromUTF16(data, binary.BigEndian)
-	default:
-		text = string(data)
-	}
-	text = strings.ReplaceAll(strings.ReplaceAll(text, "\r\n", "\n"), "\r", "\n")
-	// Files joined with cat have a mark at the start of each.
-	text = strings.ReplaceAll(strings.TrimLeft(text, "\ufeff"), "\n\ufeff", "\n")
-	return strings.TrimSuffix(text, "\x1a") // `copy a+b` on Windows ends the file with Ctrl-Z
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return string(utf16.Decode(units))
-}
 
 // Document is one YAML document or JSON value of a file.
 type Document struct {
