@@ -1,191 +1,104 @@
 package schema
 
 import (
-	"cmp"
-	"fmt"
-	"net/url"
-	"regexp"
+	"context"
+	"encoding/json"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
+	"sync"
+
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
+	structural "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/cel"
+	celconfig "k8s.io/apiserver/pkg/apis/cel"
 
 	"telltale/internal/model/resource/tree"
 )
 
-type rule func(*checker, *tree.Node)
+// For each set of rules, the outcomes of this many values are remembered, if their JSON is this short.
+const maxRemembered, maxRememberedBytes = 1024, 256
 
-// rules holds the CRDs' CEL rules, by the message that each has there. A test fails if one is missing.
-var rules = map[string]rule{
-	"only one of targetRefs or selector can be set":                    exclusive("selector", "targetRef", "targetRefs"),
-	"only one of targetRefs or workloadSelector can be set":            exclusive("workloadSelector", "targetRefs"),
-	"only one of credentialNames or tlsCertificates can be set":        exclusive("credentialNames", "tlsCertificates"),
-	"only one of credentialName or tlsCertificates can be set":         exclusive("credentialNames", "tlsCertificates"), // what its expression tests
-	"only one of credentialName or credentialNames can be set":         exclusive("credentialName", "credentialNames"),
-	"only one of WorkloadSelector or Endpoints can be set":             exclusive("workloadSelector", "endpoints"),
-	"only one of jwks or jwksUri can be set":                           exclusive("jwksUri", "jwks_uri", "jwks"),
-	"Cannot set serviceAccounts with namespaces or principals":         exclusive("principals notPrincipals namespaces notNamespaces", "serviceAccounts notServiceAccounts"),
-	"wildcard not allowed in label key match":                          keys(noWildcard, "has a wildcard in its key", exactLabels),
-	"wildcard not allowed in label value match":                        text(noWildcard, exactLabels),
-	"wildcard is not supported in selector":                            text(noWildcard, exactLabels),
-	"key must not be empty":                                            keys(func(key string) bool { return key != "" }, "has an empty key", "name the label"),
-	"cross namespace referencing is not currently supported":           text(func(s string) bool { return s == "" }, "remove it, and put the policy in the namespace of its target"),
-	"url must have schema one of [http, https, file, oci]":             text(moduleURL, "use an oci://, https://, http:// or file:// URL"),
-	"url must have scheme http:// or https://":                         text(webURL, "use an https:// or http:// URL"),
-	"must be a valid duration greater than 1ms":                        text(millisecondOrMore, "use 1ms or more, or remove the field"),
-	"UDS must be an absolute path or abstract socket":                  text(absoluteSocket, "write unix:///path or unix://@name"),
-	"UDS may not be a dir":                                             text(notSocketFolder, "name the socket, not its folder"),
-	"port name must be valid":                                          keys(portName.MatchString, "is not a port name", "use up to 62 letters, digits and dashes"),
-	"hostname cannot be wildcard":                                      text(func(s string) bool { return s != "*" }, "name a domain, as in *.example.com"),
-	"scheme must be one of [HTTP, HTTPS]":                              text(func(s string) bool { return s == "" || s == "HTTP" || s == "HTTPS" }, "use HTTP or HTTPS"),
-	"port number cannot be duplicated":                                 func(c *checker, n *tree.Node) { c.unique(n, "number") },
-	"port must be between 1-65535":                                     portRange,
-	"value may only be set when valueFrom is INLINE":                   notWith("value", "valueFrom", "HOST"),
-	"value must not be set when operation is REMOVE":                   notWith("value", "operation", "REMOVE"),
-	"value must be set when operation is UPSERT":                       upsertValue,
-	"only support waypointMatch when context is WAYPOINT":              waypointMatch,
-	"CIDR addresses are allowed only for NONE/STATIC resolution types": rangesNeedNoLookup,
-	"NONE mode cannot set endpoints":                                   endpointsNeedResolution,
-	"DNS_ROUND_ROBIN mode cannot have multiple endpoints":              oneRoundRobinEndpoint,
-	"Address is required":                                              addressOrNetwork,
-	"UDS may not include ports":                                        socketWithoutPorts,
-	"portLevelMtls requires selector":                                  portsNeedSelector,
+// rules are the CEL rules on one value, leaving out those on what is inside it.
+type rules struct {
+	written   apiextensions.ValidationRules
+	reads     *field // the part of the value that they name
+	validator *cel.Validator
+
+	mu sync.Mutex
+	// outcomes are by the JSON of that part. Most rules see the same few values again and again.
+	outcomes map[string]outcome
 }
 
-const exactLabels = "selectors match labels exactly; write the label in full"
+// outcome has the CRD's messages for the rules that refuse a value.
+type outcome struct {
+	failed      []string // they gave false
+	unevaluated []string // they gave an error, as on a text that is no URL
+}
 
-var portName = regexp.MustCompile(`^[a-zA-Z0-9]([-a-zA-Z0-9]{0,60}[a-zA-Z0-9])?$`)
+// compiled has a func() *rules for each distinct set, by its schema. Istio's CRDs have one rule for durations 66 times.
+var compiled sync.Map
 
-func text(valid func(string) bool, fix string) rule {
-	return func(c *checker, n *tree.Node) {
-		if n.Kind == tree.String && !valid(n.Text) {
-			c.refuse(n, fmt.Sprintf("cannot be %q", n.Text), fix)
+func rulesOf(props *apiextensions.JSONSchemaProps) *rules {
+	read := outline(props, func(name string) bool {
+		return slices.ContainsFunc(props.XValidations, func(r apiextensions.ValidationRule) bool { return strings.Contains(r.Rule, "."+name) })
+	})
+	reads := newField(read)
+	read.XValidations = props.XValidations
+	compile, _ := compiled.LoadOrStore(string(must(json.Marshal(read))), sync.OnceValue(func() *rules {
+		validator := cel.NewValidator(must(structural.NewStructural(read)), false, celconfig.PerCallLimit)
+		return &rules{written: read.XValidations, reads: reads, validator: validator, outcomes: map[string]outcome{}}
+	}))
+	return compile.(func() *rules)()
+}
+
+// check reports a rule that cannot be evaluated only if all within n is sound, since otherwise the cause is already known.
+func (r *rules) check(n *tree.Node, sound bool) (problems []Problem) {
+	refusals := func(n *tree.Node) []string {
+		o := r.outcomeOf(n)
+		if sound {
+			return slices.Concat(o.failed, o.unevaluated)
 		}
+		return o.failed
 	}
+	for _, message := range refusals(n) {
+		breaks := func(trial *tree.Node) bool { return slices.Contains(refusals(trial), message) }
+		problems = append(problems, adviceByMessage[message].explain(n, breaks)...)
+	}
+	return problems
 }
 
-func keys(valid func(string) bool, message, fix string) rule {
-	return func(c *checker, n *tree.Node) {
-		for i := range n.Children {
-			if n.Kind == tree.Map && !valid(n.Children[i].Key) {
-				c.refuse(&n.Children[i], message, fix)
+func (r *rules) outcomeOf(n *tree.Node) outcome {
+	value := r.reads.unstructured(n)
+	key := must(json.Marshal(value))
+	r.mu.Lock()
+	o, known := r.outcomes[string(key)]
+	r.mu.Unlock()
+	if known {
+		return o
+	}
+	if o = r.evaluate(value); len(key) > maxRememberedBytes {
+		return o
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.outcomes) >= maxRemembered {
+		clear(r.outcomes)
+	}
+	r.outcomes[string(key)] = o
+	return o
+}
+
+func (r *rules) evaluate(value any) (o outcome) {
+	errs, _ := r.validator.Validate(context.Background(), nil, nil, value, nil, celconfig.RuntimeCELCostBudget)
+	for _, err := range errs {
+		for _, rule := range r.written {
+			switch {
+			case err.Detail == rule.Message:
+				o.failed = append(o.failed, rule.Message)
+			case strings.HasSuffix(err.Detail, rule.Message):
+				o.unevaluated = append(o.unevaluated, rule.Message)
 			}
 		}
 	}
-}
-
-func notWith(member, other, value string) rule {
-	return func(c *checker, n *tree.Node) {
-		if n.Get(member) != nil && n.Get(other).Str() == value {
-			c.refuse(n.Get(member), "cannot be set when "+other+" is "+value, "remove it, or change "+other)
-		}
-	}
-}
-
-func noWildcard(s string) bool { return !strings.Contains(s, "*") }
-
-func scheme(s string) (string, bool) {
-	u, err := url.ParseRequestURI(s)
-	if err != nil {
-		return "", false
-	}
-	return u.Scheme, true
-}
-
-func moduleURL(s string) bool {
-	name, ok := scheme(s)
-	if !ok {
-		name, ok = scheme("http://" + s)
-	}
-	return ok && slices.Contains([]string{"", "http", "https", "oci", "file"}, name)
-}
-
-func webURL(s string) bool {
-	name, _ := scheme(s)
-	return name == "http" || name == "https"
-}
-
-func millisecondOrMore(s string) bool {
-	d, err := time.ParseDuration(s)
-	return err == nil && d >= time.Millisecond
-}
-
-func absoluteSocket(s string) bool {
-	path, socket := strings.CutPrefix(s, "unix://")
-	return !socket || strings.HasPrefix(path, "/") || strings.HasPrefix(path, "@")
-}
-
-func notSocketFolder(s string) bool {
-	return !strings.HasPrefix(s, "unix://") || !strings.HasSuffix(s, "/")
-}
-
-func portRange(c *checker, n *tree.Node) {
-	const fix = "use a port from 1 to 65535"
-	valid := func(s string) bool {
-		port, err := strconv.ParseUint(s, 10, 16)
-		return err == nil && port > 0
-	}
-	if n.Kind == tree.Number && !valid(n.Text) {
-		c.refuse(n, "cannot be "+n.Text, fix)
-	}
-	keys(valid, "is not a port", fix)(c, n)
-}
-
-func upsertValue(c *checker, n *tree.Node) {
-	if n.Get("operation").Str() == "UPSERT" && n.Get("value").Str() == "" {
-		c.need(n, "value", "is required when operation is UPSERT")
-	}
-}
-
-func waypointMatch(c *checker, n *tree.Node) {
-	switch waypoint, wanted := n.Get("waypoint"), n.Get("context").Str() == "WAYPOINT"; {
-	case wanted && waypoint == nil:
-		c.need(n, "waypoint", "is required when context is WAYPOINT")
-	case !wanted && waypoint != nil:
-		c.refuse(waypoint, "can be set only when context is WAYPOINT", "set the context, or remove this match")
-	}
-}
-
-func resolution(spec *tree.Node) string { return cmp.Or(spec.Get("resolution").Str(), "NONE") }
-
-func rangesNeedNoLookup(c *checker, n *tree.Node) {
-	addresses := n.Get("addresses")
-	if addresses == nil || resolution(n) == "NONE" || resolution(n) == "STATIC" {
-		return
-	}
-	for i := range addresses.Children {
-		if strings.Contains(addresses.Children[i].Text, "/") {
-			c.refuse(&addresses.Children[i], "cannot be a range with resolution "+resolution(n), "use a single address, or resolution NONE or STATIC")
-		}
-	}
-}
-
-func endpointsNeedResolution(c *checker, n *tree.Node) {
-	if endpoints := n.Get("endpoints"); endpoints != nil && resolution(n) == "NONE" {
-		c.refuse(endpoints, "cannot be set with resolution NONE, which is the default", "set resolution to STATIC or DNS")
-	}
-}
-
-func oneRoundRobinEndpoint(c *checker, n *tree.Node) {
-	if endpoints := n.Get("endpoints"); endpoints != nil && len(endpoints.Children) > 1 && resolution(n) == "DNS_ROUND_ROBIN" {
-		c.refuse(&endpoints.Children[1], "is one too many for resolution DNS_ROUND_ROBIN", "keep one endpoint, or use resolution DNS")
-	}
-}
-
-func addressOrNetwork(c *checker, n *tree.Node) {
-	if n.Get("address") == nil && n.Get("network") == nil {
-		c.need(n, "address", "is required unless network is set")
-	}
-}
-
-func socketWithoutPorts(c *checker, n *tree.Node) {
-	if ports := n.Get("ports"); ports != nil && strings.HasPrefix(n.Get("address").Str(), "unix://") {
-		c.refuse(ports, "cannot be set for a Unix socket", "remove them")
-	}
-}
-
-func portsNeedSelector(c *checker, n *tree.Node) {
-	if ports, labels := n.Get("portLevelMtls"), n.Get("selector", "matchLabels"); ports != nil && (labels == nil || len(labels.Children) == 0) {
-		c.refuse(ports, "can be set only in a policy with a selector", "add selector.matchLabels for the workload that has these ports")
-	}
+	return o
 }

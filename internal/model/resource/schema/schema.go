@@ -1,59 +1,116 @@
-// Package schema applies the constraints of Istio's CRDs, as the API server would.
+// Package schema applies the constraints and CEL rules of Istio's CRDs, with the API server's own code.
 //
-// constraints.json is generated from the CRD manifest of istio.io/api (Istio
-// Authors, Apache-2.0). Its CEL rules are written in Go here, since compiling them
-// would take longer than a whole check. Types, enums, one-ofs and unknown fields
-// are left to the decoder, so a value of the wrong type passes here.
+// crds.json is generated from the CRD manifest of istio.io/api (Istio Authors, Apache-2.0). The package walks
+// an object and puts each value to the library alone, so that a problem has a line and column, and so that
+// only the rules which some object reaches are ever compiled. Types, enums, one-ofs and unknown fields are
+// left to the decoder, so a value of the wrong type passes here.
 package schema
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"fmt"
-	"regexp"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
-	"unicode/utf8"
+
+	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
+	crdv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
 	"telltale/internal/model/resource/tree"
 )
 
 //go:generate go run ./gen
 
-//go:embed constraints.json
-var constraints []byte
+//go:embed crds.json
+var crds []byte
 
-// Schema is the part of OpenAPI that is applied here. A limit of 0 on a size is no limit.
-type Schema struct {
-	Properties map[string]*Schema `json:"properties,omitempty"`
-	Items      *Schema            `json:"items,omitempty"`
-	Values     *Schema            `json:"additionalProperties,omitempty"`
-
-	Required      []string       `json:"required,omitempty"`
-	Minimum       *float64       `json:"minimum,omitempty"`
-	Maximum       *float64       `json:"maximum,omitempty"`
-	MinLength     int            `json:"minLength,omitempty"`
-	MaxLength     int            `json:"maxLength,omitempty"`
-	MinItems      int            `json:"minItems,omitempty"`
-	MaxItems      int            `json:"maxItems,omitempty"`
-	MinProperties int            `json:"minProperties,omitempty"`
-	MaxProperties int            `json:"maxProperties,omitempty"`
-	Pattern       *regexp.Regexp `json:"pattern,omitempty"`
-	UniqueBy      []string       `json:"x-kubernetes-list-map-keys,omitempty"`
-	Rules         []struct {
-		Message string `json:"message"`
-	} `json:"x-kubernetes-validations,omitempty"`
+// must is for what can fail only if the embedded schemas are broken, which a test rules out.
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(fmt.Errorf("the embedded crds.json: %w", err))
+	}
+	return value
 }
 
-var byKind = sync.OnceValue(func() map[string]*Schema {
-	var schemas map[string]*Schema
-	if err := json.Unmarshal(constraints, &schemas); err != nil {
-		panic(fmt.Errorf("the embedded constraints.json: %w", err))
+// byKind has a function for each kind, which reads its schema when first called.
+var byKind = sync.OnceValue(func() map[string]func() *field {
+	var texts map[string]json.RawMessage
+	must(0, json.Unmarshal(crds, &texts))
+	kinds := map[string]func() *field{}
+	for kind, text := range texts {
+		kinds[kind] = sync.OnceValue(func() *field {
+			var written crdv1.JSONSchemaProps
+			var props apiextensions.JSONSchemaProps
+			must(0, json.Unmarshal(text, &written))
+			must(0, crdv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(&written, &props, nil))
+			return newField(&props)
+		})
 	}
-	return schemas
+	return kinds
 })
+
+// field is the schema of one value.
+type field struct {
+	kind       tree.Kind
+	properties map[string]*field
+	elements   *field // the items of a list, or the values of a map with free keys
+
+	limits func() *limits // nil if it has none
+	rules  func() *rules  // likewise
+}
+
+var kindOfType = map[string]tree.Kind{
+	"object": tree.Map, "array": tree.List, "string": tree.String, "integer": tree.Number, "number": tree.Number, "boolean": tree.Bool,
+}
+
+func newField(props *apiextensions.JSONSchemaProps) *field {
+	f := &field{kind: kindOfType[props.Type], properties: make(map[string]*field, len(props.Properties))}
+	for name, property := range props.Properties {
+		f.properties[name] = newField(&property)
+	}
+	if elements := elementsOf(props); elements != nil {
+		f.elements = newField(elements)
+	}
+	if hasLimits(props) {
+		f.limits = sync.OnceValue(func() *limits { return newLimits(props) })
+	}
+	if len(props.XValidations) > 0 {
+		f.rules = sync.OnceValue(func() *rules { return rulesOf(props) })
+	}
+	return f
+}
+
+// outline returns the types in a schema, without limits or rules, and only of the properties to keep.
+func outline(props *apiextensions.JSONSchemaProps, keep func(property string) bool) *apiextensions.JSONSchemaProps {
+	bare := &apiextensions.JSONSchemaProps{Type: props.Type, Properties: map[string]apiextensions.JSONSchemaProps{}}
+	for name, property := range props.Properties {
+		if keep(name) {
+			bare.Properties[name] = *outline(&property, keep)
+		}
+	}
+	switch elements := elementsOf(props); {
+	case elements == nil:
+	case props.Items != nil:
+		bare.Items = &apiextensions.JSONSchemaPropsOrArray{Schema: outline(elements, keep)}
+	default:
+		bare.AdditionalProperties = &apiextensions.JSONSchemaPropsOrBool{Allows: true, Schema: outline(elements, keep)}
+	}
+	return bare
+}
+
+func elementsOf(props *apiextensions.JSONSchemaProps) *apiextensions.JSONSchemaProps {
+	switch {
+	case props.Items != nil:
+		return props.Items.Schema
+	case props.AdditionalProperties != nil:
+		return props.AdditionalProperties.Schema
+	}
+	return nil
+}
+
+// child returns the schema of an item or a member, or nil if it has none.
+func (f *field) child(n *tree.Node) *field { return cmp.Or(f.elements, f.properties[n.Key]) }
 
 // Problem is a broken constraint.
 type Problem struct {
@@ -64,109 +121,56 @@ type Problem struct {
 }
 
 // Check returns what the API server would refuse in an object of one of Istio's kinds.
-func Check(kind string, object *tree.Node) []Problem {
-	var c checker
-	c.value(byKind()[kind], object)
-	return c.problems
-}
+func Check(kind string, object *tree.Node) []Problem { return byKind()[kind]().check(object, nil) }
 
-type checker struct{ problems []Problem }
-
-func (c *checker) refuse(n *tree.Node, message, fix string) {
-	c.problems = append(c.problems, Problem{Node: n, Message: message, Fix: fix})
-}
-
-func (c *checker) need(n *tree.Node, member, message string) {
-	c.problems = append(c.problems, Problem{n, member, message, "add " + member})
-}
-
-func (c *checker) value(s *Schema, n *tree.Node) {
-	if s == nil || n.Kind == tree.Null {
-		return
+// check appends the problems of n and of all within it.
+func (f *field) check(n *tree.Node, problems []Problem) []Problem {
+	if f == nil || n.Kind != f.kind {
+		return problems
 	}
-	switch n.Kind {
-	case tree.Number:
-		c.number(s, n)
-	case tree.String:
-		c.size(n, utf8.RuneCountInString(n.Text), s.MinLength, s.MaxLength, "characters")
-		if s.Pattern != nil && !s.Pattern.MatchString(n.Text) {
-			c.refuse(n, fmt.Sprintf("cannot be %q", n.Text), "make it match "+s.Pattern.String())
-		}
-	case tree.List:
-		c.size(n, len(n.Children), s.MinItems, s.MaxItems, "items")
-		for _, key := range s.UniqueBy {
-			c.unique(n, key)
-		}
-		for i := range n.Children {
-			c.value(s.Items, &n.Children[i])
-		}
-	case tree.Map:
-		c.mapping(s, n)
-	}
-	for _, rule := range s.Rules {
-		rules[rule.Message](c, n)
-	}
-}
-
-func (c *checker) mapping(s *Schema, n *tree.Node) {
-	c.size(n, len(n.Children), s.MinProperties, s.MaxProperties, "entries")
-	for _, name := range s.Required {
-		if n.Get(name) == nil {
-			c.need(n, name, "is required")
-		}
+	earlier, withinLimits := len(problems), true
+	if f.limits != nil {
+		broken := f.limits().check(n)
+		problems, withinLimits = append(problems, broken...), len(broken) == 0
 	}
 	for i := range n.Children {
-		c.value(s.Values, &n.Children[i])
-		c.value(s.Properties[n.Children[i].Key], &n.Children[i])
+		problems = f.child(&n.Children[i]).check(&n.Children[i], problems)
 	}
+	// As in the API server, the limits on a list, a map or a text bound what its rules can cost.
+	if isObject := len(f.properties) > 0; f.rules != nil && (withinLimits || isObject) {
+		problems = append(problems, f.rules().check(n, len(problems) == earlier)...)
+	}
+	return problems
 }
 
-func (c *checker) number(s *Schema, n *tree.Node) {
-	value, _ := strconv.ParseFloat(n.Text, 64) // a Number always parses
-	show := func(limit float64) string { return strconv.FormatFloat(limit, 'f', -1, 64) }
-	if s.Minimum != nil && value < *s.Minimum {
-		c.refuse(n, "cannot be "+n.Text, "use "+show(*s.Minimum)+" or more")
-	}
-	if s.Maximum != nil && value > *s.Maximum {
-		c.refuse(n, "cannot be "+n.Text, "use "+show(*s.Maximum)+" or less")
-	}
-}
-
-func (c *checker) size(n *tree.Node, size, least, most int, unit string) {
-	switch {
-	case size == 0 && least > 0:
-		c.refuse(n, "cannot be empty", "fill it in, or remove it")
-	case size < least:
-		c.refuse(n, fmt.Sprintf("has only %d %s", size, unit), fmt.Sprintf("give it at least %d", least))
-	case most > 0 && size > most:
-		c.refuse(n, fmt.Sprintf("has %d %s", size, unit), fmt.Sprintf("give it at most %d", most))
-	}
-}
-
-func (c *checker) unique(list *tree.Node, key string) {
-	seen := map[string]bool{}
-	for i := range list.Children {
-		if value := list.Children[i].Get(key); value != nil {
-			if seen[value.Text] {
-				c.refuse(value, fmt.Sprintf("%q is used twice in %s", value.Text, list.Key), "give each item its own "+key)
-			}
-			seen[value.Text] = true
+// unstructured returns n as the API server has it after pruning: with only the members that f names, and of its types.
+func (f *field) unstructured(n *tree.Node) any {
+	switch n.Kind {
+	case tree.String:
+		return n.Text
+	case tree.Bool:
+		return n.Text == "true"
+	case tree.Number:
+		if whole, err := strconv.ParseInt(n.Text, 10, 64); err == nil {
+			return whole
 		}
-	}
-}
-
-// exclusive refuses a member of one group beside a member of another.
-func exclusive(groups ...string) rule {
-	return func(c *checker, n *tree.Node) {
-		first := ""
-		for _, group := range groups {
-			names := strings.Fields(group)
-			i := slices.IndexFunc(names, func(name string) bool { return n.Get(name) != nil })
-			if i >= 0 && first != "" {
-				c.refuse(n.Get(names[i]), "cannot be set together with "+first, "keep one of them")
-			} else if i >= 0 {
-				first = names[i]
+		fraction, _ := strconv.ParseFloat(n.Text, 64) // a Number always parses
+		return fraction
+	case tree.List:
+		items := make([]any, len(n.Children))
+		for i := 0; f.elements != nil && i < len(items); i++ {
+			items[i] = f.elements.unstructured(&n.Children[i])
+		}
+		return items
+	case tree.Map:
+		members := map[string]any{}
+		for i := range n.Children {
+			member := &n.Children[i]
+			if inner := f.child(member); inner != nil && member.Kind == inner.kind {
+				members[member.Key] = inner.unstructured(member)
 			}
 		}
+		return members
 	}
+	return nil
 }

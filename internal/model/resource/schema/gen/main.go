@@ -1,40 +1,28 @@
-// Command gen writes the constraints of Istio's CRD manifest, from the istio.io/api
-// module (Istio Authors, Apache-2.0), to constraints.json in the current folder.
+// Command gen writes the schemas of Istio's CRD manifest, from the istio.io/api
+// module (Istio Authors, Apache-2.0), to crds.json in the current folder.
 package main
 
 import (
 	"encoding/json"
 	"fmt"
 	"log"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 
+	crdv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/yaml"
-
-	"telltale/internal/model/resource/schema"
 )
 
 func main() {
-	constraints, err := generate()
+	schemas, err := generate()
 	if err == nil {
-		err = os.WriteFile("constraints.json", constraints, 0o644)
+		err = os.WriteFile("crds.json", schemas, 0o644)
 	}
 	if err != nil {
 		log.Fatal(err)
-	}
-}
-
-type definition struct {
-	Spec struct {
-		Names    struct{ Kind string }
-		Versions []struct {
-			Schema struct{ OpenAPIV3Schema *schema.Schema }
-		}
 	}
 }
 
@@ -50,7 +38,7 @@ func generate() ([]byte, error) {
 	}
 	var lines []string
 	for document := range strings.SplitSeq(string(manifest), "\n---\n") {
-		var crd definition
+		var crd crdv1.CustomResourceDefinition
 		if err := yaml.Unmarshal([]byte(document), &crd); err != nil {
 			return nil, err
 		}
@@ -59,7 +47,7 @@ func generate() ([]byte, error) {
 		}
 		root := crd.Spec.Versions[0].Schema.OpenAPIV3Schema
 		delete(root.Properties, "status")
-		encoded, err := json.Marshal(prune(root))
+		encoded, err := json.Marshal(trim(root))
 		if err != nil {
 			return nil, err
 		}
@@ -69,18 +57,17 @@ func generate() ([]byte, error) {
 	return []byte("{\n" + strings.Join(lines, ",\n") + "\n}\n"), nil
 }
 
-// prune drops the parts that constrain nothing.
-func prune(s *schema.Schema) *schema.Schema {
-	if s == nil {
-		return nil
+// trim drops the descriptions, and what the decoder checks by itself.
+func trim(s *crdv1.JSONSchemaProps) *crdv1.JSONSchemaProps {
+	s.Description, s.Format, s.Nullable, s.Enum, s.OneOf, s.AllOf = "", "", false, nil, nil, nil
+	for name, property := range s.Properties {
+		s.Properties[name] = *trim(&property)
 	}
-	s.Items, s.Values = prune(s.Items), prune(s.Values)
-	maps.DeleteFunc(s.Properties, func(_ string, property *schema.Schema) bool { return prune(property) == nil })
-	if len(s.Properties) == 0 {
-		s.Properties = nil
+	if s.Items != nil {
+		trim(s.Items.Schema)
 	}
-	if reflect.ValueOf(*s).IsZero() {
-		return nil
+	if s.AdditionalProperties != nil {
+		trim(s.AdditionalProperties.Schema)
 	}
 	return s
 }

@@ -6,16 +6,16 @@ import (
 	"testing"
 )
 
-func TestConstraintsFollowTheModule(t *testing.T) {
+func TestTheSchemasFollowTheModule(t *testing.T) {
 	want, err := generate()
 	if err != nil {
 		t.Fatal(err)
 	}
-	got, err := os.ReadFile("../constraints.json")
+	got, err := os.ReadFile("../crds.json")
 	if err != nil {
 		t.Fatal(err)
 	}
 	if !bytes.Equal(got, want) {
-		t.Error("constraints.json is stale; run go generate ./internal/model/resource/schema")
+		t.Error("crds.json is stale; run go generate ./internal/model/resource/schema")
 	}
 }
