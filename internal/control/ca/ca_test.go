@@ -158,7 +158,8 @@ func serve(t *testing.T, a *Authority) call {
 		if token != "" {
 			ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
 		}
-		conn := must(grpc.NewClient("passthrough:///"+listener.Addr().String(), grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(config))))
+		conn := must(grpc.NewClient("passthrough:///"+listener.Addr().String(), grpc.WithNoProxy(),
+			grpc.WithTransportCredentials(credentials.NewTLS(config))))
 		defer func() { _ = conn.Close() }()
 		response, err := securityapi.NewIstioCertificateServiceClient(conn).CreateCertificate(ctx, request)
 		return response.GetCertChain(), err
@@ -204,25 +205,28 @@ func TestOnlyAProvedIdentityIsSigned(t *testing.T) {
 		request *securityapi.IstioCertificateRequest
 		want    codes.Code
 	}{
-		"a join token":                   {nil, token, asking(cart), codes.OK},
-		"an authenticator's token":       {nil, "projected", asking(cart), codes.OK},
-		"a certificate":                  {certificate(a.Latest(), spiffe.DefaultTrustDomain, time.Hour), "", asking(cart), codes.OK},
-		"a token beside an old cert":     {certificate(a.Latest(), spiffe.DefaultTrustDomain, -time.Second), token, asking(cart), codes.OK},
-		"nothing":                        {nil, "", asking(cart), codes.Unauthenticated},
-		"an expired token":               {nil, must(a.Latest().NewToken(cart, time.Now())), asking(cart), codes.Unauthenticated},
-		"another CA's token":             {nil, must(stranger.NewToken(cart, later)), asking(cart), codes.Unauthenticated},
-		"edited claims":                  {nil, spliced, asking(admin), codes.Unauthenticated},
-		"a token cut short":              {nil, token[:40], asking(cart), codes.Unauthenticated},
-		"an unknown token":               {nil, "guess", asking(cart), codes.Unauthenticated},
-		"an expired certificate":         {certificate(a.Latest(), spiffe.DefaultTrustDomain, -time.Second), "", asking(cart), codes.Unauthenticated},
+		"a join token":               {nil, token, asking(cart), codes.OK},
+		"an authenticator's token":   {nil, "projected", asking(cart), codes.OK},
+		"a certificate":              {certificate(a.Latest(), spiffe.DefaultTrustDomain, time.Hour), "", asking(cart), codes.OK},
+		"a token beside an old cert": {certificate(a.Latest(), spiffe.DefaultTrustDomain, -time.Second), token, asking(cart), codes.OK},
+		"nothing":                    {nil, "", asking(cart), codes.Unauthenticated},
+		"an expired token":           {nil, must(a.Latest().NewToken(cart, time.Now())), asking(cart), codes.Unauthenticated},
+		"another CA's token":         {nil, must(stranger.NewToken(cart, later)), asking(cart), codes.Unauthenticated},
+		"edited claims":              {nil, spliced, asking(admin), codes.Unauthenticated},
+		"a token cut short":          {nil, token[:40], asking(cart), codes.Unauthenticated},
+		"an unknown token":           {nil, "guess", asking(cart), codes.Unauthenticated},
+		"an expired certificate": {certificate(a.Latest(), spiffe.DefaultTrustDomain, -time.Second), "", asking(cart),
+			codes.Unauthenticated},
 		"another CA's certificate":       {certificate(stranger, spiffe.DefaultTrustDomain, time.Hour), "", asking(cart), codes.Unauthenticated},
 		"another trust domain":           {certificate(a.Latest(), "other.mesh", time.Hour), "", asking(cart), codes.Unauthenticated},
 		"the serving certificate":        {serving, "", asking(cart), codes.Unauthenticated},
 		"a request for another identity": {nil, token, asking(admin), codes.PermissionDenied},
-		"a request for the CA's name":    {nil, token, request(&x509.CertificateRequest{DNSNames: []string{pki.ServerName}}, newKey()), codes.PermissionDenied},
-		"impersonation":                  {nil, token, impersonating, codes.PermissionDenied},
-		"a request that is not PEM":      {nil, token, &securityapi.IstioCertificateRequest{Csr: "please"}, codes.InvalidArgument},
-		"a key that Envoy cannot use":    {nil, token, request(&x509.CertificateRequest{}, ed25519.NewKeyFromSeed(make([]byte, 32))), codes.InvalidArgument},
+		"a request for the CA's name": {nil, token, request(&x509.CertificateRequest{DNSNames: []string{pki.ServerName}}, newKey()),
+			codes.PermissionDenied},
+		"impersonation":             {nil, token, impersonating, codes.PermissionDenied},
+		"a request that is not PEM": {nil, token, &securityapi.IstioCertificateRequest{Csr: "please"}, codes.InvalidArgument},
+		"a key that Envoy cannot use": {nil, token, request(&x509.CertificateRequest{}, ed25519.NewKeyFromSeed(make([]byte, 32))),
+			codes.InvalidArgument},
 	} {
 		chain, err := sign(c.client, c.token, c.request)
 		if status.Code(err) != c.want {

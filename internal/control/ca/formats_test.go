@@ -43,7 +43,8 @@ func TestAJoinTokenOfVersion1IsAccepted(t *testing.T) {
 	if id, err := must(material.Parse()).verifyToken(token); id != cart || !bytes.Equal(must(jointoken.Read(token)).RootPEM(), material.Cert) {
 		t.Errorf("the token proves %s, %v", id, err)
 	}
-	if _, err := jointoken.Read(strings.Replace(token, "telltale1.", "telltale2.", 1)); err == nil || !strings.Contains(err.Error(), "format version 2") {
+	newer := strings.Replace(token, "telltale1.", "telltale2.", 1)
+	if _, err := jointoken.Read(newer); err == nil || !strings.Contains(err.Error(), "format version 2") {
 		t.Errorf("a later version gives %v", err)
 	}
 }

@@ -30,7 +30,9 @@ type service struct {
 }
 
 // CreateCertificate answers with the leaf, any intermediates, and last the roots.
-func (s service) CreateCertificate(ctx context.Context, request *securityapi.IstioCertificateRequest) (*securityapi.IstioCertificateResponse, error) {
+func (s service) CreateCertificate(
+	ctx context.Context, request *securityapi.IstioCertificateRequest,
+) (*securityapi.IstioCertificateResponse, error) {
 	chain, err := s.authority.answer(ctx, request)
 	if err != nil {
 		caller, _ := peer.FromContext(ctx)
@@ -91,8 +93,8 @@ func parseCSR(text string) (*x509.CertificateRequest, error) {
 	return csr, csr.CheckSignature()
 }
 
-// otherName returns a name that the request asks for and the caller has not proved. Nothing but the key is
-// ever copied from a request; this only keeps a caller from being given, unawares, less than it asked for.
+// otherName returns a name that the request asks for and the caller has not proved. Only the key is ever copied
+// from a request, so this check is not for safety: it tells a caller that it would not get the names it asked for.
 // The trust domain is the CA's to choose.
 func otherName(csr *x509.CertificateRequest, request *securityapi.IstioCertificateRequest, id spiffe.Identity) string {
 	for _, uri := range csr.URIs {

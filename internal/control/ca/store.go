@@ -89,7 +89,8 @@ func (s stateFolder) Load(context.Context) (Material, error) {
 }
 
 func damaged(how string) error {
-	return fmt.Errorf("%s %s; restore the folder from a backup, or remove it to make a new root, which no running workload will trust", stateFile, how)
+	return fmt.Errorf("%s %s; restore the folder from a backup, or remove it to make a new root, which no running workload will trust",
+		stateFile, how)
 }
 
 // Create renames a finished folder into place, so a folder with a file missing is always damage and never a first start.

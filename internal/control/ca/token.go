@@ -58,7 +58,8 @@ func (r *Root) verifyToken(token string) (spiffe.Identity, error) {
 		return spiffe.Identity{}, errForeignToken
 	}
 	if !time.Now().Before(claims.Expires) {
-		return spiffe.Identity{}, fmt.Errorf("the join token expired at %s; make another with telltale token create", claims.Expires.Format(time.RFC3339))
+		return spiffe.Identity{},
+			fmt.Errorf("the join token expired at %s; make another with telltale token create", claims.Expires.Format(time.RFC3339))
 	}
 	return claims.Identity, nil
 }

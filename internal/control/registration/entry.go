@@ -61,7 +61,8 @@ func entryFor(claim Claim, object *resource.Object, healthy bool) (*resource.Obj
 	}
 	spec := proto.CloneOf(group.GetTemplate())
 	if spec.ServiceAccount = cmp.Or(spec.GetServiceAccount(), "default"); spec.GetServiceAccount() != claim.ServiceAccount {
-		return nil, fmt.Errorf("%s is for the service account %q, but the workload proved %s", claim.GroupRef(), spec.GetServiceAccount(), claim.Identity)
+		return nil, fmt.Errorf("%s is for the service account %q, but the workload proved %s", claim.GroupRef(), spec.GetServiceAccount(),
+			claim.Identity)
 	}
 	spec.Address, spec.Labels = claim.Address, Labels(claim.Labels, group)
 	spec.Network, spec.Locality = cmp.Or(claim.Network, spec.GetNetwork()), cmp.Or(claim.Locality, spec.GetLocality())

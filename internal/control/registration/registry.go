@@ -51,7 +51,7 @@ type Registry struct {
 // A slot is one address in one group.
 type slot struct {
 	entry *resource.Object // as last emitted, or nil
-	// The newest speaks for the slot: a new stream may come before the old one is seen to end.
+	// The newest member decides the entry. There can be several, since a new stream may come before the old one is seen to end.
 	members []*member
 	expires time.Time // until when the entry outlives its last member
 }
@@ -152,7 +152,8 @@ func (r *Registry) review() {
 	defer r.mu.Unlock()
 	groups := map[finding.Ref]*resource.Object{}
 	for ref, s := range r.slots {
-		due := !slices.ContainsFunc(s.members, func(m *member) bool { return m.told.Refusal == "" }) && time.Now().After(s.expires)
+		occupied := slices.ContainsFunc(s.members, func(m *member) bool { return m.told.Refusal == "" })
+		due := !occupied && time.Now().After(s.expires)
 		for _, m := range s.members {
 			group, seen := groups[m.claim.GroupRef()]
 			if !seen {
@@ -167,7 +168,7 @@ func (r *Registry) review() {
 	}
 }
 
-// settle brings a slot's entry into line with its members. A member that is refused has no say,
+// settle brings a slot's entry into line with its members. A member that is refused is ignored,
 // so one workload cannot take another's entry away by claiming its address.
 func (r *Registry) settle(ref finding.Ref, s *slot) {
 	var next *resource.Object

@@ -20,7 +20,8 @@ import (
 const group = `{"apiVersion": "networking.istio.io/v1", "kind": "WorkloadGroup", "metadata": {"name": "db", "namespace": "shop"},
 	"spec": {"metadata": {"labels": {"app": "db"}}, "template": {"serviceAccount": "db", "ports": {"sql": 5432}}}}`
 
-var vm = Claim{Identity: spiffe.Identity{Namespace: "shop", ServiceAccount: "db"}, Group: "db", Address: "10.0.0.5", Labels: map[string]string{"app": "mine", "rack": "7"}}
+var vm = Claim{Identity: spiffe.Identity{Namespace: "shop", ServiceAccount: "db"}, Group: "db", Address: "10.0.0.5",
+	Labels: map[string]string{"app": "mine", "rack": "7"}}
 
 // world stands for the objects in effect. Its clock is synctest's.
 type world struct {

@@ -138,11 +138,14 @@ func setForms() []string {
 		strings.Replace(set, "keys", "Keys", 1), strings.Replace(set, "kty", "KTY", 1), strings.Replace(set, "kty", `\u006bty`, 1),
 		"\n " + set + "\r\n", "\ufeff" + set, set + "x", set + set, set + ",", set[:len(set)-1], "// keys\n" + set, "/* keys */" + set,
 		strings.ReplaceAll(set, `"`, "'"), strings.Replace(set, `"keys"`, "keys", 1), strings.Replace(set, `"OKP"`, "OKP", 1),
-		setOf(good + ","), setOf("," + good), setOf(good + ",,"), setOf(good + good), setOf(good[:len(good)-1] + ",}"), setOf(`{"kty":"OKP",` + good[1:]),
+		setOf(good + ","), setOf("," + good), setOf(good + ",,"), setOf(good + good), setOf(good[:len(good)-1] + ",}"),
+		setOf(`{"kty":"OKP",` + good[1:]),
 	}
 	for _, member := range []string{
-		``, `"keys":[]`, `"a":1,"a":2`, `"a":1e999`, `"a":01`, `"a":+1`, `"a":1.`, `"a":.5`, `"a":-0.5E+3`, `"a":NaN`, `"a":True`, `"a":[true,null,{}]`,
-		`"a":"\ud800"`, `"a":"\ud83d\ude00"`, `"a":"\'"`, `"a":"\q"`, `"a":"\u0000"`, "\"a\":\"\n\"", "\"a\":\"\t\"", `"a":"é"`, `'a':'"'`, `"a":"',]"`, `'a':'\''`,
+		``, `"keys":[]`, `"a":1,"a":2`, `"a":1e999`, `"a":01`, `"a":+1`, `"a":1.`, `"a":.5`, `"a":-0.5E+3`, `"a":NaN`, `"a":True`,
+		`"a":[true,null,{}]`,
+		`"a":"\ud800"`, `"a":"\ud83d\ude00"`, `"a":"\'"`, `"a":"\q"`, `"a":"\u0000"`, "\"a\":\"\n\"", "\"a\":\"\t\"", `"a":"é"`,
+		`'a':'"'`, `"a":"',]"`, `'a':'\''`,
 		`"":1`, `"a":[,]`, `"a":{,}`, `"a":[1, ]`, `"a" 1`,
 		`"a":` + strings.Repeat("[", 20) + strings.Repeat("]", 20), `"a":` + strings.Repeat("[", 200) + strings.Repeat("]", 200),
 	} {
@@ -161,7 +164,8 @@ func setForms() []string {
 	for _, value := range []string{
 		usual, strings.TrimSpace(usual), "\n" + usual, usual + "\n", usual + usual, strings.ReplaceAll(usual, "\n", "\r\n"),
 		strings.ReplaceAll(usual, "\n", ""), usual[:100] + usual[200:], block("CERTIFICATE", []byte("garbage")), "", "text",
-		block("PUBLIC KEY", must(x509.MarshalPKIXPublicKey(public))), certificate(signer.Public()), certificate(ed25519.PublicKey(make([]byte, 32))),
+		block("PUBLIC KEY", must(x509.MarshalPKIXPublicKey(public))), certificate(signer.Public()),
+		certificate(ed25519.PublicKey(make([]byte, 32))),
 		certificate(&rsa.PublicKey{N: modulus(1024), E: 17}), certificate(&rsa.PublicKey{N: modulus(256), E: 65537}),
 	} {
 		forms = append(forms, object{"a": text(value)}.String(), object{"a": text(usual), "b": text(value)}.String())

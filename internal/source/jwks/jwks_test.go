@@ -62,7 +62,8 @@ func (i *issuer) waitForRequests(t *testing.T, more int64) {
 // start returns a fetcher and a check of what it emits next: keys, or "deleted".
 func start(t *testing.T, cacheDir string) (*Fetcher, func(want string)) {
 	events := make(chan string, 100)
-	options := Options{Refresh: 5 * time.Millisecond, Retry: time.Millisecond, Cache: records.Folder(cacheDir), Log: slog.New(slog.DiscardHandler)}
+	options := Options{Refresh: 5 * time.Millisecond, Retry: time.Millisecond, Cache: records.Folder(cacheDir),
+		Log: slog.New(slog.DiscardHandler)}
 	f := New(options, func(b resource.Batch) {
 		if len(b.Deletes) > 0 {
 			events <- "deleted"

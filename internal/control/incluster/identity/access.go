@@ -59,7 +59,7 @@ func (a *Access) Allows(ctx context.Context, who spiffe.Identity, credential str
 	// A name that ends so gives only a CA bundle, which may be kept beside the key pair.
 	base, bundle := strings.CutSuffix(name, "-cacert")
 	exists := func(name string) bool { return a.exists(finding.Ref{Kind: kind, Namespace: who.Namespace, Name: name}) }
-	// What is not there costs no review, or one proxy's made-up names would flood the API server.
+	// An object that does not exist is refused without a review, so that made-up names cannot flood the API server.
 	if kind == "" || !exists(name) && !exists(base) {
 		return false
 	}
@@ -102,9 +102,11 @@ func (a *Access) review(ctx context.Context, q question) (bool, error) {
 	defer cancel()
 	review, err := a.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{
 		Spec: authorizationv1.SubjectAccessReviewSpec{
-			User:               accountPrefix + q.who.Namespace + ":" + q.who.ServiceAccount,
-			Groups:             []string{"system:serviceaccounts", "system:serviceaccounts:" + q.who.Namespace, "system:authenticated"},
-			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: "get", Namespace: q.who.Namespace, Resource: kube.Resources(q.kind)[0].Resource, Name: q.name},
+			User:   accountPrefix + q.who.Namespace + ":" + q.who.ServiceAccount,
+			Groups: []string{"system:serviceaccounts", "system:serviceaccounts:" + q.who.Namespace, "system:authenticated"},
+			ResourceAttributes: &authorizationv1.ResourceAttributes{
+				Verb: "get", Namespace: q.who.Namespace, Resource: kube.Resources(q.kind)[0].Resource, Name: q.name,
+			},
 		},
 	}, metav1.CreateOptions{})
 	return err == nil && review.Status.Allowed, err

@@ -46,7 +46,7 @@ func (p Publisher) ToNamespaces(ctx context.Context, name string, namespaces fun
 	if !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
 		return
 	}
-	// A namespace that refuses the write waits its turn, and so cannot keep the others from theirs.
+	// A namespace that refuses the write is skipped for a while, so that it does not use up every step's writes.
 	refusedAt := map[string]time.Time{}
 	periodic.Run(ctx, p.Log, "publish the root certificate", publishPause, func(ctx context.Context) (failures error) {
 		budget, roots := writesPerStep, string(p.Roots())

@@ -1,4 +1,5 @@
-// Package lastgood keeps rollout's last good versions in Secrets, so that a replica which starts during a broken edit serves what the others do.
+// Package lastgood keeps rollout's last good versions in Secrets, so that a replica which starts
+// during a broken edit serves what the others do.
 //
 // Every replica follows the versions in memory, and only the leader writes them.
 package lastgood

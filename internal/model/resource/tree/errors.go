@@ -88,7 +88,8 @@ func explain(text string, cause error) *Error {
 		return err
 	}
 	if i := strings.Index(text, ":\u00a0"); i >= 0 {
-		return &Error{At: placeAt(text, i+1), Message: "invalid YAML: a no-break space (U+00A0) follows the colon", Fix: "replace it with a plain space"}
+		return &Error{At: placeAt(text, i+1), Message: "invalid YAML: a no-break space (U+00A0) follows the colon",
+			Fix: "replace it with a plain space"}
 	}
 	start := faultyLine(text, hint, problem)
 	line, _, _ := strings.Cut(text[start:], "\n")

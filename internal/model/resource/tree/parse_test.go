@@ -12,7 +12,8 @@ import (
 
 // FuzzAgreesWithKubectl compares with the library that kubectl converts YAML with.
 func FuzzAgreesWithKubectl(f *testing.F) {
-	for _, scalar := range strings.Fields(`y no On "yes" ~ Null 010 0o10 08 0x1F 0b11 -0b11 1_000 +1 1e3 1.50 .5 .0_ ._1 .1_0 -.0_ 1. 1e400 -0.0
+	for _, scalar := range strings.Fields(`y no On "yes" ~ Null 010 0o10 08 0x1F 0b11 -0b11 1_000 +1 1e3 1.50
+		.5 .0_ ._1 .1_0 -.0_ 1. 1e400 -0.0
 		1.2.3 1:30 2026-01-02 2026-01-02T03:04:05Z 18446744073709551615 99999999999999999999 0x1p2 - 'a''b' "\u00e9\0" =`) {
 		f.Add("a: " + scalar + " \n")
 	}

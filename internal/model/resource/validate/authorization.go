@@ -14,7 +14,8 @@ import (
 )
 
 var targetKinds = []string{
-	"/Service", "core/Service", "networking.istio.io/ServiceEntry", "gateway.networking.k8s.io/Gateway", "gateway.networking.k8s.io/GatewayClass",
+	"/Service", "core/Service", "networking.istio.io/ServiceEntry", "gateway.networking.k8s.io/Gateway",
+	"gateway.networking.k8s.io/GatewayClass",
 }
 
 func targets(f field, one *istiotype.PolicyTargetReference, many []*istiotype.PolicyTargetReference) {
@@ -113,8 +114,9 @@ func condition(f field, when *security.Condition, custom bool) {
 	a, known := attributes[indexedKey.ReplaceAllString(when.Key, "$1[]")]
 	switch {
 	case !known || !strings.Contains(when.Key, ".") || strings.HasSuffix(when.Key, "[]"):
-		cannotBe(f.at("key"), when.Key, "use request.headers[NAME], request.auth.claims[NAME], request.auth.principal, .audiences or .presenter, "+
-			"source.ip, .namespace, .principal or .serviceAccount, remote.ip, destination.ip or .port, or connection.sni")
+		cannotBe(f.at("key"), when.Key,
+			"use request.headers[NAME], request.auth.claims[NAME], request.auth.principal, .audiences or .presenter, "+
+				"source.ip, .namespace, .principal or .serviceAccount, remote.ip, destination.ip or .port, or connection.sni")
 	case custom && a.identity:
 		f.at("key").refuse(when.Key+beforeAuthentication, "move it to an ALLOW or DENY policy")
 	}

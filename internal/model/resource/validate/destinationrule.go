@@ -166,7 +166,8 @@ func locality(f field, setting *networking.LocalityLoadBalancerSetting) {
 	})
 	each(f, "failover", setting.Failover, func(f field, failover *networking.LocalityLoadBalancerSetting_Failover) {
 		if failover.From == failover.To || strings.ContainsAny(failover.From+failover.To, "/*") {
-			f.refuse(fmt.Sprintf("cannot fail over from %q to %q", failover.From, failover.To), "name two different regions, with no zone or wildcard")
+			f.refuse(fmt.Sprintf("cannot fail over from %q to %q", failover.From, failover.To),
+				"name two different regions, with no zone or wildcard")
 		}
 	})
 	var sources localities

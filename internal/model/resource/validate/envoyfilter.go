@@ -38,7 +38,8 @@ func patchMatch(f field, match *networking.EnvoyFilter_EnvoyConfigObjectMatch, a
 		return
 	}
 	switch applyTo {
-	case networking.EnvoyFilter_LISTENER, networking.EnvoyFilter_FILTER_CHAIN, networking.EnvoyFilter_NETWORK_FILTER, networking.EnvoyFilter_HTTP_FILTER:
+	case networking.EnvoyFilter_LISTENER, networking.EnvoyFilter_FILTER_CHAIN, networking.EnvoyFilter_NETWORK_FILTER,
+		networking.EnvoyFilter_HTTP_FILTER:
 		wanted = "listener"
 		filterMatch(f.at("listener.filterChain.filter"), match.GetListener().GetFilterChain().GetFilter(), applyTo)
 	case networking.EnvoyFilter_ROUTE_CONFIGURATION, networking.EnvoyFilter_VIRTUAL_HOST, networking.EnvoyFilter_HTTP_ROUTE:

@@ -27,14 +27,16 @@ func serverPort(f field, server *networking.Server) {
 	bound(f, server.Bind, p.Number)
 	protocol(f.at("port.protocol"), p.Protocol)
 	f.at("port").need(p.Name != "", "name", "")
-	f.at("port").forbid(p.TargetPort != 0, "targetPort", " in a Gateway; the gateway's Service maps ports") //nolint:staticcheck // deprecated, and still validated
+	//nolint:staticcheck // The field is deprecated, and still validated.
+	f.at("port").forbid(p.TargetPort != 0, "targetPort", " in a Gateway; the gateway's Service maps ports")
 	mode := server.Tls.GetMode()
 	passes := mode == networking.ServerTLSSettings_PASSTHROUGH || mode == networking.ServerTLSSettings_AUTO_PASSTHROUGH
 	switch {
 	case isTLS(p.Protocol):
 		f.need(server.Tls != nil, "tls", " for protocol "+p.Protocol)
 	case server.Tls != nil && (!isHTTP(p.Protocol) || !passes):
-		f.at("tls").refuse("a port with protocol "+p.Protocol+" cannot have these TLS settings", "change the protocol to HTTPS or TLS, or remove tls")
+		f.at("tls").refuse("a port with protocol "+p.Protocol+" cannot have these TLS settings",
+			"change the protocol to HTTPS or TLS, or remove tls")
 	}
 }
 
@@ -59,10 +61,11 @@ func scopedHost(f field, written string, inGateway bool) {
 	if !scoped {
 		namespace, host = "*", written
 	}
+	validNamespace := namespace == "*" || namespace == "." || isLabel(namespace) || namespace == "~" && !inGateway
 	switch {
 	case !scoped && !inGateway:
 		cannotBe(f, written, "write NAMESPACE/HOST, as in ./* or */api.example.com")
-	case namespace != "*" && namespace != "." && !isLabel(namespace) && (namespace != "~" || inGateway):
+	case !validNamespace:
 		cannotBe(f, written, `before the slash, write a namespace, "." or "*"`)
 	case host == "*" || inGateway && hostname.IsIP(host) && strings.Contains(host, "."):
 	case !strings.Contains(host, "."):

@@ -75,7 +75,8 @@ func headerOperations(f field, operations *networking.Headers_HeaderOperations, 
 				editedHeader(f.key(name), name)
 			}
 			if strings.ContainsFunc(value, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }) {
-				f.key(name).refuse("the value of header "+name+" has a line break or control character", "write it on one line; >- in place of > or | drops the last break")
+				f.key(name).refuse("the value of header "+name+" has a line break or control character",
+					"write it on one line; >- in place of > or | drops the last break")
 			} else if strings.Count(value, "%")%2 != 0 {
 				f.key(name).refuse("the value of header "+name+" has a % that opens a variable and is never closed", "write %% for a percent sign")
 			}
@@ -96,7 +97,8 @@ func redirect(f field, r *networking.HTTPRedirect) {
 	if r == nil {
 		return
 	}
-	f.need(r.Uri != "" || r.Authority != "" || r.Scheme != "" || r.RedirectPort != nil || r.PrefixRewrite != "", "uri", ", or authority, scheme or port")
+	changesURL := r.Uri != "" || r.Authority != "" || r.Scheme != "" || r.RedirectPort != nil || r.PrefixRewrite != ""
+	f.need(changesURL, "uri", ", or authority, scheme or port")
 	if r.RedirectCode != 0 && r.RedirectCode/100 != 3 {
 		cannotBe(f.at("redirectCode"), r.RedirectCode, "use 301, 302, 303, 307 or 308")
 	}

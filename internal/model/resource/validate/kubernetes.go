@@ -24,7 +24,8 @@ func Metadata(kind string, meta metav1.Object) []Problem {
 		case kind == "Service" || kind == "Namespace":
 			lowerLabel(f.at("name"), name)
 		case !isSubdomain(name):
-			cannotBe(f.at("name"), name, nameFix(name, "use up to 253 lower-case letters, digits, dashes and dots, with a letter or digit at each end"))
+			cannotBe(f.at("name"), name,
+				nameFix(name, "use up to 253 lower-case letters, digits, dashes and dots, with a letter or digit at each end"))
 		}
 		if namespace := meta.GetNamespace(); namespace != "" {
 			lowerLabel(f.at("namespace"), namespace)
@@ -113,7 +114,8 @@ func Template(path string, template *corev1.PodTemplateSpec, selector *metav1.La
 		if parsed, err := metav1.LabelSelectorAsSelector(selector); err != nil {
 			root.key("spec").at("selector").refuse("the selector is not valid: "+err.Error(), "use matchLabels with the template's labels")
 		} else if !parsed.Matches(k8slabels.Set(template.Labels)) {
-			f.at("metadata.labels").refuse(fmt.Sprintf("the template's labels do not match the selector %s", parsed), "give the template every label that the selector asks for")
+			f.at("metadata.labels").refuse(fmt.Sprintf("the template's labels do not match the selector %s", parsed),
+				"give the template every label that the selector asks for")
 		}
 	})
 }
@@ -204,7 +206,9 @@ func endpointSlice(f field, slice *discoveryv1.EndpointSlice) {
 		f := f.key("endpoints").item(i)
 		f.need(len(endpoint.Addresses) > 0, "addresses", "")
 		each(f, "addresses", endpoint.Addresses, func(f field, address string) {
-			if parsed, err := netip.ParseAddr(address); (four || slice.AddressType == discoveryv1.AddressTypeIPv6) && (err != nil || parsed.Is4() != four) {
+			parsed, err := netip.ParseAddr(address)
+			wantsIP := four || slice.AddressType == discoveryv1.AddressTypeIPv6
+			if wantsIP && (err != nil || parsed.Is4() != four) {
 				cannotBe(f, address, "use an "+string(slice.AddressType)+" address")
 			}
 		})

@@ -67,7 +67,8 @@ func defaultEndpoint(f field, endpoint string) {
 	}
 	host, portText, _ := net.SplitHostPort(endpoint) // an error leaves no port
 	number, _ := strconv.Atoi(portText)
-	if endpoint != "" && (number < 1 || number > 65535 || !slices.Contains([]string{"", "127.0.0.1", "0.0.0.0", "::1", "::"}, host)) {
+	local := slices.Contains([]string{"", "127.0.0.1", "0.0.0.0", "::1", "::"}, host)
+	if endpoint != "" && (!local || number < 1 || number > 65535) {
 		cannotBe(f, endpoint, "write 127.0.0.1:PORT, 0.0.0.0:PORT, [::1]:PORT, [::]:PORT or unix:///path")
 	}
 }

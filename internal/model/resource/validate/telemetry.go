@@ -26,7 +26,8 @@ func telemetryPolicy(f field, policy *telemetry.Telemetry) {
 			return
 		}
 		if _, issues := parser.Parse(common.NewTextSource(logging.Filter.Expression)); len(issues.GetErrors()) > 0 {
-			f.at("filter.expression").refuse("expression is not CEL: "+issues.GetErrors()[0].Message, "write a condition such as response.code >= 400")
+			f.at("filter.expression").refuse("expression is not CEL: "+issues.GetErrors()[0].Message,
+				"write a condition such as response.code >= 400")
 		}
 	})
 }

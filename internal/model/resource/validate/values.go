@@ -171,7 +171,8 @@ func regex(f field, pattern string) {
 		if detail, ok := errors.AsType[*syntax.Error](err); ok {
 			cause = fmt.Sprintf("%s in %q", detail.Code, detail.Expr)
 		}
-		f.refuse(f.name()+" is not a regular expression: "+cause, "use RE2 syntax, which has no lookaround or backreferences; .* matches anything")
+		f.refuse(f.name()+" is not a regular expression: "+cause,
+			"use RE2 syntax, which has no lookaround or backreferences; .* matches anything")
 	}
 }
 
@@ -193,7 +194,9 @@ func labelKey(f field, key string) {
 	if !qualified {
 		name = key
 	}
-	if len(name) > 63 || !isWord(name, "-_.") || qualified && (len(prefix) > 253 || !isWord(prefix, "-.")) {
+	validName := len(name) <= 63 && isWord(name, "-_.")
+	validPrefix := !qualified || len(prefix) <= 253 && isWord(prefix, "-.")
+	if !validName || !validPrefix {
 		f.key(key).refuse(fmt.Sprintf("%q cannot be a key in %s", key, f.name()),
 			"use letters, digits, '-', '_' and '.', after an optional prefix such as example.com/")
 	}
