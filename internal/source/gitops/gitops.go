@@ -150,8 +150,7 @@ func (f Follower) folder(dir string, wanted func(name string, isDir bool) bool, 
 	for _, entry := range f.Tree.Walk(dir, skip) {
 		docs, err := f.Builder.Docs(entry.Name)
 		if err != nil {
-			var at resource.Spot
-			at.File = f.Tree.Show(entry.Name)
+			at := manifest.WholeFile(f.Tree, entry.Name)
 			out.Lacks(f.Tree, at, at.File, entry.Name, err)
 			continue
 		}

@@ -48,9 +48,7 @@ func (l *chartLoader) spotIn(name, field string) resource.Spot {
 	if docs, _ := manifest.Read(l.tree, name); len(docs) > 0 {
 		return docs[0].Blame(field, false)
 	}
-	var spot resource.Spot
-	spot.File = l.tree.Show(name)
-	return spot
+	return manifest.WholeFile(l.tree, name)
 }
 
 // load returns the chart in a folder or an archive, or nil once it has reported why not.

@@ -16,7 +16,8 @@ import (
 
 // Values are those from one place: a file, a field of a HelmRelease, or a flag.
 type Values struct {
-	text string // YAML
+	text string        // YAML
+	doc  *manifest.Doc // set if the text is a document of a file
 	// assign is set in place of text for those written as for --set, which may reach into a list of earlier values.
 	assign func(into map[string]any) error
 	blame  resource.Blame // nil for a flag
@@ -28,7 +29,7 @@ func ValuesIn(text string, blame resource.Blame) Values { return Values{text: te
 // ValuesOf returns the values of a file's documents.
 func ValuesOf(docs []*manifest.Doc) (all []Values) {
 	for _, d := range docs {
-		all = append(all, ValuesIn(d.Text, d.Blame))
+		all = append(all, Values{text: d.Text, doc: d, blame: d.Blame})
 	}
 	return all
 }
@@ -48,6 +49,9 @@ func Set(assignment string, asString bool, at resource.Spot) Values {
 
 // root returns what these values alone would be, or nil.
 func (v Values) root() *tree.Node {
+	if v.doc != nil {
+		return v.doc.Root()
+	}
 	text := v.text
 	if alone := map[string]any{}; v.assign != nil && v.assign(alone) == nil {
 		encoded, _ := json.Marshal(alone) // it holds only what strvals has parsed
@@ -61,6 +65,9 @@ func (v Values) root() *tree.Node {
 func merge(all []Values, out *manifest.Output) map[string]any {
 	merged := map[string]any{}
 	for _, v := range all {
+		if v.doc != nil && out.Parse(v.doc) == nil {
+			continue
+		}
 		next, err := v.over(merged)
 		if err == nil {
 			merged = next

@@ -131,18 +131,19 @@ func (b *Builder) build(start func(*staging) (*Kustomization, []*manifest.Doc)) 
 
 // run builds what has been staged, and adds the documents to the output.
 func (s *staging) run(dir string) error {
-	var docs []*manifest.Doc
-	err := manifest.Quietly(func() error {
+	var built resmap.ResMap
+	err := manifest.Quietly(func() (err error) {
 		if s.hasSchema {
 			openapi.ResetOpenAPI()
 			defer openapi.ResetOpenAPI()
 		}
-		built, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(s.fs, dir)
-		if err == nil {
-			docs, err = s.collect(built)
-		}
+		built, err = krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(s.fs, dir)
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	docs, err := s.collect(built)
 	s.out.Docs = append(s.out.Docs, docs...)
 	return err
 }
@@ -160,6 +161,9 @@ func (s *staging) collect(built resmap.ResMap) (docs []*manifest.Doc, err error)
 			continue
 		}
 		text, err := r.MarshalJSON()
+		if from != nil && from.reportRepeats(&s.out, err != nil) && err != nil {
+			continue
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s %s: %w", r.GetKind(), r.GetName(), err)
 		}

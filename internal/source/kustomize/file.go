@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/types"
 
+	"telltale/internal/source/manifest"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/repo"
 )
@@ -96,6 +97,7 @@ func (s *staging) read(dir string) *Kustomization {
 	s.use(dir)
 	s.use(name)
 	if len(docs) == 0 {
+		s.out.Fail(manifest.WholeFile(s.tree, name), "the kustomization is empty", "list its resources, or remove it")
 		return nil
 	}
 	d := docs[0]

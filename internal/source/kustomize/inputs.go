@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
 	"telltale/internal/model/resource/tree"
 	"telltale/internal/source/manifest"
@@ -38,7 +39,7 @@ func (f *folder) addDocs(what named, docs []*manifest.Doc) []string {
 		if short, isShort := withoutSchemas(d.Text); isShort && !f.wholeCRDs {
 			parsed, f.shortened = d.Rewritten(short), true
 		}
-		root, repeats, syntax := parsed.Parse()
+		root, _, syntax := parsed.Parse()
 		switch items := root.Get("items"); {
 		case syntax != nil && d.Excuse != nil: // it is a chart's, and is reported where all of a chart's documents are
 			f.out.Docs = append(f.out.Docs, d)
@@ -52,10 +53,6 @@ func (f *folder) addDocs(what named, docs []*manifest.Doc) []string {
 			}
 		case root.Get("kind").Str() == "" || root.Get("metadata", "name") == nil:
 			f.out.Fail(d.Blame("", false), "a resource needs a kind and a metadata.name", "add them, or take the file out of "+f.listedBy())
-		case len(repeats) > 0:
-			f.out.Fail(d.At(repeats[0].Last), fmt.Sprintf("Kustomize refuses a key that is written twice: %q", repeats[0].Key),
-				"remove one, or put a line with --- between two objects")
-			add(&input{doc: d, base: manifest.Layer{Value: root, Blame: d.Blame}}, "")
 		default:
 			add(&input{doc: d, base: manifest.Layer{Value: root, Blame: d.Blame}, shortened: parsed != d}, parsed.Text)
 		}
@@ -103,6 +100,25 @@ func withoutSchemas(text string) (short string, isShort bool) {
 		}
 	}
 	return kept.String(), isShort
+}
+
+// reportRepeats reports the keys that the input has twice. Kustomize refuses most, and drops a value of the others.
+func (in *input) reportRepeats(out *manifest.Output, refused bool) (found bool) {
+	if in.doc.Excuse != nil && !refused { // Helm has no such objection
+		return false
+	}
+	_, repeats, _ := in.doc.Parse()
+	for _, repeat := range repeats {
+		const fix = "remove one, or put a line with --- between two objects"
+		if refused {
+			out.Fail(in.doc.At(repeat.Last), fmt.Sprintf("Kustomize refuses a key that is written twice: %q", repeat.Key), fix)
+			continue
+		}
+		f := finding.New(finding.DuplicateKey, finding.Origin{}, fmt.Sprintf("key %q is written twice, and only one value counts", repeat.Key), fix)
+		in.doc.At(repeat.Last).Pin(&f)
+		out.Findings = append(out.Findings, f)
+	}
+	return len(repeats) > 0
 }
 
 // result returns the document that the input has become.

@@ -55,6 +55,11 @@ func Read(t *repo.Tree, name string) ([]*Doc, error) {
 	return Split(t.Show(name), tree.Text(data)), nil
 }
 
+// WholeFile returns the spot of a file that has no line to blame.
+func WholeFile(t *repo.Tree, name string) resource.Spot {
+	return resource.Spot{Position: finding.Position{File: t.Show(name)}}
+}
+
 // Parse returns the document's values, its repeated keys, and its syntax error if it has one.
 func (d *Doc) Parse() (*tree.Node, []tree.Repeat, *tree.Error) {
 	d.parsed.Do(func() { d.root, d.repeats, d.err = tree.Parse(d.Text) })

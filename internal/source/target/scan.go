@@ -276,8 +276,7 @@ func (u *unit) cannotRead(err error) {
 		u.findings = []finding.Finding{files.CannotRead(u.name, err)}
 		return
 	}
-	var at resource.Spot
-	at.File = u.name
+	at := manifest.WholeFile(u.from.Tree, u.at)
 	u.findings = []finding.Finding{unknown.Note(at, "the link "+u.name+" leads out of the repository, so it is not read",
 		"give what it leads to as one more PATH, or name a higher folder with --root")}
 	u.unknown.Open(unknown.Everywhere)

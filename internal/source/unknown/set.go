@@ -111,33 +111,44 @@ func (w weigher) lower(f finding.Finding) finding.Finding {
 	if f.Severity == finding.Info || f.Object == (finding.Ref{}) {
 		return f
 	}
+	if slices.Contains(ownCodes, f.Code) {
+		return f
+	}
 	mayHaveMorePolicies := slices.Contains(w.Namespaces, f.Object.Namespace) || slices.Contains(w.Namespaces, Everywhere)
-	if reason := w.dependence(f); reason != "" {
+	isDenial := f.Code == finding.CallerDenied
+	switch reason, isDirect := w.dependence(f); {
+	case isDirect || reason != "" && isDenial:
 		f.Severity, f.Notes = finding.Info, append(slices.Clip(f.Notes), "this may not hold: "+reason)
-	} else if f.Code == finding.CallerDenied && f.Severity == finding.Error && mayHaveMorePolicies {
+	case reason != "" && f.Severity == finding.Error:
+		f.Severity, f.Notes = finding.Warning, append(slices.Clip(f.Notes), "this may not hold: "+reason)
+	case isDenial && f.Severity == finding.Error && mayHaveMorePolicies:
 		f.Severity, f.Notes = finding.Warning, append(slices.Clip(f.Notes), "a policy that the input does not show in full may let it in")
 	}
 	return f
 }
 
-// dependence says how a finding depends on an unknown, or returns "".
-func (w weigher) dependence(f finding.Finding) string {
-	if slices.Contains(ownCodes, f.Code) {
-		return ""
-	}
-	origins, texts := []finding.Origin{f.Origin}, slices.Concat([]string{f.Message, f.Fix}, f.Notes)
+// dependence says how a finding depends on an unknown, or returns "". It is direct if the finding speaks of the unknown,
+// and not just of a field that has one somewhere inside.
+func (w weigher) dependence(f finding.Finding) (reason string, isDirect bool) {
+	origins, said := []finding.Origin{f.Origin}, slices.Concat([]string{f.Message, f.Fix}, f.Notes)
 	for _, related := range f.Related {
-		origins, texts = append(origins, related.Origin), append(texts, related.Message)
+		origins, said = append(origins, related.Origin), append(said, related.Message)
 	}
+	var inside []string
 	for _, origin := range origins {
 		if reason := w.Objects[origin.Object]; reason != "" {
-			return reason
+			return reason, true
 		}
-		if n := w.valueAt(origin); n != nil {
-			texts = append(texts, string(n.JSON()))
+		if n := w.valueAt(origin); n.Is(tree.String) {
+			said = append(said, n.Text)
+		} else if n != nil {
+			inside = append(inside, string(n.JSON()))
 		}
 	}
-	return w.variableIn(strings.Join(texts, "\n"))
+	if reason := w.variableIn(strings.Join(said, "\n")); reason != "" {
+		return reason, true
+	}
+	return w.variableIn(strings.Join(inside, "\n")), false
 }
 
 // valueAt returns the field, or the embedded text that holds it. It is nil if the field is not written.
