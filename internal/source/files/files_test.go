@@ -299,7 +299,7 @@ func TestAFileThatCouldNotBeOpenedIsReadOnceItCanBe(t *testing.T) {
 	name := w.path("a.yaml")
 	info, err := os.Stat(name)
 	w.must(err)
-	f.put(name, info, &resource.File{Unreadable: []finding.Finding{cannotRead(name, os.ErrPermission)}, Malformed: true})
+	f.put(name, info, &resource.File{Unreadable: []finding.Finding{CannotRead(name, os.ErrPermission)}, Malformed: true})
 	if f.current(name, info) {
 		t.Error("the file opens now, and would not be read again")
 	}

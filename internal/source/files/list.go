@@ -39,7 +39,7 @@ func comparePaths(a, b string) int {
 }
 
 func (l *listing) fail(path string, err error) {
-	l.unreadable = append(l.unreadable, cannotRead(path, err))
+	l.unreadable = append(l.unreadable, CannotRead(path, err))
 	l.blind = append(l.blind, path)
 }
 
@@ -60,7 +60,7 @@ func (l *listing) walk(dir string, visited map[string]bool, enter func(string)) 
 			l.unbuilt = append(l.unbuilt, notBuilt(filepath.Join(dir, entry.Name())))
 		}
 		isLink := entry.Type()&fs.ModeSymlink != 0
-		if hidden(entry.Name()) || !entry.IsDir() && !isLink && !isManifest(entry.Name()) {
+		if Hidden(entry.Name()) || !entry.IsDir() && !isLink && !IsManifest(entry.Name()) {
 			continue
 		}
 		path := filepath.Join(dir, entry.Name())
@@ -69,14 +69,14 @@ func (l *listing) walk(dir string, visited map[string]bool, enter func(string)) 
 		case errors.Is(err, fs.ErrNotExist) && !isLink: // removed just now
 		case err != nil:
 			// A link that leads nowhere may have led to a folder of policies.
-			if entry.IsDir() || isManifest(path) || filepath.Ext(path) == "" {
+			if entry.IsDir() || IsManifest(path) || filepath.Ext(path) == "" {
 				l.fail(path, err)
 			} else {
 				l.dangling[path] = err
 			}
 		case info.IsDir():
 			l.walk(path, visited, enter)
-		case info.Mode().IsRegular() && isManifest(path):
+		case info.Mode().IsRegular() && IsManifest(path):
 			l.files[path] = info
 			if isLink {
 				l.links = append(l.links, path)
@@ -96,12 +96,13 @@ func notBuilt(path string) finding.Finding {
 	return f
 }
 
-// hidden names are editors' temporary files, .git, and the ..data folders of a mounted ConfigMap.
-func hidden(name string) bool {
+// Hidden names are passed over. They are editors' temporary files, .git, and the ..data folders of a mounted ConfigMap.
+func Hidden(name string) bool {
 	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "#") || strings.HasPrefix(name, "~") || name == "node_modules"
 }
 
-func isManifest(name string) bool {
+// IsManifest reports whether a file in a folder is read, going by its extension.
+func IsManifest(name string) bool {
 	extension := strings.ToLower(filepath.Ext(name))
 	return extension == ".yaml" || extension == ".yml" || extension == ".json"
 }

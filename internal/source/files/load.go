@@ -32,39 +32,39 @@ func Load(paths []string, stdin io.Reader, opts resource.Options) (resource.Upda
 	parallel.Each(len(names), func(i int) {
 		if names[i] != "-" {
 			parsed[i] = parseFile(names[i], opts, nil)
-		} else if data, err := readAll(stdin); err != nil {
-			parsed[i] = &resource.File{Unreadable: []finding.Finding{cannotRead(finding.Stdin, err)}}
+		} else if data, err := ReadAll(stdin); err != nil {
+			parsed[i] = &resource.File{Unreadable: []finding.Finding{CannotRead(finding.Stdin, err)}}
 		} else {
 			parsed[i] = resource.ParseFile(finding.Stdin, data, opts, nil)
 		}
 	})
-	return assemble(parsed, unreadable), nil
+	var objects []*resource.Object
+	for _, file := range parsed {
+		objects, unreadable = append(objects, file.Objects...), append(unreadable, file.Unreadable...)
+	}
+	return resource.Update{Batch: resource.Batch{Upserts: Settle(objects)}, Unreadable: unreadable}, nil
 }
 
-// assemble keeps one definition of each object.
-func assemble(parsed []*resource.File, unreadable []finding.Finding) resource.Update {
-	update := resource.Update{Unreadable: unreadable}
+// Settle keeps the last definition of each object, which reports the others where they differ.
+func Settle(objects []*resource.Object) (settled []*resource.Object) {
 	definitions := map[finding.Ref][]*resource.Object{}
 	var order []finding.Ref
-	for _, file := range parsed {
-		update.Unreadable = append(update.Unreadable, file.Unreadable...)
-		for _, o := range file.Objects {
-			if definitions[o.Ref] == nil {
-				order = append(order, o.Ref)
-			}
-			definitions[o.Ref] = append(definitions[o.Ref], o)
+	for _, o := range objects {
+		if definitions[o.Ref] == nil {
+			order = append(order, o.Ref)
 		}
+		definitions[o.Ref] = append(definitions[o.Ref], o)
 	}
 	for _, ref := range order {
-		update.Upserts = append(update.Upserts, settle(definitions[ref]))
+		settled = append(settled, settle(definitions[ref]))
 	}
-	return update
+	return settled
 }
 
 // LoadMeshConfig reads the file of --mesh-config as the ConfigMap resource.MeshConfigRef.
 // The file may hold the bare mesh config, or a ConfigMap with the key "mesh".
 func LoadMeshConfig(path string) (*resource.Object, error) {
-	data, err := readFile(path)
+	data, err := ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("mesh config: %w", err)
 	}
@@ -88,7 +88,7 @@ func expand(paths []string) (names []string, unreadable []finding.Finding, err e
 		if path != "-" {
 			info, err := os.Stat(path)
 			if err != nil {
-				return nil, nil, fmt.Errorf("cannot read %s: %w", path, cause(err))
+				return nil, nil, fmt.Errorf("cannot read %s: %w", path, Cause(err))
 			}
 			if info.IsDir() {
 				listing := list(path, func(string) {})
@@ -107,23 +107,25 @@ func expand(paths []string) (names []string, unreadable []finding.Finding, err e
 }
 
 func parseFile(name string, opts resource.Options, previous *resource.File) *resource.File {
-	data, err := readFile(name)
+	data, err := ReadFile(name)
 	if err != nil {
-		return &resource.File{Unreadable: []finding.Finding{cannotRead(name, err)}, Malformed: true}
+		return &resource.File{Unreadable: []finding.Finding{CannotRead(name, err)}, Malformed: true}
 	}
 	return resource.ParseFile(name, data, opts, previous)
 }
 
-func readFile(name string) ([]byte, error) {
+// ReadFile returns the content of a file, unless it is too large.
+func ReadFile(name string) ([]byte, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close() //nolint:errcheck // it was only read
-	return readAll(file)
+	return ReadAll(file)
 }
 
-func readAll(r io.Reader) ([]byte, error) {
+// ReadAll returns all that r has, unless it is too much.
+func ReadAll(r io.Reader) ([]byte, error) {
 	if r == nil {
 		return nil, errors.New("it is not available here")
 	}
@@ -136,14 +138,15 @@ func readAll(r io.Reader) ([]byte, error) {
 
 const cannotReadFix = "make it readable, or move it away"
 
-func cannotRead(name string, err error) finding.Finding {
-	f := finding.New(finding.UnreadableInput, finding.Origin{}, "cannot read it: "+cause(err).Error(), cannotReadFix)
+// CannotRead returns the finding for a file or folder that cannot be read.
+func CannotRead(name string, err error) finding.Finding {
+	f := finding.New(finding.UnreadableInput, finding.Origin{}, "cannot read it: "+Cause(err).Error(), cannotReadFix)
 	f.File, f.Pinned = name, true
 	return f
 }
 
-// cause strips the operation and the path, which the message gives already.
-func cause(err error) error {
+// Cause strips the operation and the path, which the message gives already.
+func Cause(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathErr.Err
 	}

@@ -85,7 +85,7 @@ type caller struct {
 // It returns an error only if the folder cannot be read at the start.
 func (f *Folder) Run(ctx context.Context, emit func(resource.Update)) error {
 	if _, err := os.ReadDir(f.dir); err != nil {
-		return fmt.Errorf("cannot read the folder %s: %w", f.dir, cause(err))
+		return fmt.Errorf("cannot read the folder %s: %w", f.dir, Cause(err))
 	}
 	w := &watcher{
 		folder: newFolder(f.dir, f.opts, f.past), timing: f.timing, emit: emit,
@@ -132,7 +132,7 @@ func (w *watcher) drain(events <-chan fsnotify.Event) {
 
 func (w *watcher) note(event fsnotify.Event) {
 	name := filepath.Clean(event.Name)
-	manifest := isManifest(name) && !hidden(filepath.Base(name))
+	manifest := IsManifest(name) && !Hidden(filepath.Base(name))
 	afterRename, source := w.previous.Has(fsnotify.Rename), w.previous.Name
 	w.previous = event
 	switch {

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/types"
 
-	"telltale/internal/source/manifest"
 	"telltale/internal/model/resource"
+	"telltale/internal/source/manifest"
 	"telltale/internal/source/repo"
 )
 

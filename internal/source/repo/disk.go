@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -24,7 +25,7 @@ type WorkTrees struct {
 // Open returns the repository that holds a path, and the path's name in it.
 //
 // The top of the repository is the nearest folder above that has a .git. If there is none, it is the working directory,
-// or else, for a path outside that, the path itself.
+// or else the path itself. For a path such as overlays/prod, it is at least the folder that holds overlays.
 func (w *WorkTrees) Open(onDisk string) (t *Tree, name string, err error) {
 	info, err := os.Stat(onDisk)
 	if err != nil {
@@ -65,6 +66,9 @@ func (w *WorkTrees) topAbove(dir string) string {
 		if top == filepath.Dir(top) {
 			break
 		}
+	}
+	if parent := filepath.Dir(dir); slices.Contains([]string{"clusters", "environments", "envs", "overlays"}, filepath.Base(parent)) {
+		dir = filepath.Dir(parent)
 	}
 	if here := resolved("."); holds(here) {
 		return here

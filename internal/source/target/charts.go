@@ -21,6 +21,9 @@ var commonValues = regexp.MustCompile(`\b(base|common|global|shared)\b`)
 
 func (l *listing) findCharts() {
 	l.charts = map[string][]string{}
+	if path.Base(l.dir) == "templates" && helm.IsChart(l.Tree, path.Dir(l.dir)) { // they mean nothing without their chart
+		l.charts[path.Dir(l.dir)] = []string{}
+	}
 	for _, entry := range l.files {
 		if path.Base(entry.Name) == helm.ChartFile && entry.Err == nil {
 			l.charts[l.folderOf(entry)] = []string{}

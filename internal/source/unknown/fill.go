@@ -18,7 +18,7 @@ var ignoredKeys = strings.Fields(`annotations args binaryData command data env e
 	inline_string lifecycle livenessProbe readinessProbe startupProbe status stringData volumeMounts volumes directResponse`)
 
 // Below these keys any text is valid, and may be meant as it is written. A variable there is noted, and stays.
-var literalKeys = strings.Fields(`headers match patch pluginConfig regex rewrite`)
+var literalKeys = strings.Fields(`headers match notPaths notValues patch paths pluginConfig regex rewrite values`)
 
 var portKeys = strings.Fields(`containerPort number port targetPort`)
 
@@ -35,8 +35,10 @@ func (s *Set) Fill(o *resource.Object) (*resource.Object, []finding.Finding) {
 	}
 	s.Add(Set{})
 	f := &filler{set: s, original: o, root: root, pattern: braced, written: map[*tree.Node]string{}}
-	if o.Spec != nil {
+	if o.Invalid {
 		f.pattern = anyForm
+	} else if o.Spec != nil {
+		f.pattern = bracketed
 	}
 	f.unfoldMeshConfig()
 	f.visit(root, "", replaced)
@@ -87,7 +89,7 @@ func (f *filler) visit(n *tree.Node, field string, how treatment) {
 		how = replaced
 	case slices.Contains(ignoredKeys, n.Key):
 		how = ignored
-	case slices.Contains(literalKeys, n.Key):
+	case slices.Contains(literalKeys, n.Key) && f.original.Spec != nil:
 		how = max(how, noted)
 	}
 	for i := range n.Children {

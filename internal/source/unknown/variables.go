@@ -16,14 +16,16 @@ const Withheld = "missing_value"
 // braced matches ${NAME}, with any of the shell's operators. A second $ before it is an escape.
 var braced = regexp.MustCompile(`\$?\$\{([A-Za-z_][\w.-]*?)(?:[:=,^#%/](?:\$\{[^{}\n]*\}|[^{}\n])*)?\}`)
 
-// anyForm also matches $(NAME), $NAME, __NAME__ and <name>, as other tools and people write variables.
-var anyForm = regexp.MustCompile(braced.String() + `|\$\(([A-Za-z_][\w.-]*)\)|\$([A-Z][A-Z0-9_]+)\b` +
-	`|<+_*([A-Za-z][\w.-]*?)_*>+|\b__([A-Z]\w*?)__\b`)
+// bracketed also matches $(NAME).
+var bracketed = regexp.MustCompile(braced.String() + `|\$\(([A-Za-z_][\w.-]*)\)`)
+
+// anyForm also matches $NAME, <name> and __NAME__. Those may be meant as they are written, unless that makes an object invalid.
+var anyForm = regexp.MustCompile(bracketed.String() + `|\$([A-Z][A-Z0-9_]+)\b|<+_*([A-Za-z][\w.-]*?)_*>+|\b__([A-Z]\w*?)__\b`)
 
 // HasVariable reports whether a text has a variable in any form.
 func HasVariable(text string) bool { return anyForm.MatchString(text) }
 
-// nameIn returns the name of the variable in a match of braced or anyForm.
+// nameIn returns the name of the variable in a match of any of those.
 func nameIn(expression string) string {
 	return strings.Join(anyForm.FindStringSubmatch(expression)[1:], "")
 }
