@@ -72,6 +72,9 @@ type Problem struct {
 
 // Lines returns the problem as text: a sentence, and then the lines at fault, indented.
 func (p Problem) Lines() []string {
+	if p.Kind == KindStale && len(p.Proxies) > 1 {
+		return p.linePerProxy()
+	}
 	text := p.Message
 	if len(p.Proxies) > 0 {
 		text = someOf(p.Proxies) + ": " + text
@@ -95,6 +98,18 @@ func (p Problem) Lines() []string {
 	}
 	for _, cause := range p.Causes {
 		lines = append(lines, "  from "+cause.String())
+	}
+	return lines
+}
+
+// linePerProxy is for proxies that lag, since each does so for a reason of its own and must be looked into by name.
+func (p Problem) linePerProxy() (lines []string) {
+	const shown = 20
+	for _, proxy := range p.Proxies[:min(len(p.Proxies), shown)] {
+		lines = append(lines, proxy+": "+p.Message)
+	}
+	if len(p.Proxies) > shown {
+		lines = append(lines, fmt.Sprintf("and %d more proxies", len(p.Proxies)-shown))
 	}
 	return lines
 }
