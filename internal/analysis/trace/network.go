@@ -146,7 +146,7 @@ func (f flow) enter(gateway *Party) {
 }
 
 func (t *Tracer) inCluster(host string) bool {
-	return strings.HasSuffix(strings.TrimSuffix(host, "."), ".svc."+mesh.OptionsOf(t.c).Domain)
+	return hostname.InCluster(strings.TrimSuffix(host, "."), mesh.OptionsOf(t.c).Domain)
 }
 
 // lookup answers as the DNS of a pod in a namespace would. An address of mesh.UnknownServer means that the input does not tell.

@@ -26,6 +26,9 @@ func OfService(name, namespace, domain string) string {
 	return name + "." + namespace + ".svc." + domain
 }
 
+// InCluster reports whether a host is under the names of Services, for which only the cluster's own DNS answers.
+func InCluster(host, domain string) bool { return strings.HasSuffix(host, ".svc."+domain) }
+
 // SplitService undoes OfService. It reports false for a host outside the cluster's domain.
 // The host is cut at its first dot, so the namespace has a dot in it if the host names one pod of a Service.
 func SplitService(host, domain string) (name, namespace string, ok bool) {

@@ -10,6 +10,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/envoy/compiled"
 )
 
@@ -118,7 +119,7 @@ func orAny(list []string) []string {
 }
 
 func repeats(list []string) bool {
-	return len(list) > 1 && len(slices.Compact(slices.Sorted(slices.Values(list)))) < len(list)
+	return len(list) > 1 && len(lists.Distinct(list)) < len(list)
 }
 
 func overlap(a, b [4][]string) bool {

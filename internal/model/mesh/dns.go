@@ -12,7 +12,7 @@ func (o Options) SearchPath(name, namespace string) []string {
 	if absolute, ok := strings.CutSuffix(name, "."); ok {
 		return []string{absolute}
 	}
-	if strings.HasSuffix(name, ".svc."+o.Domain) || hostname.IsIP(name) {
+	if hostname.InCluster(name, o.Domain) || hostname.IsIP(name) {
 		return []string{name}
 	}
 	return []string{hostname.OfService(name, namespace, o.Domain), name + ".svc." + o.Domain, name + "." + o.Domain, name}
@@ -33,7 +33,7 @@ type Answer struct {
 // Resolve looks a name up as a pod in a namespace would. It does not follow an ExternalName.
 func Resolve(c *memo.Ctx, name, namespace string) Answer {
 	options := OptionsOf(c)
-	inCluster := func(host string) bool { return strings.HasSuffix(host, ".svc."+options.Domain) }
+	inCluster := func(host string) bool { return hostname.InCluster(host, options.Domain) }
 	for _, host := range options.SearchPath(name, namespace) {
 		if s := serviceInDNS(c, host); s != nil {
 			return Answer{Host: host, Service: s, InCluster: inCluster(host)}

@@ -102,7 +102,8 @@ func HasUnmodelledRoutes(c *memo.Ctx, service finding.Ref) bool {
 	return len(foreignRoutes.Refs(c, service)) > 0
 }
 
-// UnmodelledRoutesOn returns the Gateway API routes that take the traffic of a Service or ServiceEntry, as a caller in a namespace sends it.
+// UnmodelledRoutesOn returns the Gateway API routes that take the traffic of a Service or ServiceEntry,
+// as a caller in a namespace sends it.
 func UnmodelledRoutesOn(c *memo.Ctx, service finding.Ref, caller string) []finding.Ref {
 	return slices.DeleteFunc(slices.Clone(foreignRoutes.Refs(c, service)), func(route finding.Ref) bool {
 		return route.Namespace != service.Namespace && route.Namespace != caller

@@ -13,7 +13,8 @@ import (
 
 func (r *report) metadata(path string, labels, annotations map[string]string) {
 	if labels["istio.io/dataplane-mode"] == "ambient" {
-		r.add(tree.Member(path+".labels", "istio.io/dataplane-mode"), "ambient mode", "these workloads are in the mesh, but their traffic is not judged, and serve does not carry it")
+		r.add(tree.Member(path+".labels", "istio.io/dataplane-mode"), "ambient mode",
+			"these workloads are in the mesh, but their traffic is not judged, and serve does not carry it")
 	}
 	if waypoint := labels["istio.io/use-waypoint"]; waypoint != "" && waypoint != "none" {
 		r.add(tree.Member(path+".labels", "istio.io/use-waypoint"), "waypoints", "what a waypoint does to the traffic is not judged")

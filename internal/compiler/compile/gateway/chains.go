@@ -9,6 +9,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/filter"
 	"telltale/internal/compiler/compile/route"
@@ -95,7 +96,7 @@ func sniMatch(names []string, origin finding.Origin) chainMatch {
 	if slices.Contains(names, "*") {
 		names = nil
 	}
-	return chainMatch{serverNames: route.NamesOf(slices.Compact(slices.Sorted(slices.Values(names)))), origin: origin}
+	return chainMatch{serverNames: route.NamesOf(lists.Distinct(names)), origin: origin}
 }
 
 func sealChain(c *memo.Ctx, server *mesh.Listener, match chainMatch, filters filter.Filters) *compiled.Piece {

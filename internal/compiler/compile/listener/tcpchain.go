@@ -7,6 +7,7 @@ import (
 
 	"telltale/internal/base/finding"
 	"telltale/internal/base/hostname"
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/filter"
 	"telltale/internal/model/mesh"
@@ -29,7 +30,7 @@ func (s tcpChain) matchesAll() bool { return s.serverNames == "" && s.subnets ==
 type stringSet string
 
 func setOf(list ...string) stringSet {
-	return stringSet(strings.Join(slices.Compact(slices.Sorted(slices.Values(list))), " "))
+	return stringSet(strings.Join(lists.Distinct(list), " "))
 }
 
 func (w stringSet) list() []string { return strings.Fields(string(w)) }

@@ -17,6 +17,7 @@ import (
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/proto"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/endpoint"
 	"telltale/internal/compiler/compile/route"
@@ -29,7 +30,7 @@ import (
 func Compile(c *memo.Ctx, p *mesh.Proxy, listenerNames []string) compiled.Snapshot {
 	client := mesh.ClientOf(c, p.Class)
 	var listening, tables []*compiled.Resource
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(listenerNames))) {
+	for _, name := range lists.Distinct(listenerNames) {
 		s, port := dialled(c, client.Scope, name)
 		if s == nil {
 			continue

@@ -85,7 +85,7 @@ func customRuleMatched(rbacFilter string) *matcherv3.MetadataMatcher {
 
 // authorizer returns the config for the one provider that a workload's CUSTOM policies may name.
 func authorizer(c *memo.Ctx, policies []*resource.Object) (*httpauthzv3.ExtAuthz, error) {
-	names := lists.Unique(each(policies, func(o *resource.Object) string {
+	names := lists.Unique(lists.Map(policies, func(o *resource.Object) string {
 		return resource.Spec[*api.AuthorizationPolicy](o).GetProvider().GetName()
 	}))
 	if len(names) > 1 {
@@ -201,7 +201,7 @@ func askOverHTTP(check *httpauthzv3.ExtAuthz, provider *httpProvider, backend me
 		},
 	}
 	if added := provider.GetIncludeAdditionalHeadersInCheck(); len(added) > 0 {
-		headers := each(slices.Sorted(maps.Keys(added)), func(key string) *corev3.HeaderValue {
+		headers := lists.Map(slices.Sorted(maps.Keys(added)), func(key string) *corev3.HeaderValue {
 			return &corev3.HeaderValue{Key: key, Value: added[key]}
 		})
 		service.AuthorizationRequest = &httpauthzv3.AuthorizationRequest{HeadersToAdd: headers}
@@ -221,7 +221,7 @@ func headerNames(patterns []string) *matcherv3.ListStringMatcher {
 	if len(patterns) == 0 {
 		return nil
 	}
-	return &matcherv3.ListStringMatcher{Patterns: each(patterns, func(pattern string) *matcherv3.StringMatcher {
+	return &matcherv3.ListStringMatcher{Patterns: lists.Map(patterns, func(pattern string) *matcherv3.StringMatcher {
 		name := wildcard(pattern)
 		name.IgnoreCase = true
 		return name

@@ -12,6 +12,7 @@ import (
 	api "istio.io/api/security/v1beta1"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
@@ -87,14 +88,14 @@ func jwtProvider(rule *api.JWTRule, keys string, gateway bool) *jwtv3.JwtProvide
 		JwksSourceSpecifier: &jwtv3.JwtProvider_LocalJwks{
 			LocalJwks: &corev3.DataSource{Specifier: &corev3.DataSource_InlineString{InlineString: keys}},
 		},
-		FromHeaders: each(rule.GetFromHeaders(), func(h *api.JWTHeader) *jwtv3.JwtHeader {
+		FromHeaders: lists.Map(rule.GetFromHeaders(), func(h *api.JWTHeader) *jwtv3.JwtHeader {
 			return &jwtv3.JwtHeader{Name: h.GetName(), ValuePrefix: h.GetPrefix()}
 		}),
 		FromParams:           rule.GetFromParams(),
 		FromCookies:          rule.GetFromCookies(),
 		Forward:              rule.GetForwardOriginalToken(),
 		ForwardPayloadHeader: rule.GetOutputPayloadToHeader(),
-		ClaimToHeaders: each(rule.GetOutputClaimToHeaders(), func(h *api.ClaimToHeader) *jwtv3.JwtClaimToHeader {
+		ClaimToHeaders: lists.Map(rule.GetOutputClaimToHeaders(), func(h *api.ClaimToHeader) *jwtv3.JwtClaimToHeader {
 			return &jwtv3.JwtClaimToHeader{HeaderName: h.GetHeader(), ClaimName: h.GetClaim()}
 		}),
 		PayloadInMetadata:          jwtPayload,

@@ -8,15 +8,9 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
-)
 
-func each[A, B any](values []A, convert func(A) B) []B {
-	var converted []B
-	for _, v := range values {
-		converted = append(converted, convert(v))
-	}
-	return converted
-}
+	"telltale/internal/base/lists"
+)
 
 func exact(s string) *matcherv3.StringMatcher {
 	return &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Exact{Exact: s}}
@@ -70,7 +64,7 @@ func cidr(text string) *corev3.CidrRange {
 }
 
 func metadataMatcher(filter string, path []string, value *matcherv3.ValueMatcher) *matcherv3.MetadataMatcher {
-	segments := each(path, func(key string) *matcherv3.MetadataMatcher_PathSegment {
+	segments := lists.Map(path, func(key string) *matcherv3.MetadataMatcher_PathSegment {
 		return &matcherv3.MetadataMatcher_PathSegment{Segment: &matcherv3.MetadataMatcher_PathSegment_Key{Key: key}}
 	})
 	return &matcherv3.MetadataMatcher{Filter: filter, Path: segments, Value: value}
@@ -94,6 +88,6 @@ func anyValue(matchers ...*matcherv3.ValueMatcher) *matcherv3.ValueMatcher {
 
 // stringOrList matches a string that fits one of the patterns, or a list that holds such a string.
 func stringOrList(patterns []string) *matcherv3.ValueMatcher {
-	one := anyValue(each(each(patterns, wildcard), stringValue)...)
+	one := anyValue(lists.Map(lists.Map(patterns, wildcard), stringValue)...)
 	return anyValue(listHolding(one), one)
 }

@@ -9,6 +9,7 @@ import (
 	templatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/path/match/uri_template/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 )
@@ -50,7 +51,7 @@ func targetMatcher(t mesh.AuthzCondition) matcher[*rbacv3.Permission] {
 		return nil
 	}
 	return func(values []string) *rbacv3.Permission {
-		field := metadataMatcher(strings.TrimPrefix(name, "experimental."), path, anyValue(each(values, metadataValue)...))
+		field := metadataMatcher(strings.TrimPrefix(name, "experimental."), path, anyValue(lists.Map(values, metadataValue)...))
 		//nolint:staticcheck // Istio sets the deprecated field, and patches are written against it.
 		return &rbacv3.Permission{Rule: &rbacv3.Permission_Metadata{Metadata: field}}
 	}

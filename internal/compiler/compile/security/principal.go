@@ -7,6 +7,7 @@ import (
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 )
 
@@ -106,7 +107,7 @@ func tokenPrincipals(values []string) *rbacv3.Principal {
 	if len(values) == 1 {
 		return tokenPrincipal(values[0])
 	}
-	return principals.or(each(values, tokenPrincipal))
+	return principals.or(lists.Map(values, tokenPrincipal))
 }
 
 // tokenPrincipal matches ISSUER/SUBJECT. A wildcard belongs to the half that it stands in.

@@ -5,6 +5,7 @@ import (
 
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 )
@@ -29,7 +30,7 @@ type ruleScope struct {
 
 func (l logic[E]) anyOf(one func(string) E) matcher[E] {
 	return func(values []string) (none E) {
-		terms := each(values, one)
+		terms := lists.Map(values, one)
 		if slices.Contains(terms, none) {
 			return none
 		}

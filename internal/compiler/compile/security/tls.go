@@ -94,7 +94,7 @@ func Validation(ca *tlsv3.SdsSecretConfig, sans []*matcherv3.StringMatcher) *tls
 }
 
 // ExactSANs matches each name as it is written.
-func ExactSANs(names []string) []*matcherv3.StringMatcher { return each(names, exact) }
+func ExactSANs(names []string) []*matcherv3.StringMatcher { return lists.Map(names, exact) }
 
 // Socket wraps an upstream or downstream TLS context.
 func Socket(tlsContext proto.Message) *corev3.TransportSocket {
@@ -111,7 +111,7 @@ func meshSANs(c *memo.Ctx) []*matcherv3.StringMatcher {
 	for _, ca := range config.GetCaCertificates() {
 		domains = append(domains, ca.GetTrustDomains()...)
 	}
-	return each(lists.Unique(domains), func(domain string) *matcherv3.StringMatcher { return prefix(spiffe + domain + "/") })
+	return lists.Map(lists.Unique(domains), func(domain string) *matcherv3.StringMatcher { return prefix(spiffe + domain + "/") })
 }
 
 // MeshServerTLS is how a sidecar accepts mutual TLS, on an HTTP or a TCP chain. The caller must not modify it.

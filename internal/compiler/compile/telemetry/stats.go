@@ -10,6 +10,7 @@ import (
 	api "istio.io/api/telemetry/v1alpha1"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/security"
 	"telltale/internal/envoy/compiled"
@@ -77,7 +78,7 @@ func compileStats(c *memo.Ctx, v view) *Stats {
 		}
 	}
 	all := &Stats{}
-	for _, provider := range slices.Compact(slices.Sorted(slices.Values(inUse))) {
+	for _, provider := range lists.Distinct(inUse) {
 		if m := of(provider); !m.off && mesh.Provider(c, provider).GetPrometheus() != nil {
 			config := m.config(v.side)
 			config.Marks.Add("", mesh.ConfigOrigin(c))
