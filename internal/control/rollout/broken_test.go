@@ -17,16 +17,22 @@ func TestNothingLetsInMoreWhileAGuardInItsFileIsBroken(t *testing.T) {
 	edge := func(hosts string) string {
 		return object("Gateway", "edge", "servers: [{port: {number: 80, name: http, protocol: HTTP}, hosts: ["+hosts+"]}]")
 	}
+	public := func(prefix string) string {
+		return object("VirtualService", "a",
+			"hosts: [a.example], gateways: [edge], http: [{match: [{uri: {prefix: "+prefix+"}}], route: [{destination: {host: cart}}]}]")
+	}
 	for name, c := range map[string]struct{ before, after, held string }{
-		"a second ALLOW":    {allowA, allowA + allowB, "b guard-broken, "},
-		"a first ALLOW":     {"", allowA, ""},
-		"a wider ALLOW":     {allowA, authz("a", "ALLOW", "/a*"), "a guard-broken, "},
-		"a narrower ALLOW":  {authz("a", "ALLOW", "/a*"), allowA, ""},
-		"a replaced ALLOW":  {allowA, allowB, "a guard-broken, b guard-broken, "},
-		"a wider DENY":      {authz("c", "DENY", "/c"), authz("c", "DENY", "/c, /d"), ""},
-		"a narrower DENY":   {authz("c", "DENY", "/c*"), authz("c", "DENY", "/cart"), "c guard-broken, "},
-		"a dry run":         {allowA, strings.Replace(allowA, "name: a", "annotations: {istio.io/dry-run: 'true'}, name: a", 1), "a guard-broken, "},
-		"a route's timeout": {route, strings.Replace(route, "1s", "2s", 1), ""},
+		"a second ALLOW":             {allowA, allowA + allowB, "b guard-broken, "},
+		"a first ALLOW":              {"", allowA, ""},
+		"a wider ALLOW":              {allowA, authz("a", "ALLOW", "/a*"), "a guard-broken, "},
+		"a narrower ALLOW":           {authz("a", "ALLOW", "/a*"), allowA, ""},
+		"a replaced ALLOW":           {allowA, allowB, "a guard-broken, b guard-broken, "},
+		"a wider DENY":               {authz("c", "DENY", "/c"), authz("c", "DENY", "/c, /d"), ""},
+		"a narrower DENY":            {authz("c", "DENY", "/c*"), authz("c", "DENY", "/cart"), "c guard-broken, "},
+		"a dry run":                  {allowA, strings.Replace(allowA, "name: a", "annotations: {istio.io/dry-run: 'true'}, name: a", 1), "a guard-broken, "},
+		"a wider route on a gateway": {edge("a.example") + public("/shop"), edge("a.example") + public("/"), "a guard-broken, "},
+		"a narrower one":             {edge("a.example") + public("/shop"), edge("a.example") + public("/shop/cart"), ""},
+		"a route's timeout":          {route, strings.Replace(route, "1s", "2s", 1), ""},
 	} {
 		for how, broken := range map[string]string{"invalid": authz("deny", "DENNY", "/admin"), "unenforceable": authz("deny", "DENY", "/admin", byReference)} {
 			t.Run(name+" beside one that is "+how, func(t *testing.T) {

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -97,7 +98,7 @@ func (f folderPlane) expectHeld(want string) {
 			f.t.Errorf("the hold on %s names no line: %v", h.Object, h.Findings)
 		}
 	}
-	if strings.Join(got, ", ") != want {
+	if slices.Sort(got); strings.Join(got, ", ") != want {
 		f.t.Errorf("held are %q, want %q", got, want)
 	}
 	for ref, t := range f.tracks {

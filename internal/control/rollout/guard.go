@@ -3,6 +3,7 @@ package rollout
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -11,6 +12,8 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/admission"
+	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -41,7 +44,7 @@ func (p *plan) opening(s *step) string {
 	case resource.Gateway:
 		return gatewayOpening(old, next)
 	case resource.VirtualService:
-		return routeOpening(old, next)
+		return routeOpening(mesh.WrittenRoute(old, p.mesh), mesh.WrittenRoute(next, p.mesh))
 	case resource.Sidecar:
 		return sidecarOpening(old, next)
 	}
@@ -175,35 +178,38 @@ func isSubset[T comparable](some, all []T) bool {
 }
 
 // routeOpening looks for a refusal that is gone, and for requests that a gateway would newly pass on.
-func routeOpening(old, next *resource.Object) string {
-	before, after := resource.Spec[*networking.VirtualService](old), resource.Spec[*networking.VirtualService](next)
-	for _, rule := range before.GetHttp() {
-		status := rule.GetDirectResponse().GetStatus()
-		if (status == 401 || status == 403) && !containsAll(after.GetHttp(), []*networking.HTTPRoute{rule}) {
-			return fmt.Sprintf("requests that it answers with %d may be routed", status)
+func routeOpening(old, next *mesh.Route) string {
+	for _, rule := range lists.Filter(old.HTTP, refuses) {
+		if !rulesTake(lists.Filter(next.HTTP, refuses), rule) {
+			return fmt.Sprintf("requests that it answers with %d may be routed", rule.DirectResponse.GetStatus())
 		}
 	}
-	if !slices.ContainsFunc(mesh.WrittenRoute(next, mesh.Options{}).Parents, func(p mesh.Parent) bool { return p != mesh.Sidecars }) {
+	if lists.All(next.Parents, func(parent mesh.Parent) bool { return parent == mesh.Sidecars }) {
 		return ""
 	}
-	var routed []*networking.HTTPMatchRequest
-	routesAll := false
-	for _, rule := range before.GetHttp() {
-		if passesOn(rule) {
-			routed, routesAll = append(routed, rule.GetMatch()...), routesAll || len(rule.GetMatch()) == 0
-		}
+	routedBefore := func(rule *mesh.RouteRule) bool { return rulesTake(lists.Filter(old.HTTP, passesOn), rule) }
+	if lists.All(lists.Filter(next.HTTP, passesOn), routedBefore) && isSubset(next.Parents, old.Parents) && isSubset(next.Hosts, old.Hosts) {
+		return ""
 	}
-	routesMore := !routesAll && slices.ContainsFunc(after.GetHttp(), func(rule *networking.HTTPRoute) bool {
-		return passesOn(rule) && (len(rule.GetMatch()) == 0 || !containsAll(routed, rule.GetMatch()))
-	})
-	if routesMore || !isSubset(after.GetGateways(), before.GetGateways()) || !isSubset(after.GetHosts(), before.GetHosts()) {
-		return "a gateway routes more requests for " + strings.Join(after.GetHosts(), ", ")
-	}
-	return ""
+	return "a gateway routes more requests for " + strings.Join(next.Hosts, ", ")
 }
 
-func passesOn(rule *networking.HTTPRoute) bool {
-	return len(rule.GetRoute()) > 0 || rule.GetDelegate() != nil
+func refuses(rule *mesh.RouteRule) bool {
+	status := rule.DirectResponse.GetStatus()
+	return status == http.StatusUnauthorized || status == http.StatusForbidden
+}
+
+func passesOn(rule *mesh.RouteRule) bool {
+	return len(rule.Backends) > 0 || rule.Delegate != finding.Ref{}
+}
+
+// rulesTake reports whether every request that meets one rule also meets one of some others.
+func rulesTake(others []*mesh.RouteRule, one *mesh.RouteRule) bool {
+	return lists.All(one.MatchesOrAny(), func(narrow mesh.Match) bool {
+		return slices.ContainsFunc(others, func(other *mesh.RouteRule) bool {
+			return slices.ContainsFunc(other.MatchesOrAny(), func(wide mesh.Match) bool { return wide.CoversRequests(narrow) })
+		})
+	})
 }
 
 func sidecarOpening(old, next *resource.Object) string {

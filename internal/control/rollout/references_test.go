@@ -95,7 +95,7 @@ func TestARenamedTLSGatewayAndAllItsRoutesMoveTogether(t *testing.T) {
 		f.write("routes.yaml", bound("a", "old")+bound("b", "old"))
 		f.write("subject.yaml", gateway("new"))
 		f.write("routes.yaml", bound("a", "new")+bound("b", "old"))
-		f.expectHeld("new waiting, old in-use, a waiting")
+		f.expectHeld("a waiting, new waiting, old in-use")
 		f.write("routes.yaml", bound("a", "new")+bound("b", "new"))
 		f.expectHeld("")
 	})

@@ -122,7 +122,7 @@ func TestAnEmptyFolderRemovesNothingUnlessThatIsAllowed(t *testing.T) {
 		f.remove("subject.yaml")
 		f.remove("base.yaml")
 		endGrace()
-		f.expectHeld("deny missing, cart missing")
+		f.expectHeld("cart missing, deny missing")
 		f.stop()
 
 		gone := []finding.Ref{f.Holds()[0].Object, f.Holds()[1].Object}

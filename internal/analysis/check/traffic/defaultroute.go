@@ -29,7 +29,7 @@ func defaultRoutes(p *rule.Pass) {
 func defaultRoute(p *rule.Pass, vs *mesh.Route, s *mesh.Service) {
 	var byPath bool
 	for _, m := range matchesOf(vs.HTTP) {
-		if httpCovers(m.Match, mesh.Match{Caller: m.Caller}) || len(m.Each(mesh.Header, true)) > 0 {
+		if m.CoversRequests(mesh.Match{Caller: m.Caller}) || len(m.Each(mesh.Header, true)) > 0 {
 			return
 		}
 		byPath = byPath || m.On(mesh.Path).Comparison != mesh.AnyValue

@@ -187,7 +187,7 @@ func redirect(p *rule.Pass, vs *mesh.Route, rule *mesh.RouteRule) {
 			redirected(m, mesh.Path, to.GetUri()), redirected(m, mesh.Authority, to.GetAuthority()),
 			redirected(m, mesh.Scheme, to.GetScheme()),
 		}}
-		taken := slices.IndexFunc(matches, func(first routeMatch) bool { return httpCovers(first.Match, next) })
+		taken := slices.IndexFunc(matches, func(first routeMatch) bool { return first.CoversRequests(next) })
 		if taken >= 0 && matches[taken].rule == rule.Origin {
 			p.Report(finding.RedirectLoop, rule.At("redirect"), "the redirected request matches this route again").
 				Note("clients loop until they give up").Help("narrow the match, or put a route for the target before this one")

@@ -1,9 +1,7 @@
 package traffic
 
 import (
-	"regexp"
 	"slices"
-	"strings"
 
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
@@ -33,13 +31,13 @@ func matchesOf(rules []*mesh.RouteRule) []routeMatch {
 
 func shadowedRoutes(p *rule.Pass) {
 	vs := p.VirtualService()
-	reportShadows(p, nil, matchesOf(vs.HTTP), httpCovers)
+	reportShadows(p, nil, matchesOf(vs.HTTP), mesh.Match.CoversRequests)
 	reportShadows(p, nil, matchesOf(vs.TLS), func(a, b mesh.Match) bool {
-		return callerCovers(a.Caller, b.Caller) && subsetOf(b.Subnets, a.Subnets) && subsetOf(b.ServerNames, a.ServerNames)
+		return a.Caller.Covers(b.Caller) && subsetOf(b.Subnets, a.Subnets) && subsetOf(b.ServerNames, a.ServerNames)
 	})
 	reportShadows(p, nil, matchesOf(vs.TCP), func(a, b mesh.Match) bool {
 		// The more specific of two subnets wins, whatever their order.
-		return callerCovers(a.Caller, b.Caller) && slices.Equal(a.Subnets, b.Subnets)
+		return a.Caller.Covers(b.Caller) && slices.Equal(a.Subnets, b.Subnets)
 	})
 }
 
@@ -70,7 +68,7 @@ func reportShadows(p *rule.Pass, ahead, own []routeMatch, covers func(a, b mesh.
 	}
 }
 
-func catchAll(m routeMatch) bool { return httpCovers(m.Match, mesh.Match{}) }
+func catchAll(m routeMatch) bool { return m.CoversRequests(mesh.Match{}) }
 
 func mergedRoutes(p *rule.Pass) {
 	vs := p.VirtualService()
@@ -88,11 +86,11 @@ func mergedRoutes(p *rule.Pass) {
 			specific := lists.Filter(theirs, func(m routeMatch) bool { return !catchAll(m) })
 			if len(specific) > 0 {
 				reportShadows(p, specific, own, func(a, b mesh.Match) bool {
-					return httpCovers(a, b) && (first || !httpCovers(b, a))
+					return a.CoversRequests(b) && (first || !b.CoversRequests(a))
 				})
 			}
 			if ends := lists.Filter(theirs, catchAll); first && len(ends) > 0 {
-				reportShadows(p, ends, lists.Filter(own, catchAll), httpCovers)
+				reportShadows(p, ends, lists.Filter(own, catchAll), mesh.Match.CoversRequests)
 			}
 		}
 	}
@@ -101,61 +99,6 @@ func mergedRoutes(p *rule.Pass) {
 // subsetOf treats an empty list as everything.
 func subsetOf[T comparable](inner, outer []T) bool {
 	return len(outer) == 0 || len(inner) > 0 && lists.All(inner, func(entry T) bool { return slices.Contains(outer, entry) })
-}
-
-func callerCovers(a, b mesh.CallerMatch) bool {
-	port := a.Port == 0 || a.Port == b.Port
-	namespace := a.Namespace == "" || a.Namespace == b.Namespace
-	return port && namespace && subsetOf(b.Parents, a.Parents) && mesh.LabelsOf(b.Labels).Match(a.Labels)
-}
-
-// httpCovers reports whether every request that b matches is one that a matches.
-func httpCovers(a, b mesh.Match) bool {
-	return lists.All(a.Request, func(want mesh.RequestMatch) bool {
-		other, has := b.Counterpart(want)
-		switch {
-		case want.Part == mesh.Path:
-			anyPath := want.As(mesh.Prefix) == "/" || slices.Contains([]string{".*", "/.*", "^/.*"}, want.As(mesh.Regex))
-			cases := a.IgnorePathCase || !b.IgnorePathCase
-			return anyPath || cases && stringCovers(want.StringMatch, other.StringMatch, a.IgnorePathCase)
-		case want.Negated:
-			return has && stringCovers(other.StringMatch, want.StringMatch, false)
-		}
-		// A request may lack a header or a parameter, and always has a method, an authority and a scheme.
-		mayBeAbsent := want.Name != "" && !has
-		return !mayBeAbsent && stringCovers(want.StringMatch, other.StringMatch, false)
-	}) && callerCovers(a.Caller, b.Caller)
-}
-
-func stringCovers(a, b mesh.StringMatch, anyCase bool) bool {
-	same := func(s string) string {
-		if anyCase {
-			return strings.ToLower(s)
-		}
-		return s
-	}
-	switch a.Comparison {
-	case mesh.Exact:
-		return b.As(mesh.Exact) != "" && same(b.Value) == same(a.Value)
-	case mesh.Prefix:
-		return strings.HasPrefix(same(b.As(mesh.Exact, mesh.Prefix)+literalPrefix(b.As(mesh.Regex))), same(a.Value))
-	case mesh.Regex:
-		whole, err := regexp.Compile("^(?:" + a.Value + ")$")
-		open := strings.HasSuffix(a.Value, ".*") && !strings.HasSuffix(a.Value, `\.*`) && !strings.Contains(a.Value, "|")
-		matches := func(text string) bool { return err == nil && text != "" && whole.MatchString(text) }
-		return a == b || matches(b.As(mesh.Exact)) || open && matches(b.As(mesh.Prefix))
-	}
-	return true
-}
-
-// literalPrefix is the text with which every match of a regular expression starts.
-func literalPrefix(pattern string) string {
-	expression, err := regexp.Compile(strings.TrimPrefix(pattern, "^"))
-	if err != nil {
-		return ""
-	}
-	prefix, _ := expression.LiteralPrefix()
-	return prefix
 }
 
 func wildcardRoutes(p *rule.Pass) {
@@ -172,7 +115,7 @@ func wildcardRoutes(p *rule.Pass) {
 				continue
 			}
 			for _, theirs := range matchesOf(other.HTTP) {
-				if !slices.ContainsFunc(own, func(m routeMatch) bool { return httpCovers(m.Match, theirs.Match) }) {
+				if !slices.ContainsFunc(own, func(m routeMatch) bool { return m.CoversRequests(theirs.Match) }) {
 					p.Report(finding.UnreachableRoute, vs.HostOrigin(i),
 						"%s gets only its own routes, and none of those that %s has for a wildcard over it", host, other.Ref).
 						Istio("").

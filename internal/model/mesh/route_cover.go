@@ -1,0 +1,67 @@
+package mesh
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"telltale/internal/base/lists"
+)
+
+// Covers reports whether every caller that other accepts is one that m accepts.
+func (m CallerMatch) Covers(other CallerMatch) bool {
+	port := m.Port == 0 || m.Port == other.Port
+	namespace := m.Namespace == "" || m.Namespace == other.Namespace
+	parents := len(m.Parents) == 0 || len(other.Parents) > 0 && lists.All(other.Parents, m.Through)
+	return port && namespace && parents && LabelsOf(other.Labels).Match(m.Labels)
+}
+
+// CoversRequests reports whether every request that other matches is one that m matches.
+func (m Match) CoversRequests(other Match) bool {
+	return lists.All(m.Request, func(want RequestMatch) bool {
+		theirs, has := other.Counterpart(want)
+		switch {
+		case want.Part == Path:
+			anyPath := want.As(Prefix) == "/" || slices.Contains([]string{".*", "/.*", "^/.*"}, want.As(Regex))
+			cases := m.IgnorePathCase || !other.IgnorePathCase
+			return anyPath || cases && want.StringMatch.Covers(theirs.StringMatch, m.IgnorePathCase)
+		case want.Negated:
+			return has && theirs.StringMatch.Covers(want.StringMatch, false)
+		}
+		// A request may lack a header or a parameter, and always has a method, an authority and a scheme.
+		mayBeAbsent := want.Name != "" && !has
+		return !mayBeAbsent && want.StringMatch.Covers(theirs.StringMatch, false)
+	}) && m.Caller.Covers(other.Caller)
+}
+
+// Covers reports whether every text that other matches is one that m matches.
+func (m StringMatch) Covers(other StringMatch, anyCase bool) bool {
+	same := func(s string) string {
+		if anyCase {
+			return strings.ToLower(s)
+		}
+		return s
+	}
+	switch m.Comparison {
+	case Exact:
+		return other.As(Exact) != "" && same(other.Value) == same(m.Value)
+	case Prefix:
+		return strings.HasPrefix(same(other.As(Exact, Prefix)+literalPrefix(other.As(Regex))), same(m.Value))
+	case Regex:
+		whole, err := regexp.Compile("^(?:" + m.Value + ")$")
+		open := strings.HasSuffix(m.Value, ".*") && !strings.HasSuffix(m.Value, `\.*`) && !strings.Contains(m.Value, "|")
+		matches := func(text string) bool { return err == nil && text != "" && whole.MatchString(text) }
+		return m == other || matches(other.As(Exact)) || open && matches(other.As(Prefix))
+	}
+	return true
+}
+
+// literalPrefix is the text with which every match of a regular expression starts.
+func literalPrefix(pattern string) string {
+	expression, err := regexp.Compile(strings.TrimPrefix(pattern, "^"))
+	if err != nil {
+		return ""
+	}
+	prefix, _ := expression.LiteralPrefix()
+	return prefix
+}
