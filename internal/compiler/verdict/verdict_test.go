@@ -4,8 +4,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -233,23 +235,27 @@ func TestTablesNameRealThings(t *testing.T) {
 	}
 }
 
-var update = flag.Bool("update", false, "rewrite the table of rules in the docs")
+var update = flag.Bool("update", false, "rewrite the list of rules in the docs")
 
 func TestDocsListEveryRule(t *testing.T) {
-	const file, header = "../../../docs/verdict.md", "| rule | code | what Envoy refuses |\n| --- | --- | --- |\n"
+	const file, header = "../../../docs/verdict.md", "Envoy refuses the following, by code.\n"
 	text, err := os.ReadFile(file)
 	if err != nil {
 		t.Fatal(err)
 	}
 	want, _, _ := strings.Cut(string(text), header)
 	want += header
+	items := map[string]string{} // by code
 	for _, r := range Rules() {
-		want += fmt.Sprintf("| %s | `%s` | %s |\n", r.ID, r.Code, r.What)
+		items[string(r.Code)] += "- " + r.What + "\n"
+	}
+	for _, code := range slices.Sorted(maps.Keys(items)) {
+		want += fmt.Sprintf("\n### %s\n\n%s", code, items[code])
 	}
 	if *update {
 		err = os.WriteFile(file, []byte(want), 0o644)
 	} else if string(text) != want {
-		err = errors.New("the table is out of date; run go test ./internal/compiler/verdict -update")
+		err = errors.New("the list is out of date; run go test ./internal/compiler/verdict -update")
 	}
 	if err != nil {
 		t.Error(err)
