@@ -41,8 +41,8 @@ trace-agreement: build tools
 istiod: istiod-agreement istiod-cost
 
 MESHES ?= 100
-# The generator and the compiler were tuned on seeds below 1000.
-FIRST_SEED ?= 1000
+# The generator and the compiler were tuned on seeds below 2000.
+FIRST_SEED ?= 2000
 COST ?= .
 
 istiod-agreement: build tools

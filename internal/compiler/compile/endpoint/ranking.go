@@ -45,7 +45,6 @@ func KeepsUnready(s *mesh.Service) bool { return preferredLabels(s) != nil }
 func RankingOf(config *meshconfig.MeshConfig, pool mesh.Pool) Ranking {
 	r := Ranking{nodeLocal: pool.Service.NodeLocal}
 	setting := pool.Policy.LoadBalancer.Value.GetLocalityLbSetting()
-	enabled := setting.GetEnabled()
 	switch preferred := preferredLabels(pool.Service); {
 	case setting != nil:
 		r.origin = pool.Policy.LoadBalancer.Origin.At(".localityLbSetting")
@@ -55,10 +54,7 @@ func RankingOf(config *meshconfig.MeshConfig, pool mesh.Pool) Ranking {
 	default:
 		setting = config.GetLocalityLbSetting()
 	}
-	if enabled == nil {
-		enabled = config.GetLocalityLbSetting().GetEnabled()
-	}
-	switch {
+	switch enabled := setting.GetEnabled(); {
 	case enabled != nil && !enabled.GetValue():
 	case len(setting.GetDistribute()) > 0:
 		r.distribute, r.weighted = setting.GetDistribute(), true

@@ -47,8 +47,8 @@ func backend(c *memo.Ctx, client mesh.Client, from mesh.Placement, clusterName s
 	if !ok {
 		return nil
 	}
-	s := mesh.ServiceFor(c, client.Scope, name.Host)
-	if s == nil {
+	s := mesh.ServiceOrAlias(c, client.Scope, name.Host)
+	if s == nil || s.ExternalName != "" {
 		return nil
 	}
 	rule := mesh.DestinationRuleFor(c, client, s.ServiceID)

@@ -211,9 +211,10 @@ serverTLS: !one
   - mode: !one [MUTUAL, OPTIONAL_MUTUAL]
     + 50%: !rule tlsOptions
     subjectAltNames 30%: [client.example.com]
-    verifyCertificateSpki 15%: [NvqYIYSbgK2vCJpQhObf77vv+bQWtc5ek5RIOwPiC9A=]
     +: !one
-      - {credentialName: site, verifyCertificateHash 20%: [df6ff72fe9116521268f6f2dd4966f51df479883fe7037b39f75916ac3049d1a]}
+      - credentialName: site
+        verifyCertificateHash 25%: [df6ff72fe9116521268f6f2dd4966f51df479883fe7037b39f75916ac3049d1a]
+        verifyCertificateSpki 25%: [NvqYIYSbgK2vCJpQhObf77vv+bQWtc5ek5RIOwPiC9A=]
       - {credentialName: site, caCertCredentialName: !one [clients, "configmap://edge/clients"]}
       - serverCertificate: /etc/certs/site.pem
         privateKey: /etc/certs/key.pem
