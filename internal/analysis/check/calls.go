@@ -23,11 +23,11 @@ func failedCalls(c *memo.Ctx, only []finding.Ref, known []finding.Finding) []fin
 	tracer, r := trace.New(c), &rule.Reporter{Ctx: c}
 	callers := lists.Filter(mesh.Workloads(c), func(w *mesh.Workload) bool { return only == nil || slices.Contains(only, w.Object) })
 	for _, w := range lists.FirstOfEach(callers, (*mesh.Workload).FullName) {
-		// A trace from a gateway is of a request that arrives there, and a trace cannot tell one container from another.
-		if capture := mesh.CaptureOf(c, w); w.Proxy == mesh.Router || len(capture.Bypassing) > 0 && !capture.AllBypass {
-			continue
-		}
 		for _, address := range facts.AddressesIn(c, w) {
+			// A trace from a gateway is of a request that arrives there, and a trace cannot tell one container from another.
+			if capture := mesh.CaptureOf(c, w); w.Proxy == mesh.Router || len(capture.Bypassing) > 0 && !capture.AllBypass {
+				break
+			}
 			result, err := tracer.Walk(tracer.PartyOf(w), trace.Request{URL: urlOf(address)})
 			if err != nil { // The address has no port, or the caller is proxyless.
 				continue
@@ -87,13 +87,18 @@ func severityOf(c *memo.Ctx, a facts.Address, o trace.Outcome) finding.Severity 
 		target = namespace
 	}
 	seesBoth := facts.HasAll(c, home) && facts.HasAll(c, target)
-	missing := a.Service == nil || o.Steps[len(o.Steps)-1].Missing
+	last := o.Steps[len(o.Steps)-1]
+	missing := a.Service == nil || last.Missing
+	// A port that a Service lacks, or a policy that cuts the caller off, is evidence enough without the rest of the namespaces.
+	selfEvident := slices.Contains([]trace.Stage{trace.StageNetwork, trace.StageNetworkPolicy, trace.StageDeny, trace.StageAllow},
+		last.Stage) &&
+		!facts.IsOpen(c, home) && !facts.IsOpen(c, target) && onlyIn(last.Sources, home, target) && !last.OfProxy
 	switch {
 	case missing && !seesBoth:
 		return ""
 	case missing && facts.IsComplete(c): // The address may be of a feature that is turned off.
 		return finding.Warning
-	case missing || !seesBoth || slices.ContainsFunc(o.Steps, func(s trace.Step) bool { return s.Assumed }):
+	case missing || !seesBoth && !selfEvident || slices.ContainsFunc(o.Steps, func(s trace.Step) bool { return s.Assumed }):
 		return finding.Info
 	}
 	return finding.Error
@@ -115,4 +120,8 @@ func reportCall(r *rule.Reporter, a facts.Address, o trace.Outcome, severity fin
 		d.IfSure(false)
 	}
 	d.As(severity)
+}
+
+func onlyIn(sources []trace.Source, namespaces ...string) bool {
+	return lists.All(sources, func(s trace.Source) bool { return slices.Contains(namespaces, s.Object.Namespace) })
 }

@@ -101,6 +101,7 @@ func load(objects []*resource.Object, options Options) *memo.Ctx {
 	mesh.NewStore(graph, options.Mesh).Apply(resource.Batch{Upserts: objects})
 	facts.SetComplete(graph, options.Complete)
 	facts.SetOpen(graph, options.Open)
+	facts.SetCustomResources(graph, objects)
 	return graph.Read()
 }
 

@@ -90,6 +90,7 @@ func (f *flow) cutOffFromControlPlane() bool {
 	}
 	if origins := t.cutOff(f.at); origins != nil {
 		f.step(StageNetworkPolicy, origins, "no NetworkPolicy lets the proxy look up and reach the control plane, so it never gets ready")
+		f.last.OfProxy = true
 		f.failConnection("UF", true)
 		return true
 	}

@@ -92,6 +92,8 @@ type Step struct {
 	Sources []Source `json:"sources,omitempty"`
 	// Missing is set on a last step that fails for want of a host or an endpoint, which objects outside the input could supply.
 	Missing bool `json:"-"`
+	// OfProxy is set on a last step that fails only because a workload has a proxy, and the proxy cannot start.
+	OfProxy bool `json:"-"`
 
 	workload finding.Ref // at which it is taken
 	cluster  string      // the last outbound cluster so far

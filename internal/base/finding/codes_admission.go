@@ -30,7 +30,8 @@ var admissionCodes = []Entry{
 	{
 		Code: AdmissionAudited, Severity: Info, Class: Risky,
 		Summary: "An admission policy records the object in the audit log",
-		Detail:  "The object is accepted, and whoever applies it is told nothing. It will be refused once the binding's validationActions become Deny.",
+		Detail: "The object is accepted, and whoever applies it is told nothing. It will be refused once the binding's " +
+			"validationActions become Deny.",
 	},
 	{
 		Code: PolicyWithoutBinding, Severity: Warning, Class: Inert,
@@ -76,6 +77,7 @@ var admissionCodes = []Entry{
 	{
 		Code: PolicyErrorIgnored, Severity: Warning, Class: Inert,
 		Summary: "failurePolicy Ignore hides an error in an expression",
-		Detail:  "Reading a field that is absent is an error, so an object that leaves the field out is admitted unchecked, and nobody is told.",
+		Detail: "Reading a field that is absent is an error, so an object that leaves the field out is admitted unchecked, and nobody " +
+			"is told.",
 	},
 }

@@ -23,12 +23,14 @@ var loadCodes = []Entry{
 	{
 		Code: DuplicateKey, Severity: Warning, Class: Inert,
 		Summary: "a key is written twice in one mapping",
-		Detail:  "kubectl keeps the last value and drops the first without a word. Often a --- between two objects, or the dash of a list item, is missing.",
+		Detail: "kubectl keeps the last value and drops the first without a word. Often a --- between two objects, or the dash of a " +
+			"list item, is missing.",
 	},
 	{
 		Code: DuplicateObject, Severity: Warning, Class: Inert,
 		Summary: "an object is defined twice, in different ways",
-		Detail:  "The last definition is used, as after kubectl apply. Paths count in the order given, and the files of a folder in the order of their names.",
+		Detail: "The last definition is used, as after kubectl apply. Paths count in the order given, and the files of a folder in " +
+			"the order of their names.",
 	},
 	{
 		Code: InvalidResource, IstioCode: "IST0106", Severity: Error, Class: Rejected,

@@ -22,13 +22,15 @@ var patchCodes = []Entry{
 	{
 		Code: FilterConfigInert, Severity: Warning, Class: Inert,
 		Summary: "A filter's config is loaded and does nothing",
-		Detail: "A local rate limit is off until filter_enabled and filter_enforced are set, a global one until a route has rate_limits, and a " +
-			"fault until it has a percentage. Per-route settings need a filter of that name, and a Lua script one of Envoy's two entry points.",
+		Detail: "A local rate limit is off until filter_enabled and filter_enforced are set, a global one until a route has " +
+			"rate_limits, and a fault until it has a percentage. Per-route settings need a filter of that name, and a Lua script " +
+			"one of Envoy's two entry points.",
 	},
 	{
 		Code: PatchBreaksTraffic, Severity: Error, Class: Risky,
 		Summary: "Envoy accepts a patch, and then fails connections",
-		Detail:  "A PROXY header must be read once, first, and only where clients send one. An added cluster has no TLS unless it says so, and a removed one leaves its routes with 503.",
+		Detail: "A PROXY header must be read once, first, and only where clients send one. An added cluster has no TLS unless it says " +
+			"so, and a removed one leaves its routes with 503.",
 	},
 	{
 		Code: PatchChangesNothing, Severity: Warning, Class: Inert,
@@ -38,8 +40,8 @@ var patchCodes = []Entry{
 	{
 		Code: PatchDiffersByBuild, Severity: Info, Class: Risky,
 		Summary: "A patch fares differently on Istio's Envoy and on stock Envoy",
-		Detail: "Stock Envoy lacks Istio's own filters, so a patch that names one is skipped or rejected there. It matters only where both builds " +
-			"run.",
+		Detail: "Stock Envoy lacks Istio's own filters, so a patch that names one is skipped or rejected there. It matters only where " +
+			"both builds run.",
 	},
 	{
 		Code: PatchIgnored, Severity: Warning, Class: Inert,
@@ -49,32 +51,32 @@ var patchCodes = []Entry{
 	{
 		Code: PatchMatchesNothing, Severity: Warning, Class: Inert,
 		Summary: "A patch matches nothing on any proxy in its scope",
-		Detail: "Names are compared letter for letter, with no patterns. Inbound and gateway listeners go by the workload's port, not the " +
-			"Service's. Some filters, such as jwt_authn, exist only under a policy.",
+		Detail: "Names are compared letter for letter, with no patterns. Inbound and gateway listeners go by the workload's port, not " +
+			"the Service's. Some filters, such as jwt_authn, exist only under a policy.",
 	},
 	{
 		Code: PatchOrder, Severity: Warning, Class: Risky,
 		Summary: "A patch depends on running after another, or lands in the wrong place",
-		Detail: "Patches run by priority, then the root namespace's first, then by creation time. One that runs before its anchor exists is " +
-			"skipped.",
+		Detail: "Patches run by priority, then the root namespace's first, then by creation time. One that runs before its anchor " +
+			"exists is skipped.",
 	},
 	{
 		Code: PatchOverwritten, Severity: Warning, Class: Inert,
 		Summary: "A value in a patch never reaches the proxy",
-		Detail: "A later patch sets the same field, or a merge cannot do what is asked: it appends to lists and cannot set a field back to zero. " +
-			"With equal priorities, creation time picks the winner.",
+		Detail: "A later patch sets the same field, or a merge cannot do what is asked: it appends to lists and cannot set a field " +
+			"back to zero. With equal priorities, creation time picks the winner.",
 	},
 	{
 		Code: PatchRepeated, Severity: Warning, Class: Risky,
 		Summary: "A filter is inserted more often than it seems",
-		Detail: "Patches add up: one in a workload's namespace does not replace one in the root namespace. One with no context reaches a sidecar's " +
-			"outbound listeners too.",
+		Detail: "Patches add up: one in a workload's namespace does not replace one in the root namespace. One with no context " +
+			"reaches a sidecar's outbound listeners too.",
 	},
 	{
 		Code: PatchUnknownCluster, Severity: Error, Class: Risky,
 		Summary: "A patch names a cluster that the proxy does not have",
-		Detail: "Envoy accepts the config and fails each call. Istio's clusters are named outbound|PORT|SUBSET|HOST, with the Service's port and " +
-			"full host, and exist only where the service is visible.",
+		Detail: "Envoy accepts the config and fails each call. Istio's clusters are named outbound|PORT|SUBSET|HOST, with the " +
+			"Service's port and full host, and exist only where the service is visible.",
 	},
 	{
 		Code: PatchUnknownExtension, Severity: Error, Class: Risky,
@@ -89,8 +91,8 @@ var patchCodes = []Entry{
 	{
 		Code: PatchVersionPinned, Severity: Warning, Class: Inert,
 		Summary: "A patch is pinned to a version that the proxies do not, or will not, run",
-		Detail: "A proxy whose version does not match starts without the patch. Pass --istio-version before an upgrade to see which patches would " +
-			"drop off.",
+		Detail: "A proxy whose version does not match starts without the patch. Pass --istio-version before an upgrade to see which " +
+			"patches would drop off.",
 	},
 	{
 		Code: PatchWithoutPriority, IstioCode: "IST0151", Severity: Info, Class: Risky,

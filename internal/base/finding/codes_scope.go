@@ -19,14 +19,15 @@ var scopeCodes = []Entry{
 	{
 		Code: CompetingObjects, Severity: Warning, Class: Inert,
 		Summary: "Two objects apply where only one can",
-		Detail: "Sidecar, Telemetry, PeerAuthentication and ProxyConfig do not merge within one level. The oldest wins, so the result depends on " +
-			"the order in which they were applied. Telemetries with a selector are the exception: each overrides the older ones.",
+		Detail: "Sidecar, Telemetry, PeerAuthentication and ProxyConfig do not merge within one level. The oldest wins, so the result " +
+			"depends on the order in which they were applied. Telemetries with a selector are the exception: each overrides the " +
+			"older ones.",
 	},
 	{
 		Code: HiddenByScope, Severity: Error, Class: Risky,
 		Summary: "A proxy cannot see a service that it needs",
-		Detail: "A Sidecar's egress, or the service's exportTo, leaves it out. Its routes and mutual TLS settings are then missing, and under " +
-			"REGISTRY_ONLY the call is refused.",
+		Detail: "A Sidecar's egress, or the service's exportTo, leaves it out. Its routes and mutual TLS settings are then missing, " +
+			"and under REGISTRY_ONLY the call is refused.",
 	},
 	{
 		Code: ImportMatchesNothing, Severity: Warning, Class: Inert,
@@ -36,13 +37,14 @@ var scopeCodes = []Entry{
 	{
 		Code: InjectionSetting, Severity: Warning, Class: Inert,
 		Summary: "A setting for the injector has no effect, or lets traffic past the proxy",
-		Detail: "Annotations count only on the pod template, istio-injection overrides istio.io/rev, and the proxy's own user id and ports are not " +
-			"captured.",
+		Detail: "Annotations count only on the pod template, istio-injection overrides istio.io/rev, and the proxy's own user id and " +
+			"ports are not captured.",
 	},
 	{
 		Code: ModuleUnavailable, Severity: Error, Class: Risky,
 		Summary: "A WasmPlugin's module cannot be loaded",
-		Detail:  "Its two digests differ, or its file is not in the proxy's container. Unless the plugin fails open, the requests that it applies to are refused.",
+		Detail: "Its two digests differ, or its file is not in the proxy's container. Unless the plugin fails open, the requests that " +
+			"it applies to are refused.",
 	},
 	{
 		Code: NoProxy, Severity: Warning, Class: Inert,
@@ -68,8 +70,8 @@ var scopeCodes = []Entry{
 	{
 		Code: SettingOverridden, Severity: Warning, Class: Risky,
 		Summary: "A value is replaced by one written elsewhere",
-		Detail: "A ProxyConfig that selects a workload beats its annotation. A narrower Telemetry's customTags, and a narrower Sidecar as a whole, " +
-			"replace the wider one's and do not add to them.",
+		Detail: "A ProxyConfig that selects a workload beats its annotation. A narrower Telemetry's customTags, and a narrower " +
+			"Sidecar as a whole, replace the wider one's and do not add to them.",
 	},
 	{
 		Code: TelemetryInert, IstioCode: "IST0157", Severity: Warning, Class: Inert,

@@ -23,14 +23,14 @@ var securityCodes = []Entry{
 	{
 		Code: AllowsEverything, Severity: Warning, Class: Risky,
 		Summary: "A rule lets in more than it seems to",
-		Detail: "Rules are alternatives, and so are the items of from and to. A stray dash splits one condition into two that each let a request " +
-			"in, an empty rule matches everything, and a wide ALLOW policy makes a narrow one pointless.",
+		Detail: "Rules are alternatives, and so are the items of from and to. A stray dash splits one condition into two that each " +
+			"let a request in, an empty rule matches everything, and a wide ALLOW policy makes a narrow one pointless.",
 	},
 	{
 		Code: CallerDenied, Severity: Error, Class: Risky,
 		Summary: "A policy refuses a caller that the manifests send to the workload",
-		Detail: "A workload's first ALLOW policy denies all that it does not list. Known callers are gateways that route to it, and workloads whose" +
-			" environment or arguments hold its address. DENY is decided before ALLOW.",
+		Detail: "A workload's first ALLOW policy denies all that it does not list. Known callers are gateways that route to it, and " +
+			"workloads whose environment or arguments hold its address. DENY is decided before ALLOW.",
 	},
 	{
 		Code: DeniesEverything, Severity: Error, Class: Risky,
@@ -55,29 +55,32 @@ var securityCodes = []Entry{
 	{
 		Code: JWTNotRequired, Severity: Warning, Class: Risky,
 		Summary: "Tokens are checked, but nothing demands one",
-		Detail:  "A RequestAuthentication refuses a bad token and lets a request with none through. Only an AuthorizationPolicy can require one.",
+		Detail: "A RequestAuthentication refuses a bad token and lets a request with none through. Only an AuthorizationPolicy can " +
+			"require one.",
 	},
 	{
 		Code: JWTNotValidated, Severity: Error, Class: Risky,
 		Summary: "A rule or route needs a token that the proxy never accepts",
-		Detail: "Claims exist only after a RequestAuthentication on the same workload has checked a token of that issuer. A gateway removes the " +
-			"token unless forwardOriginalToken is set.",
+		Detail: "Claims exist only after a RequestAuthentication on the same workload has checked a token of that issuer. A gateway " +
+			"removes the token unless forwardOriginalToken is set.",
 	},
 	{
 		Code: KeysUnreachable, Severity: Error, Class: Risky,
 		Summary: "An issuer's keys cannot be fetched from its jwksUri",
-		Detail:  "The control plane fetches them, from its own namespace and without mutual TLS. With no keys, every token of the issuer gets 401.",
+		Detail: "The control plane fetches them, from its own namespace and without mutual TLS. With no keys, every token of the " +
+			"issuer gets 401.",
 	},
 	{
 		Code: MTLSMismatch, Severity: Error, Class: Risky,
 		Summary: "A client sends what the server does not accept",
-		Detail: "A DestinationRule's tls overrides automatic mutual TLS and is not inherited from a wider rule. A STRICT server resets plain text, " +
-			"and one without a proxy or with DISABLE cannot answer Istio's TLS.",
+		Detail: "A DestinationRule's tls overrides automatic mutual TLS and is not inherited from a wider rule. A STRICT server " +
+			"resets plain text, and one without a proxy or with DISABLE cannot answer Istio's TLS.",
 	},
 	{
 		Code: PolicyNotEnforced, Severity: Warning, Class: Inert,
 		Summary: "Nothing acts on a policy where it seems to apply",
-		Detail:  "Its port bypasses the proxy, a patch removes its filter, it is outside the root namespace, an AUDIT mark has no reader, or a guard fails open.",
+		Detail: "Its port bypasses the proxy, a patch removes its filter, it is outside the root namespace, an AUDIT mark has no " +
+			"reader, or a guard fails open.",
 	},
 	{
 		Code: PolicyPort, Severity: Error, Class: Inert,
@@ -87,8 +90,8 @@ var securityCodes = []Entry{
 	{
 		Code: RuleNeverMatches, Severity: Error, Class: Inert,
 		Summary: "No request can have a value that a rule tests for",
-		Detail: "A principal is TRUST-DOMAIN/ns/NAMESPACE/sa/ACCOUNT with no scheme. A * is special only at the start or the end, a path has no " +
-			"query, and methods are upper case.",
+		Detail: "A principal is TRUST-DOMAIN/ns/NAMESPACE/sa/ACCOUNT with no scheme. A * is special only at the start or the end, a " +
+			"path has no query, and methods are upper case.",
 	},
 	{
 		Code: SourceAddressHidden, Severity: Error, Class: Risky,
@@ -99,7 +102,7 @@ var securityCodes = []Entry{
 	{
 		Code: UndefinedProvider, Severity: Error, Class: Risky,
 		Summary: "An extension provider is missing or unusable",
-		Detail: "A CUSTOM policy with no usable provider denies what it matches, and a workload can have only one provider. Telemetry with none " +
-			"produces nothing.",
+		Detail: "A CUSTOM policy with no usable provider denies what it matches, and a workload can have only one provider. Telemetry " +
+			"with none produces nothing.",
 	},
 }

@@ -123,7 +123,7 @@ func GatewayProxyOf(c *memo.Ctx, p *Proxy) GatewayProxy {
 	for _, t := range slices.Backward(Targets(c, p)) {
 		ports[strconv.Itoa(int(t.Port.Number))] = strconv.Itoa(int(t.TargetPort))
 	}
-	return GatewayProxy{p.Namespace, p.Labels, p.Metadata["UNPRIVILEGED_POD"] != "", LabelsOf(ports)}
+	return GatewayProxy{p.Namespace, p.Labels, p.Unprivileged(), LabelsOf(ports)}
 }
 
 // ListenPort returns the port to which a Service in front of the proxy maps a declared port, or else that port itself.

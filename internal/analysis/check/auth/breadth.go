@@ -59,7 +59,8 @@ func onlyFrom(rule mesh.AuthzRule) bool {
 	return len(rule.From) > 0 && len(rule.To)+len(rule.When) == 0
 }
 
-var publicPath = regexp.MustCompile(`(?i)health|ready|live|metrics|ping|status|public|login|static|well-known|docs|info|version`)
+var publicPath = regexp.MustCompile(
+	`(?i)health|ready|drain|stats|live|metrics|ping|status|public|login|static|well-known|docs|info|version`)
 
 // publicOperation reports whether a rule with no callers looks meant for everyone.
 func publicOperation(rule mesh.AuthzRule) bool {

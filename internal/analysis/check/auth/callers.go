@@ -39,7 +39,7 @@ func admits(p *rule.Pass, w *mesh.Workload, in facts.InboundCall, r request) {
 		for _, rule := range mesh.AuthzRulesOf(p.Object) {
 			if rule.Holds(func(t mesh.AuthzCondition) bool { return r.passes(p.Ctx, t, false) }) {
 				refused(rule.At, "the rule denies every request from %s, which calls %s", in.From.FullName(), w.FullName()).
-					Help("leave that caller out of the rule")
+					Help("leave that caller out of the rule").IfSure(facts.SurelyUnder(w, rule.At))
 			}
 		}
 		return
@@ -53,17 +53,19 @@ func admits(p *rule.Pass, w *mesh.Workload, in facts.InboundCall, r request) {
 			refused(p.At("spec.rules"),
 				"%s calls with the Host header %s, which no ALLOW rule on %s lists", in.From.FullName(), in.Authority,
 				w.FullName()).
-				Help("add it to hosts, or test the port in place of the host").IfSure(facts.HasAll(p.Ctx, w.Object.Namespace))
+				Help("add it to hosts, or test the port in place of the host").IfSure(facts.SurelyUnder(w, p.AtName()))
 		}
 		return
 	}
 	d := refused(p.At("spec.rules"),
 		"no ALLOW rule on %s lets in %s, which calls it on port %d", w.FullName(), in.From.FullName(), r.port).
 		Help("add a rule for the principal %s", in.From.Principal(mesh.Config(p.Ctx).GetTrustDomain()))
-	if r.anonymous {
+	if in.From.Proxy == "" {
 		d.Help("the caller sends no certificate, so it has no identity; give it a sidecar and mutual TLS")
+	} else if r.anonymous {
+		d.Help("the caller's proxy does not use mutual TLS here, so it has no identity; turn that on, or add a rule that asks for none")
 	}
-	d.IfSure(facts.HasAll(p.Ctx, w.Object.Namespace))
+	d.IfSure(facts.SurelyUnder(w, p.AtName()))
 }
 
 // gatewayClients asks whether a gateway's ALLOW policies let anyone reach each host that it has routes for.
@@ -87,7 +89,7 @@ func gatewayClients(p *rule.Pass, w *mesh.Workload) {
 						Note("once a workload has an ALLOW policy, all that no rule matches gets 403").
 						See(routes.At("spec.hosts"), "the gateway has routes for it").
 						Help("add a rule for the other hosts, or restrict the one host with a DENY policy").
-						IfSure(facts.HasAll(p.Ctx, w.Object.Namespace))
+						IfSure(facts.SurelyUnder(w, p.AtName()))
 				}
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/base/finding"
+	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
@@ -27,12 +28,12 @@ func hostVariants(p *rule.Pass, t mesh.AuthzCondition) {
 		case allows(p) != t.Negated:
 			if ports := portsFor(p, host); len(ports) > 0 && !slices.Contains(ports, 80) && !slices.Contains(ports, 443) {
 				neverMatches(p, t, i, "%s is served on port %d, which clients put in the Host header", host, ports[0]).
-					Help("add %q", host+":*")
+					Help("add %q", withPort(host, ports[0]))
 			}
 		default:
 			p.Report(finding.DenyBypassed, t.AtValue(i),
 				"a request for %s:443, or any other port, reaches the same routes and does not match this", host).
-				Help("add %q", host+":*").AsIf(finding.Info, strings.HasPrefix(host, "*"))
+				Help("add %q", withPort(host, 443)).AsIf(finding.Info, strings.HasPrefix(host, "*"))
 		}
 	}
 }
@@ -140,9 +141,9 @@ func addresses(p *rule.Pass, t mesh.AuthzCondition) {
 				See(behind[0].At, "the route").
 				Help("move the rule to the gateway, or use remoteIpBlocks")
 		case w.Proxy != mesh.Router:
-		case t.Key == mesh.KeySourceIP && trustsProxies(p.Ctx, w):
+		case t.Key == mesh.KeySourceIP && facts.TrustsProxies(p.Ctx, w):
 			hidden("%s is behind a proxy, so its connections come from that", w.FullName()).Help("use remoteIpBlocks")
-		case !trustsProxies(p.Ctx, w):
+		case !facts.TrustsProxies(p.Ctx, w):
 			if service := hidingService(p.Ctx, w); service != nil {
 				hidden("%s has externalTrafficPolicy Cluster, which replaces the client's address with a node's", service.Ref).
 					See(service.AtName(), "the Service").
@@ -151,13 +152,6 @@ func addresses(p *rule.Pass, t mesh.AuthzCondition) {
 			}
 		}
 	}
-}
-
-// trustsProxies reports whether a gateway learns the client's address from a proxy in front of it.
-func trustsProxies(c *memo.Ctx, w *mesh.Workload) bool {
-	annotated, _ := proxyconfig.Parse("annotation", w.Annotations[proxyconfig.Annotation]) // another rule reports a bad one
-	topology := proxyconfig.Merge(proxyconfig.Of("mesh", mesh.Config(c).GetDefaultConfig()), annotated).GetGatewayTopology()
-	return topology.GetNumTrustedProxies() > 0
 }
 
 // hidingService returns a Service that hides clients' addresses from a gateway, unless a patch may restore them.
@@ -176,4 +170,12 @@ func hidingService(c *memo.Ctx, w *mesh.Workload) *resource.Object {
 		}
 	}
 	return nil
+}
+
+// withPort is a value that matches a host with any port, or with one if it has a wildcard already: a value can have only one.
+func withPort(host string, port uint32) string {
+	if hostname.IsWildcard(host) {
+		return facts.Authority(host, port)
+	}
+	return host + ":*"
 }

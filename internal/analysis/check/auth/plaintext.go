@@ -57,7 +57,8 @@ func outsideClients(p *rule.Pass) {
 }
 
 func peerPorts(p *rule.Pass) {
-	for _, port := range lists.SortedKeys(resource.Spec[*api.PeerAuthentication](p.Object).GetPortLevelMtls()) {
-		rule.CheckWorkloadPort(p, facts.Governed(p.Ctx, p.Object), port, p.At("spec.portLevelMtls.%d", port))
+	ports := lists.SortedKeys(resource.Spec[*api.PeerAuthentication](p.Object).GetPortLevelMtls())
+	for _, port := range ports {
+		rule.CheckWorkloadPort(p, facts.Governed(p.Ctx, p.Object), port, p.At("spec.portLevelMtls.%d", port), ports...)
 	}
 }

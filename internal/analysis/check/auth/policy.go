@@ -2,7 +2,6 @@ package auth
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 
 	api "istio.io/api/security/v1beta1"
@@ -18,10 +17,8 @@ func policyPorts(p *rule.Pass) {
 	workloads := facts.Governed(p.Ctx, p.Object)
 	for _, r := range mesh.AuthzRulesOf(p.Object) {
 		for _, t := range r.On(mesh.KeyPort) {
-			for i, value := range t.Values {
-				if port, err := strconv.ParseUint(value, 10, 16); err == nil {
-					rule.CheckWorkloadPort(p, workloads, uint32(port), t.AtValue(i))
-				}
+			for i, port := range rule.Ports(t.Values) {
+				rule.CheckWorkloadPort(p, workloads, port, t.AtValue(i), rule.Ports(t.Values)...)
 			}
 		}
 		if !canRefuse(p) {
@@ -73,11 +70,12 @@ func identityWithoutMTLS(p *rule.Pass, rule mesh.AuthzRule, w *mesh.Workload) {
 	}
 	if w.Proxy == mesh.Router {
 		servers := facts.ServersOn(p.Ctx, w)
+		othersGetIn := request{anonymous: true}.allowedBy(p.Ctx, mesh.AuthzRulesIn(enforced(p.Ctx, w, api.AuthorizationPolicy_ALLOW)))
 		asksForCertificate := func(s *mesh.Listener) bool { return strings.Contains(s.TLS.GetMode().String(), "MUTUAL") }
 		if len(servers) > 0 && p.HasSelector() && !slices.ContainsFunc(servers, asksForCertificate) {
 			p.Report(finding.IdentityWithoutMTLS, conditions[0].At,
 				"no server of the gateway %s asks for a client certificate, so no caller has an identity", w.FullName()).
-				Help("use a server with MUTUAL or ISTIO_MUTUAL, or test something else").AsIf(finding.Warning, !allows(p))
+				Help("use a server with MUTUAL or ISTIO_MUTUAL, or test something else").AsIf(finding.Warning, !allows(p) || othersGetIn)
 		}
 		return
 	}

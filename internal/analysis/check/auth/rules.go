@@ -13,6 +13,8 @@ var Rules = []rule.Rule{
 		Doc: "On each port and subset, what every client sends is what every server accepts."},
 	{Name: "outside-clients", Kinds: []string{resource.Service}, Check: outsideClients,
 		Doc: "The clients of a load balancer, which have no certificate, can connect."},
+	{Name: "api-server-calls", Kinds: []string{resource.Service}, Check: apiServerCalls,
+		Doc: "The API server, which has no certificate, can reach each webhook and aggregated API."},
 	{Name: "scrapes", Kinds: facts.PodKinds, Check: scrapes,
 		Doc: "Prometheus, which has no certificate, can reach the port that a workload points it to."},
 	{Name: "peer-ports", Kinds: []string{resource.PeerAuthentication}, Check: peerPorts,

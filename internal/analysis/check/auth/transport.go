@@ -33,20 +33,27 @@ func transports(p *rule.Pass) {
 		clients = lists.Filter(clients, func(w *mesh.Workload) bool { return w.Proxy != "" && s.VisibleIn(w.Object.Namespace) })
 		for _, w := range lists.FirstOfEach(clients, viewOf) {
 			for pool := range (mesh.Outbound{Service: s, Rule: viewOf(w).rule}).Pools(p.Ctx) {
-				origination(p, pool, calls)
-				handshakes(p, pool, w.Proxy)
+				called := slices.ContainsFunc(calls, func(in facts.Call) bool {
+					return in.From.Proxy != "" && (in.Port == 0 || in.Port == pool.Port.Number)
+				})
+				byAPIServer := func(call facts.APIServerCall) bool { return call.Port == pool.Port.Number }
+				if called || !slices.ContainsFunc(facts.APIServerCalls(p.Ctx, p.Ref), byAPIServer) {
+					origination(p, pool, calls)
+					handshakes(p, pool, w.Proxy, called)
+				}
 			}
 		}
 	}
 }
 
-func handshakes(p *rule.Pass, pool mesh.Pool, client mesh.ProxyType) {
+func handshakes(p *rule.Pass, pool mesh.Pool, client mesh.ProxyType, called bool) {
 	for _, e := range mesh.Endpoints(p.Ctx, pool.Service.ServiceID, pool.Port.Number) {
 		server := mesh.WorkloadOf(p.Ctx, e.Workload)
-		if server == nil || server.Proxy == mesh.Router || mesh.IsAmbient(p.Ctx, server) || !e.Match(pool.Rule.Subset(pool.Subset).GetLabels()) {
+		if server == nil || server.Proxy == mesh.Router || mesh.IsAmbient(p.Ctx, server) ||
+			!e.Match(pool.Rule.Subset(pool.Subset).GetLabels()) {
 			continue
 		}
-		h := handshake{p, pool, server, e.Port, facts.PeerMode(p.Ctx, server, e.Port)}
+		h := handshake{p, pool, server, e.Port, facts.PeerMode(p.Ctx, server, e.Port), called}
 		if sent := pool.TransportTo(p.Ctx, client, server, e.Port); sent == mesh.MeshTLS {
 			h.mutual()
 		} else if server.Proxy != "" && !facts.Bypasses(p.Ctx, server, e.Port) {
@@ -62,6 +69,8 @@ type handshake struct {
 	server *mesh.Workload
 	port   uint32
 	mode   mesh.PeerMode
+	// called is set if some proxy is known to call the port. A port that is kept out of the mesh may be only for other clients.
+	called bool
 }
 
 func (h handshake) fails(at finding.Origin, format string, args ...any) *finding.Draft {
@@ -81,7 +90,8 @@ func (h handshake) mutual() {
 			help = "stop excluding port %d, or have a DestinationRule set tls.mode to DISABLE for it"
 		}
 		h.fails(facts.PodField(mesh.Object(h.Ctx, h.server.Object), "metadata.annotations"),
-			"port %d of %s bypasses its proxy, yet clients send it mutual TLS", h.port, name).Help(help, h.port)
+			"port %d of %s bypasses its proxy, yet clients send it mutual TLS", h.port, name).Help(help, h.port).
+			AsIf(finding.Warning, !h.called)
 	case h.server.Proxy == "" && setting.Value != nil:
 		h.fails(at, "clients send Istio's mutual TLS to %s, which has no proxy", name).See(h.server.Object.AtName(), "the workload").
 			Help("remove tls, so that it is chosen for each workload, or inject a sidecar")
@@ -114,16 +124,7 @@ func (h handshake) notMutual(sent mesh.Transport) {
 		h.fails(at, "clients use tls mode %s with %s, which accepts only Istio's mutual TLS", setting.Value.GetMode(), name).
 			Istio("IST0113").See(h.mode.Origin, "the server is STRICT").Help("remove tls, or use ISTIO_MUTUAL")
 	case h.pool.MixedEndpoints(h.Ctx):
-		d := h.fails(h.pool.Service.Object.AtName(),
-			"some workload of %s has no proxy, so clients send plain text to all, and %s accepts only mutual TLS",
-			h.pool.Service.Host, name).
-			Note("the application picks the workload, as with any headless Service, so its proxy cannot choose for each").
-			See(h.mode.Origin, "the server is STRICT").
-			Help("inject a sidecar into every workload of the service, or make the port PERMISSIVE")
-		endpoints := mesh.Endpoints(h.Ctx, h.pool.Service.ServiceID, h.pool.Port.Number)
-		if i := slices.IndexFunc(endpoints, func(e mesh.Endpoint) bool { return !e.MutualTLS }); i >= 0 {
-			d.See(endpoints[i].Workload.AtName(), "this has no proxy")
-		}
+		h.mixedEndpoints()
 	default:
 		if at = h.mode.Origin; h.pool.Rule != nil {
 			at = h.pool.Rule.Object.At("spec.host")
@@ -133,6 +134,22 @@ func (h handshake) notMutual(sent mesh.Transport) {
 			See(h.mode.Origin, "the server is STRICT").
 			Help("set trafficPolicy.tls.mode to ISTIO_MUTUAL in the rule that applies; a wider rule's is not inherited").
 			IfSure(h.pool.Rule != nil || facts.HasAll(h.Ctx, h.pool.Service.Namespace))
+	}
+}
+
+// mixedEndpoints reports a STRICT server that gets plain text because another workload of its service has no proxy.
+func (h handshake) mixedEndpoints() {
+	for _, e := range mesh.Endpoints(h.Ctx, h.pool.Service.ServiceID, h.pool.Port.Number) {
+		if bare := mesh.WorkloadOf(h.Ctx, e.Workload); e.MutualTLS || bare != nil && mesh.IsAmbient(h.Ctx, bare) {
+			continue
+		}
+		h.fails(h.pool.Service.Object.AtName(),
+			"some workload of %s has no proxy, so clients send plain text to all, and %s accepts only mutual TLS", h.pool.Service.Host,
+			h.server.FullName()).
+			Note("the application picks the workload, as with any headless Service, so its proxy cannot choose for each").
+			See(h.mode.Origin, "the server is STRICT").See(e.Workload.AtName(), "this has no proxy").
+			Help("inject a sidecar into every workload of the service, or make the port PERMISSIVE")
+		return
 	}
 }
 

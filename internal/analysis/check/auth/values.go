@@ -39,10 +39,28 @@ func policyValues(p *rule.Pass) {
 // neverMatches reports a value that no request has. In an ALLOW rule that shuts callers out; in any other it leaves a hole.
 func neverMatches(p *rule.Pass, t mesh.AuthzCondition, i int, format string, args ...any) *finding.Draft {
 	d := p.Report(finding.RuleNeverMatches, t.AtValue(i), format, args...)
+	if other := coveringValue(t, i); other != "" {
+		return d.Note("it does nothing, and %q matches what it was meant for", other).As(finding.Warning)
+	}
 	if allows(p) != t.Negated {
 		return d.Note("the requests that it was meant for get 403").AsIf(finding.Warning, !canRefuse(p))
 	}
 	return d.Note("the requests that it was meant for are not stopped").As(finding.Warning)
+}
+
+// coveringValue returns another value of a condition that matches what a faulty one was likely meant to, or "".
+func coveringValue(t mesh.AuthzCondition, i int) string {
+	value := t.Values[i]
+	path, _, _ := strings.Cut(value, "?")
+	template := strings.NewReplacer("**", "{**}", "*", "{*}").Replace(value)
+	meant := []string{value, path, template, "/" + value, strings.ToUpper(value), strings.TrimPrefix(value, "spiffe://")}
+	for _, other := range t.Values {
+		sound := !strings.Contains(strings.TrimSuffix(other, "*"), "*") || !strings.Contains(other[1:], "*") || other == template
+		if other != value && sound && slices.ContainsFunc(meant, func(text string) bool { return mesh.Glob(other, text) }) {
+			return other
+		}
+	}
+	return ""
 }
 
 var regexLike = regexp.MustCompile(`\.\*|\.\+|^\^|\$$|\[.*\]|\(.*\|.*\)|/:\w`)
@@ -135,14 +153,21 @@ func accountValue(p *rule.Pass, t mesh.AuthzCondition, i int, namespace, account
 	} else if account != "" && !slices.Contains(callers, identity{account, true}) {
 		names := lists.Distinct(lists.Map(callers, func(a identity) string { return a.account }))
 		// An account that is declared may be for a Job yet to come, and much in the root namespace is installed from elsewhere.
-		unused := mesh.Object(p.Ctx, finding.Ref{Kind: "ServiceAccount", Namespace: namespace, Name: account}) != nil &&
-			!slices.Contains(names, "default")
+		declared := mesh.Object(p.Ctx, finding.Ref{Kind: "ServiceAccount", Namespace: namespace, Name: account}) != nil
+		unused := declared && !slices.Contains(names, "default")
+		listed := func(w *mesh.Workload) bool { return t.MetBy(w, mesh.OwnDomainsOf(p.Ctx)) != t.Negated }
 		alike := slices.ContainsFunc(mesh.Selected(p.Ctx, namespace, nil), func(w *mesh.Workload) bool {
 			prefix := strings.HasPrefix(account, w.ServiceAccount) || strings.HasPrefix(w.ServiceAccount, account)
-			return w.Name == account || prefix || words.IsTypo(account, w.ServiceAccount)
+			return !listed(w) && (w.Name == account || prefix || words.IsTypo(account, w.ServiceAccount))
 		})
+		// A name that is only out of date fails no request. These are signs that a caller was meant by it.
+		misplaced := slices.ContainsFunc(mesh.Workloads(p.Ctx), func(w *mesh.Workload) bool {
+			return w.ServiceAccount == account && !listed(w)
+		})
+		slip := alike || misplaced || declared && !unused
 		neverMatches(p, t, i, "no workload in namespace %s runs as service account %s", namespace, account).
 			Help("use the caller's serviceAccountName; those there are %s", words.List(names)).Suggest(words.Nearest(account, names)).
+			AsIf(finding.Warning, !slip).
 			IfSure(facts.HasAll(p.Ctx, namespace) && (alike || !unused && namespace != facts.RootNamespace(p.Ctx)))
 	}
 }

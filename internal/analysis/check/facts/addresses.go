@@ -33,7 +33,7 @@ type Address struct {
 }
 
 var (
-	anyURL         = regexp.MustCompile(`\bhttps?://[a-z][a-z0-9.:-]*`)
+	anyURL         = regexp.MustCompile(`\bhttps?://[a-z][a-z0-9.:$-]*`) // With a $, it is no address that can be read.
 	addressPattern = regexp.MustCompile(`^(?:([a-z][a-z0-9+:]*)://(?:[^@/]*@)?)?([a-z][a-z0-9.-]*)(?::(\d{1,5}))?(?:[/?].*)?$`)
 	hostNamed      = regexp.MustCompile(`(HOST|HOSTNAME|ADDR|ADDRESS|ENDPOINT)$`)
 	notACall       = regexp.MustCompile(`IMAGE|PUBLIC|ORIGIN|REDIRECT|CALLBACK|ADVERTISE|LISTEN|BIND|ISSUER|AUDIENCE|ALLOWED|PROXY`)

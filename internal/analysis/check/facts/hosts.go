@@ -49,6 +49,9 @@ func MissingHost(c *memo.Ctx, host, home string) (meant string, sure bool) {
 		}
 	}
 	name, namespace, inCluster := SplitHost(c, host)
+	if inCluster && OperatorMayMake(c, namespace, name) {
+		return "", false
+	}
 	var near []string
 	for _, s := range mesh.AllServices(c) {
 		bothInCluster := inCluster && s.Kubernetes()

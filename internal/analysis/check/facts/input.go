@@ -28,12 +28,21 @@ func SetOpen(g *memo.Graph, namespaces []string) {
 	}
 }
 
+// IsOpen reports whether something unknown is deployed in a namespace.
+func IsOpen(c *memo.Ctx, namespace string) bool { return open.Get(c, namespace) || open.Get(c, "*") }
+
+// SurelyUnder reports whether a workload has the proxy that would enforce a policy which selects it. Where the input lacks the
+// Namespace, the proxy is assumed; a policy written for that same namespace shows that it is meant to be there.
+func SurelyUnder(w *mesh.Workload, policy finding.Origin) bool {
+	return !w.Assumed || policy.Object.Namespace == w.Object.Namespace
+}
+
 // HasAll reports whether the input can be taken to hold everything in a namespace. A repo that has
 // both the Namespace and a workload in it is assumed to have the rest too.
 func HasAll(c *memo.Ctx, namespace string) bool { return hasAll.Get(c, namespace) }
 
 var hasAll = memo.Define("check.hasAll", func(c *memo.Ctx, namespace string) bool {
-	if open.Get(c, namespace) || open.Get(c, "*") {
+	if IsOpen(c, namespace) {
 		return false
 	}
 	return IsComplete(c) || NamespaceObject(c, namespace) != nil && HasWorkloads(c, namespace)

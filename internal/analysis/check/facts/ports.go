@@ -28,11 +28,14 @@ func TCPPorts(c *memo.Ctx, w *mesh.Workload) []mesh.Target {
 // ProxyPorts are taken by the sidecar for traffic, its admin interface, health and metrics.
 var ProxyPorts = []uint32{15000, 15001, 15004, 15006, 15008, 15020, 15021, 15090}
 
-// ContainerPorts returns the ports that a workload's containers declare.
+// ContainerPorts returns the ports that a workload's containers declare. Those of a sidecar are not the application's.
 func ContainerPorts(c *memo.Ctx, w *mesh.Workload) []uint32 {
 	var ports []uint32
 	if spec := mesh.PodSpec(mesh.Object(c, w.Object)); spec != nil {
 		for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+			if container.Name == mesh.ProxyContainer && w.Proxy == mesh.Sidecar {
+				continue
+			}
 			for _, port := range container.Ports {
 				ports = append(ports, uint32(port.ContainerPort))
 			}

@@ -11,6 +11,7 @@ import (
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/internal/protocol/proxyconfig"
 )
 
 // PodField is a field of a Pod, or of the template that stands for it.
@@ -130,4 +131,11 @@ func SidecarOf(c *memo.Ctx, w *mesh.Workload) *networking.Sidecar {
 // ServersOn returns the servers that a gateway runs.
 func ServersOn(c *memo.Ctx, w *mesh.Workload) []*mesh.Listener {
 	return mesh.Listeners(c, mesh.GatewayProxyOf(c, mesh.ProxyOf(c, w)))
+}
+
+// TrustsProxies reports whether a gateway learns the client's address from a proxy in front of it.
+func TrustsProxies(c *memo.Ctx, w *mesh.Workload) bool {
+	annotated, _ := proxyconfig.Parse("annotation", w.Annotations[proxyconfig.Annotation]) // another rule reports a bad one
+	topology := proxyconfig.Merge(proxyconfig.Of("mesh", mesh.Config(c).GetDefaultConfig()), annotated).GetGatewayTopology()
+	return topology.GetNumTrustedProxies() > 0
 }

@@ -2,7 +2,6 @@ package injection
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 
 	"istio.io/api/annotation"
@@ -46,9 +45,8 @@ func annotations(p *rule.Pass) {
 		}
 	}
 	const excluded = "traffic.sidecar.istio.io/excludeInboundPorts"
-	for written := range strings.SplitSeq(w.Annotations[excluded], ",") {
-		if port, err := strconv.ParseUint(strings.TrimSpace(written), 10, 16); err == nil {
-			rule.CheckNotServicePort(p, []*mesh.Workload{w}, uint32(port), at.Key(excluded))
-		}
+	ports := rule.Ports(strings.Split(w.Annotations[excluded], ","))
+	for _, port := range ports {
+		rule.CheckNotServicePort(p, []*mesh.Workload{w}, port, at.Key(excluded), ports...)
 	}
 }

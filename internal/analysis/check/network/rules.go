@@ -36,7 +36,7 @@ func controlPlaneReachable(p *rule.Pass) {
 	default:
 		d.Help("allow ingress to %s from every namespace of the mesh", cut.Target)
 	}
-	d.IfSure(!w.Assumed && facts.HasAll(p.Ctx, at.Object.Namespace))
+	d.IfSure(!w.Assumed && !facts.IsOpen(p.Ctx, at.Object.Namespace))
 }
 
 func callersReach(p *rule.Pass) {
@@ -57,6 +57,6 @@ func callersReach(p *rule.Pass) {
 		p.Report(finding.CallerBlocked, at, "no NetworkPolicy lets %s connect to port %d of %s", caller.FullName(), port, w.FullName()).
 			Note("its calls time out").See(call.At, "the call").
 			Help("add %s, with the pod's own port %d and not the Service's", direction, port).
-			IfSure(facts.HasAll(p.Ctx, at.Object.Namespace))
+			IfSure(!facts.IsOpen(p.Ctx, at.Object.Namespace))
 	}
 }

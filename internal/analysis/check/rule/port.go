@@ -3,6 +3,7 @@ package rule
 import (
 	"slices"
 	"strconv"
+	"strings"
 
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/words"
@@ -12,25 +13,34 @@ import (
 	"telltale/internal/model/mesh"
 )
 
-// CheckNotServicePort reports a Service's port where the workload's is meant.
-func CheckNotServicePort(p *Pass, workloads []*mesh.Workload, port uint32, at finding.Origin) bool {
+// Ports reads port numbers. One that cannot be read is 0, which no workload or Service has.
+func Ports(written []string) []uint32 {
+	return lists.Map(written, func(text string) uint32 {
+		port, _ := strconv.ParseUint(strings.TrimSpace(text), 10, 16)
+		return uint32(port)
+	})
+}
+
+// CheckNotServicePort reports a Service's port where the workload's is meant. That does no harm if the workload's is listed too.
+func CheckNotServicePort(p *Pass, workloads []*mesh.Workload, port uint32, at finding.Origin, listed ...uint32) bool {
 	target, found := servicePortOnly(p.Ctx, workloads, port)
 	if found {
 		p.Report(finding.PolicyPort, at, "%d is the Service's port, and policies go by the workload's own, %d", port, target.TargetPort).
 			Note("this never applies to any connection").See(target.Port.Origin, "the Service maps %d to %d", port, target.TargetPort).
-			Help("use %d", target.TargetPort)
+			Help("use %d", target.TargetPort).AsIf(finding.Info, slices.Contains(listed, target.TargetPort))
 	}
 	return found
 }
 
 // CheckWorkloadPort reports a port that is a Service's and not the workloads' own, or that none of them shows any sign of having.
-func CheckWorkloadPort(p *Pass, workloads []*mesh.Workload, port uint32, at finding.Origin) {
+func CheckWorkloadPort(p *Pass, workloads []*mesh.Workload, port uint32, at finding.Origin, listed ...uint32) {
 	lacks := func(w *mesh.Workload) bool {
 		declaresPorts := w.Proxy == mesh.Sidecar && len(facts.ContainerPorts(p.Ctx, w)) > 0
 		known := slices.Contains(slices.Concat(ownPorts(p.Ctx, w), facts.ProxyPorts), port)
 		return declaresPorts && !known && w.Annotations["prometheus.io/port"] != strconv.Itoa(int(port))
 	}
-	if !CheckNotServicePort(p, workloads, port, at) && p.HasSelector() && len(workloads) > 0 && lists.All(workloads, lacks) {
+	if port != 0 && !CheckNotServicePort(p, workloads, port, at, listed...) && p.HasSelector() && len(workloads) > 0 &&
+		lists.All(workloads, lacks) {
 		p.Report(finding.PolicyPort, at, "%s declares no port %d, and no Service leads to it", workloads[0].FullName(), port).
 			Help("use one of %s, or declare the port", words.List(ownPorts(p.Ctx, workloads[0]))).As(finding.Warning).
 			IfSure(facts.HasAll(p.Ctx, workloads[0].Object.Namespace))

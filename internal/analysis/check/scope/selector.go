@@ -1,15 +1,18 @@
 package scope
 
 import (
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
+	api "istio.io/api/security/v1beta1"
 
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
+	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -51,16 +54,49 @@ func selectors(p *rule.Pass) {
 		// A selector that reaches the whole mesh may be for sidecars, and the input may show none of those.
 		seesCandidates := !inRoot || !facts.SelectsMeshWide(p.Kind) || near || len(facts.SidecarNamespaces(p.Ctx)) > 0
 		misplaced := elsewhere && (inRoot || facts.NamespaceObject(p.Ctx, p.Namespace) != nil)
-		d.IfSure(facts.SeesWorkloads(p.Ctx, p.Namespace) && seesCandidates || misplaced)
+		operated := facts.OperatorMayMake(p.Ctx, p.Namespace, slices.Collect(maps.Values(selector))...)
+		d.IfSure((facts.SeesWorkloads(p.Ctx, p.Namespace) && seesCandidates || misplaced) && !operated)
 	case len(reached) > 0 && p.Kind != resource.ServiceEntry && lists.All(reached, outsideMesh):
 		p.Report(finding.NoProxy, at, "%s has no proxy, so nothing applies the %s", reached[0].FullName(), p.Kind).
-			See(reached[0].Object.AtName(), "the workload").
-			Help("label namespace %s with istio-injection=enabled, and do not opt the pods out", reached[0].Object.Namespace).
-			AsIf(finding.Error, resource.IsSecurityPolicy(p.Kind) && len(selector) > 0).
+			See(reached[0].Object.AtName(), "the workload").Help("%s", howToInject(p.Ctx, reached[0])).
+			AsIf(finding.Error, isGuard(p.Object) && len(selector) > 0).
+			AsIf(finding.Info, p.Kind == resource.PeerAuthentication && !isGuard(p.Object)).
 			IfSure(len(selector) > 0 || !inRoot && facts.HasAll(p.Ctx, p.Namespace))
 	case p.Kind == resource.Sidecar && len(selector) > 0 && lists.All(reached, facts.IsGateway):
 		p.Report(finding.SelectorMatchesNothing, at, "%s is a gateway, and gateways ignore Sidecars", reached[0].FullName()).
 			Help("limit what it sees with exportTo")
+	}
+}
+
+// isGuard reports whether an object would keep some caller out. One that only lets callers in loses nothing without a proxy.
+func isGuard(o *resource.Object) bool {
+	strict := func(setting *api.PeerAuthentication_MutualTLS) bool { return setting.GetMode() == mesh.Strict }
+	switch spec := o.Spec.(type) {
+	case *api.PeerAuthentication:
+		return strict(spec.GetMtls()) || slices.ContainsFunc(slices.Collect(maps.Values(spec.GetPortLevelMtls())), strict)
+	case *api.AuthorizationPolicy:
+		allowsAll := spec.GetAction() == api.AuthorizationPolicy_ALLOW &&
+			slices.ContainsFunc(mesh.AuthzRulesOf(o), func(r mesh.AuthzRule) bool { return len(r.Conditions()) == 0 })
+		return !allowsAll && spec.GetAction() != api.AuthorizationPolicy_AUDIT && !mesh.DryRun(o)
+	}
+	return resource.IsSecurityPolicy(o.Kind)
+}
+
+// howToInject is the step that gives a workload a proxy.
+func howToInject(c *memo.Ctx, w *mesh.Workload) string {
+	pod := mesh.PodOf(mesh.Object(c, w.Object))
+	if pod == nil {
+		return "run the agent on the machine, and give the WorkloadEntry a serviceAccount"
+	}
+	switch decision := mesh.InjectionOf(c, pod); decision {
+	case mesh.OnHostNetwork, mesh.InSystemNamespace:
+		return "protect it by other means, since it cannot be injected: " + string(decision)
+	case mesh.OptedOut, mesh.InjectUnreadable:
+		return "remove " + mesh.InjectLabel + " from the pod, and have its namespace injected"
+	case mesh.Injected, mesh.InjectionAssumed:
+		return "restart the pod, which was created before injection was turned on"
+	default:
+		return "label namespace " + w.Object.Namespace + " with istio-injection=enabled"
 	}
 }
 

@@ -89,7 +89,7 @@ func sidecarIngress(p *rule.Pass) {
 				!slices.Contains(declared, uint32(to.Port())) {
 				p.Report(finding.NoEndpoints, p.At("spec.ingress[%d].defaultEndpoint", i),
 					"the listener forwards to port %d, and %s declares only %s", to.Port(), w.FullName(), words.List(declared)).
-					Note("if nothing listens there, calls fail with 503").Help("use the container's port")
+					Note("if nothing listens there, calls fail with 503").Help("use the container's port").As(finding.Warning)
 			}
 		}
 		for _, t := range mesh.TargetsOf(p.Ctx, w) {

@@ -28,7 +28,12 @@ func gatewayServers(p *rule.Pass) {
 		all := mesh.AllListeners(p.Ctx, mesh.GatewayProxyOf(p.Ctx, mesh.ProxyOf(p.Ctx, w)))
 		running := lists.Filter(all, func(s *mesh.Listener) bool { return s.Dropped == "" })
 		for _, s := range lists.Filter(all, func(s *mesh.Listener) bool { return s.Origin.Object == p.Ref }) {
-			if s.Dropped != "" {
+			if s.Dropped == mesh.PrivilegedPort {
+				p.Report(finding.GatewayServerDropped, s.Origin.At(".port.number"), "the gateway does not run this server: %s", s.Dropped).
+					See(w.Object.AtName(), "it has UNPRIVILEGED_POD set").
+					Help("have the gateway's Service map port %d to a targetPort above 1023", s.Declared.Number)
+				continue
+			} else if s.Dropped != "" {
 				p.Report(finding.GatewayServerDropped, s.Origin.At(".port.number"), "the gateway does not run this server: %s", s.Dropped).
 					Note("which of the two is dropped depends on the order of creation").See(s.Rival, "the other server").
 					Help("use another port or host, or join the two servers").
@@ -71,7 +76,7 @@ func exposed(p *rule.Pass, s *mesh.Listener, w *mesh.Workload) {
 		See(targets[0].Port.Origin, "its ports are %s", words.List(lists.Map(targets, func(t mesh.Target) uint32 {
 			return t.Port.Number
 		}))).
-		Help("add port %d to the gateway's Service", number)
+		Help("add port %d to the gateway's Service", number).IfSure(!facts.IsAssumed(w))
 }
 
 // serverTLS asks whether a server's TLS settings can take effect together.
@@ -170,7 +175,8 @@ func hasRoutes(c *memo.Ctx, s *mesh.Listener) bool {
 
 // redirectTarget asks where the client of an httpsRedirect ends up.
 func redirectTarget(p *rule.Pass, s *mesh.Listener, w *mesh.Workload, running []*mesh.Listener) {
-	if !s.RedirectsAll() {
+	// Behind a trusted proxy, Envoy goes by X-Forwarded-Proto, and does not redirect what that proxy took as HTTPS.
+	if !s.RedirectsAll() || facts.TrustsProxies(p.Ctx, w) {
 		return
 	}
 	at := s.HTTPSRedirect

@@ -30,7 +30,8 @@ func neverMatches(p *rule.Pass, vs *mesh.Route, at finding.Origin, format string
 func pathMatch(p *rule.Pass, vs *mesh.Route, match mesh.Match) {
 	want := match.On(mesh.Path)
 	never := func(format string, args ...any) *finding.Draft {
-		return neverMatches(p, vs, want.Origin, format, args...)
+		d := neverMatches(p, vs, want.Origin, format, args...)
+		return d.AsIf(finding.Warning, takenByAnother(vs, match))
 	}
 	switch path, pattern := want.As(mesh.Exact, mesh.Prefix), want.As(mesh.Regex); {
 	case patternLike.MatchString(path):
@@ -52,6 +53,16 @@ func pathMatch(p *rule.Pass, vs *mesh.Route, match mesh.Match) {
 		p.Report(finding.RouteSettingInert, match.Origin.At(".ignoreUriCase"), "ignoreUriCase does not apply to a regex").
 			Help("start the regex with (?i)")
 	}
+}
+
+// takenByAnother reports whether another match of the VirtualService takes every path that starts as a faulty match's does.
+func takenByAnother(vs *mesh.Route, faulty mesh.Match) bool {
+	written := strings.TrimPrefix(faulty.On(mesh.Path).Value, "^")
+	stem := written[:strings.IndexAny(written+"*", `*?.([{:\`)]
+	return slices.ContainsFunc(matchesOf(vs.HTTP), func(other routeMatch) bool {
+		prefix := other.On(mesh.Path).As(mesh.Prefix)
+		return other.Origin != faulty.Origin && len(other.Request) == 1 && prefix != "" && strings.HasPrefix(stem, prefix)
+	})
 }
 
 func headerMatches(p *rule.Pass, vs *mesh.Route, match mesh.Match) {

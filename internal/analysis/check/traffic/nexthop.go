@@ -12,6 +12,7 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
+	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -19,7 +20,7 @@ import (
 // encryption compares what leaves a gateway with what the port behind it expects.
 func (h hop) encryption(pool mesh.Pool) {
 	switch setting := pool.Policy.TLS; {
-	case h.route.Kind == mesh.HTTPRules && pool.Port.Protocol.IsTLS() && !mesh.OriginatesTLS(setting.Value) && !h.backend.Idle():
+	case h.route.Kind == mesh.HTTPRules && onlyTLS(h.Ctx, pool) && !mesh.OriginatesTLS(setting.Value) && !h.backend.Idle():
 		h.Report(finding.TLSOrigination, h.backend.Origin.At(".host"),
 			"the gateway sends plain HTTP to port %d of %s, which is declared %s", pool.Port.Number, pool.Service.Host, pool.Port.Protocol).
 			Note("the server expects a TLS handshake, and answers 400 or resets the connection").See(pool.Port.Origin, "the port").
@@ -170,4 +171,12 @@ func maySetHost(route *mesh.RouteRule) bool {
 
 func inPool(pool mesh.Pool) func(mesh.Target) bool {
 	return func(t mesh.Target) bool { return t.Service == pool.Service.ServiceID && t.Port == pool.Port }
+}
+
+// onlyTLS reports whether a port is declared TLS, and no port of its service that is declared otherwise leads to the same place.
+func onlyTLS(c *memo.Ctx, pool mesh.Pool) bool {
+	return pool.Port.Protocol.IsTLS() && !slices.ContainsFunc(pool.Service.Ports, func(other mesh.Port) bool {
+		own, theirs := mesh.Endpoints(c, pool.Service.ServiceID, pool.Port.Number), mesh.Endpoints(c, pool.Service.ServiceID, other.Number)
+		return pool.Service.Kubernetes() && !other.Protocol.IsTLS() && len(own) > 0 && len(theirs) > 0 && own[0].Port == theirs[0].Port
+	})
 }

@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -30,9 +31,10 @@ func serviceBackends(p *rule.Pass) {
 			d := p.Report(finding.NoEndpoints, p.At("spec.selector"),
 				"no workload in namespace %s has the labels %s", p.Namespace, words.Labels(selector)).
 				Note("calls to the Service fail with 503").Help("use the labels of the pod template")
+			operated := facts.OperatorMayMake(p.Ctx, p.Namespace, slices.Collect(maps.Values(selector))...)
 			near := rule.SuggestWorkload(p, d, selector)
 			d.AsIf(finding.Warning, len(facts.CallsTo(p.Ctx, s.Host))+len(facts.VirtualServicesTo(p.Ctx, s.Host)) == 0).
-				IfSure(facts.HasAll(p.Ctx, p.Namespace) && (near || d.Severity == finding.Error))
+				IfSure(facts.HasAll(p.Ctx, p.Namespace) && !operated && (near || d.Severity == finding.Error))
 		}
 		return
 	}
@@ -64,26 +66,19 @@ func targetPort(p *rule.Pass, port corev1.ServicePort, at finding.Origin, member
 	declared := facts.ContainerPorts(p.Ctx, w)
 	switch {
 	case w.Proxy != mesh.Sidecar:
-	case slices.Contains(facts.ProxyPorts, target) && slices.Contains(declared, target) && (target < 15020 || !declaresProxy(p.Ctx, w)):
+	case slices.Contains(facts.ProxyPorts, target) && slices.Contains(declared, target):
 		p.Report(finding.InjectionSetting, at, "port %d is one that the sidecar itself listens on", target).
 			Note("the application or the proxy fails to bind it").Help("move the application to another port").As(finding.Error)
 	case len(declared) > 0 && target < 15000 &&
 		lists.All(members, func(w *mesh.Workload) bool { return !slices.Contains(facts.ContainerPorts(p.Ctx, w), target) }):
-		// Declaring a port is optional, so this is sure only if the one declared is left without a Service.
+		// Declaring a port is optional, so this is never certain. It is likely only if the one declared is left without a Service.
 		unserved := lists.Filter(declared, func(own uint32) bool {
 			return !slices.ContainsFunc(mesh.TargetsOf(p.Ctx, w), func(t mesh.Target) bool { return t.TargetPort == own })
 		})
 		p.Report(finding.NoEndpoints, at, "the port leads to %d, and %s declares only %s", target, w.FullName(), words.List(declared)).
-			Note("if nothing listens there, calls fail with 503").Help("set targetPort to the container's port").
+			Note("if nothing listens there, calls fail with 503").Help("set targetPort to the container's port").As(finding.Warning).
 			AsIf(finding.Info, len(unserved) < len(declared) || facts.SidecarOf(p.Ctx, w).GetIngress() != nil)
 	}
-}
-
-func declaresProxy(c *memo.Ctx, w *mesh.Workload) bool {
-	spec := mesh.PodSpec(mesh.Object(c, w.Object))
-	return slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), func(container corev1.Container) bool {
-		return container.Name == mesh.ProxyContainer
-	})
 }
 
 // Ports whose usual protocol is not HTTP.

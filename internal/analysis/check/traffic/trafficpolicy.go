@@ -145,8 +145,14 @@ func clientTLS(p *rule.Pass, tls *networking.ClientTLSSettings, at finding.Origi
 	}
 	name := tls.GetCredentialName()
 	if tls.GetCaCertificates() == "" && tls.GetCaCertCredentialName() == "" && (name == "" || !p.HasSelector()) {
+		help := "set caCertificates and subjectAltNames, unless the default roots are what is wanted"
+		if tls.GetInsecureSkipVerify().GetValue() {
+			help = "remove insecureSkipVerify, and set caCertificates if the default roots do not have the server's"
+		} else if name != "" {
+			help = "make sure that the Secret " + name + " has ca.crt, which is used in place of caCertificates"
+		}
 		p.Report(finding.UnverifiedServer, at.At(".mode"), "no caCertificates are named here to verify the server with").Istio(istioCode).
-			Help("set caCertificates and subjectAltNames, unless the default roots are what is wanted")
+			Help("%s", help)
 	}
 	if name == "" {
 		clientFiles(p, tls, at)

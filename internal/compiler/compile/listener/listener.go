@@ -54,7 +54,6 @@ type host struct {
 }
 
 func hostOf(p *mesh.Proxy) host {
-	isSet := func(key string) bool { return p.Metadata[key] == "true" || p.Metadata[key] == "1" }
 	hasIPv4 := slices.ContainsFunc(p.IPs, func(ip string) bool { return !isIPv6(ip) })
 	hasIPv6 := slices.ContainsFunc(p.IPs, isIPv6)
 	return host{
@@ -62,9 +61,9 @@ func hostOf(p *mesh.Proxy) host {
 		dualStack:       hasIPv6 && hasIPv4,
 		uncaptured:      p.Interception == "NONE",
 		transparent:     p.Interception == "TPROXY",
-		unprivileged:    isSet("UNPRIVILEGED_POD"),
-		balanceInbound:  isSet("INBOUND_LISTENER_EXACT_BALANCE"),
-		balanceOutbound: isSet("OUTBOUND_LISTENER_EXACT_BALANCE"),
+		unprivileged:    p.Unprivileged(),
+		balanceInbound:  p.IsSet("INBOUND_LISTENER_EXACT_BALANCE"),
+		balanceOutbound: p.IsSet("OUTBOUND_LISTENER_EXACT_BALANCE"),
 	}
 }
 
