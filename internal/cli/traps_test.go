@@ -71,6 +71,8 @@ var shownElsewhere = []finding.Code{
 	finding.AwaitingTarget, finding.SubsetInUse, finding.TargetInUse, // by serve, in test/e2e
 	finding.GuardBroken, finding.MeshConfigLost, finding.RemovalHeld, finding.Unenforceable, // likewise
 	finding.BuildFailed, finding.UnknownInput, // in testdata/repo
+	finding.CanaryConflict, finding.EncryptedObject, finding.MeshConfigUnused, // in testdata/implied
+	finding.PrimaryNotSelected, finding.RolloutReference, // likewise
 	finding.EnvoyRejected, // in TestCheckAsksARealEnvoy
 }
 

@@ -87,12 +87,12 @@ func Run(objects []*resource.Object, options Options) Result {
 		byRef[o.Ref] = o
 		found = append(found, fields.Unsupported(o)...)
 	}
-	found = slices.Concat(found, judged, lint.Findings(objects))
+	found = slices.Concat(found, judged, lint.Findings(slices.DeleteFunc(slices.Clone(objects), (*resource.Object).IsImplied)))
 	resource.Locate(found, func(ref finding.Ref) *resource.Object { return byRef[ref] })
 	for _, o := range objects {
 		found = append(found, o.Findings...)
 	}
-	result.Findings = finding.Sorted(found)
+	result.Findings = oncePerLine(finding.Sorted(found), byRef)
 	return result
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"telltale/internal/analysis/check/auth"
+	"telltale/internal/analysis/check/delivery"
 	"telltale/internal/analysis/check/extension"
 	"telltale/internal/analysis/check/injection"
 	"telltale/internal/analysis/check/network"
@@ -18,12 +19,14 @@ import (
 )
 
 // rules are the tables of all areas. Those that look at a proxy's compiled config are applied by extension.Inspector.
-var rules = slices.Concat(traffic.Rules, auth.Rules, scope.Rules, telemetry.Rules, injection.Rules, network.Rules, extension.Rules)
+var rules = slices.Concat(
+	traffic.Rules, delivery.Rules, auth.Rules, scope.Rules, telemetry.Rules, injection.Rules, network.Rules, extension.Rules,
+)
 
 // examine applies the rules to one object. The findings have no positions yet.
 func examine(c *memo.Ctx, ref finding.Ref) []finding.Finding {
 	o := mesh.Object(c, ref)
-	if o == nil || o.Spec == nil || o.Invalid {
+	if o == nil || o.Invalid {
 		return nil
 	}
 	p := &rule.Pass{Reporter: rule.Reporter{Ctx: c}, Object: o}

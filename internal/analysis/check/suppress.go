@@ -12,9 +12,6 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// SuppressAnnotation lists the codes, or *, not to report on an object. It is the one that istioctl reads.
-const SuppressAnnotation = "galley.istio.io/analyze-suppress"
-
 // Suppression hides the findings of one code, or of all, on the objects that a pattern matches.
 type Suppression struct {
 	code     string
@@ -59,8 +56,8 @@ func (s Suppression) hides(f finding.Finding) bool {
 func Suppress(findings []finding.Finding, suppressions []Suppression, lookup func(finding.Ref) *resource.Object) []finding.Finding {
 	return lists.Filter(findings, func(f finding.Finding) bool {
 		all := slices.Clip(suppressions)
-		if o := lookup(f.Object); o != nil && o.Annotations[SuppressAnnotation] != "" {
-			for code := range strings.SplitSeq(o.Annotations[SuppressAnnotation], ",") {
+		if o := lookup(f.Object); o != nil && o.Annotations[resource.SuppressAnnotation] != "" {
+			for code := range strings.SplitSeq(o.Annotations[resource.SuppressAnnotation], ",") {
 				all = append(all, Suppression{code: strings.TrimSpace(code)})
 			}
 		}

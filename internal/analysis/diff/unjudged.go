@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"telltale/internal/base/finding"
 	"telltale/internal/compiler/compile/fields"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
@@ -24,9 +25,15 @@ func unjudgedOf(all *edits, sides [2]*side) []Unjudged {
 			}
 		}
 	}
+	unused := map[finding.Ref]string{}
+	for _, s := range sides {
+		for _, f := range mesh.UnusedMeshConfigs(s.c) {
+			unused[f.Object] = f.Message
+		}
+	}
 	found := []Unjudged{}
 	for _, e := range all.list {
-		if reason := cmp.Or(e.whyUnjudged(after, ambient), e.whyUnjudged(before, ambient)); reason != "" {
+		if reason := cmp.Or(e.whyUnjudged(after, ambient), e.whyUnjudged(before, ambient), unused[e.Ref]); reason != "" {
 			found = append(found, Unjudged{e.cause(nil), reason})
 		}
 	}

@@ -138,6 +138,7 @@ func (t *Tracer) Trace(r Request) (Result, error) {
 		return Result{}, err
 	}
 	result, err := t.Walk(caller, r)
+	result.Warnings = append(result.Warnings, t.inputWarnings()...)
 	for _, o := range result.Outcomes {
 		for _, step := range o.Steps {
 			for i, source := range step.Sources {

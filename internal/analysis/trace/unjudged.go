@@ -5,6 +5,7 @@ import (
 
 	"telltale/internal/base/finding"
 	"telltale/internal/model/mesh"
+	"telltale/internal/model/resource"
 )
 
 // This file ends a walk where something that is not modelled would decide what happens next.
@@ -52,4 +53,18 @@ func (f flow) meetsMeshRoute() bool {
 		return len(mesh.UnmodelledRoutesOn(c, service.Object, p.Workload.Object.Namespace)) > 0
 	})
 	return f.meetsUnmodelled(mesh.UnmodelledRoutesOn(c, service.Object, namespace), "routes this service")
+}
+
+// inputWarnings name what the input has that may bear on any request, and that is left out of the answer.
+func (t *Tracer) inputWarnings() (warnings []string) {
+	if config := mesh.Object(t.c, resource.MeshConfigRef); config != nil && config.Incomplete {
+		warnings = append(warnings, "the mesh config is known only in part, or some workloads have another; `telltale check` says why")
+	}
+	for _, kind := range resource.IstioKinds() {
+		for _, ref := range mesh.RefsOfKind(t.c, kind+resource.EncryptedSuffix) {
+			ref.Kind = kind
+			warnings = append(warnings, fmt.Sprintf("%s is encrypted with SOPS, and is left out", ref))
+		}
+	}
+	return warnings
 }

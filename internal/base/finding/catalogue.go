@@ -25,7 +25,9 @@ type Entry struct {
 	Detail    string   `json:"detail"`
 }
 
-var catalogue = slices.Concat(loadCodes, rolloutCodes, extensionCodes, trafficCodes, securityCodes, scopeCodes, patchCodes, admissionCodes)
+var catalogue = slices.Concat(
+	loadCodes, impliedCodes, rolloutCodes, extensionCodes, trafficCodes, securityCodes, scopeCodes, patchCodes, admissionCodes,
+)
 
 // Catalogue lists every code.
 func Catalogue() []Entry { return slices.Clone(catalogue) }

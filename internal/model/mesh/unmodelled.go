@@ -20,6 +20,8 @@ func Unmodelled(o *resource.Object) string {
 	switch {
 	case o == nil:
 		return ""
+	case strings.HasSuffix(o.Kind, resource.EncryptedSuffix):
+		return "it is encrypted with SOPS"
 	case o.IsGatewayAPI():
 		return "the Gateway API is not modelled"
 	case UsesTargetRefs(o):
@@ -168,3 +170,11 @@ var namespacesWithTargetRefs = NewIndex("mesh.namespacesWithTargetRefs", func(o 
 	}
 	return nil
 }, resource.AuthorizationPolicy, resource.EnvoyFilter, resource.RequestAuthentication, resource.WasmPlugin)
+
+// UnusedMeshConfigs returns the findings about the mesh configs in the input that are not the one in force.
+func UnusedMeshConfigs(c *memo.Ctx) (unused []finding.Finding) {
+	if o := Object(c, resource.MeshConfigRef); o != nil {
+		unused = slices.DeleteFunc(slices.Clone(o.Findings), func(f finding.Finding) bool { return f.Code != finding.MeshConfigUnused })
+	}
+	return unused
+}

@@ -48,7 +48,9 @@ var workloads = memo.Define("mesh.workload", func(c *memo.Ctx, ref finding.Ref) 
 	case *networking.WorkloadEntry:
 		return entryWorkload(o, spec)
 	case *resource.PodTemplate:
-		if OptionsOf(c).Offline && len(podsOfTemplate(c, o)) == 0 && !hasController(c, ref) {
+		// An Argo Rollout with a workloadRef has no template of its own. The Deployment that it names stands for its pods.
+		borrowsTemplate := ref.Kind == "Rollout" && len(spec.Template.Spec.Containers) == 0
+		if OptionsOf(c).Offline && !borrowsTemplate && len(podsOfTemplate(c, o)) == 0 && !hasController(c, ref) {
 			return templateWorkload(c, o, spec)
 		}
 	}

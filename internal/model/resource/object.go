@@ -33,6 +33,10 @@ type Object struct {
 	Source *Source
 	// Releases are the charts that the object installs from outside the repo. Only the loader of offline commands sets them.
 	Releases []Release
+	// MadeBy is set on an object that is written nowhere, and that an installer or a controller makes of that one.
+	MadeBy finding.Ref
+	// Incomplete is set if the real object may have more than this one shows.
+	Incomplete bool
 
 	// Invalid is set if Istio or the API server would refuse the object.
 	Invalid bool
@@ -41,6 +45,12 @@ type Object struct {
 	// Findings are those about this object alone, with their positions.
 	Findings []finding.Finding
 }
+
+// IsImplied reports whether the object is made by another, and so is not applied as it stands.
+func (o *Object) IsImplied() bool { return o.MadeBy != finding.Ref{} }
+
+// SuppressAnnotation lists the codes, or *, not to report on an object. It is the one that istioctl reads.
+const SuppressAnnotation = "galley.istio.io/analyze-suppress"
 
 // Spec returns o's decoded form, or the zero value if o is nil or of another kind.
 func Spec[T any](o *Object) T {

@@ -127,6 +127,9 @@ func (p *parsed) collect(n *tree.Node, path string) {
 			p.collect(item, tree.Index(tree.Member(path, "items"), i))
 		}
 	default:
+		if !p.opts.Strict { // A server installs nothing, so in its folder such a file is no manifest.
+			nameInstallerInput(n, p.file)
+		}
 		r, problem := identify(n, p.opts)
 		if problem != nil {
 			p.refuse(problem)

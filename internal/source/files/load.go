@@ -15,6 +15,7 @@ import (
 
 	"telltale/internal/base/finding"
 	"telltale/internal/base/parallel"
+	"telltale/internal/model/implied"
 	"telltale/internal/model/resource"
 )
 
@@ -62,14 +63,14 @@ func Settle(objects []*resource.Object) (settled []*resource.Object) {
 }
 
 // LoadMeshConfig reads the file of --mesh-config as the ConfigMap resource.MeshConfigRef.
-// The file may hold the bare mesh config, or a ConfigMap with the key "mesh".
+// The file may hold the bare mesh config, a revision's ConfigMap, an IstioOperator or the values of istiod's chart.
 func LoadMeshConfig(path string) (*resource.Object, error) {
 	data, err := ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("mesh config: %w", err)
 	}
 	objects, _ := resource.Parse(path, data, resource.Options{Namespace: resource.MeshConfigRef.Namespace})
-	for _, o := range objects {
+	for _, o := range implied.Objects(objects) {
 		if o.Ref == resource.MeshConfigRef {
 			return o, nil
 		}

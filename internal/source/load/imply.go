@@ -1,7 +1,19 @@
 package load
 
-import "telltale/internal/model/resource"
+import (
+	"slices"
 
-// imply returns the objects of one target as they are once the cluster's controllers have acted on them.
-// It must not modify the list or its objects, which other targets share.
-func imply(objects []*resource.Object) []*resource.Object { return objects }
+	"telltale/internal/base/finding"
+	"telltale/internal/model/resource"
+)
+
+// withoutGuesses drops each implied object that a cluster has, if the real one says more.
+func withoutGuesses(objects, live []*resource.Object) []*resource.Object {
+	inCluster := make(map[finding.Ref]bool, len(live))
+	for _, o := range live {
+		inCluster[o.Ref] = true
+	}
+	return slices.DeleteFunc(slices.Clone(objects), func(o *resource.Object) bool {
+		return inCluster[o.Ref] && o.IsImplied() && (o.Incomplete || o.Kind == resource.Secret)
+	})
+}

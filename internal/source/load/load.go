@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"telltale/internal/model/implied"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
 	"telltale/internal/source/kube"
@@ -149,9 +150,9 @@ func (opts Options) surroundings() (s surroundings, err error) {
 }
 
 func (s surroundings) addTo(t *target.Target) {
-	t.Upserts = imply(t.Upserts)
+	t.Upserts = implied.Objects(t.Upserts)
 	if s.hasCluster {
-		t.Upserts = kube.Overlay(s.live, t.Upserts, s.now)
+		t.Upserts = kube.Overlay(s.live, withoutGuesses(t.Upserts, s.live), s.now)
 		t.Unknown.Namespaces = nil // the cluster shows what else they hold
 	}
 	if s.meshConfig != nil {

@@ -3,6 +3,8 @@
 package facts
 
 import (
+	"slices"
+
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
@@ -53,12 +55,18 @@ func SeesWorkloads(c *memo.Ctx, namespace string) bool {
 	return HasAll(c, namespace) && HasWorkloads(c, namespace)
 }
 
-// HasWorkloads reports whether the input has any workload in a namespace.
+// HasWorkloads reports whether the input has any workload in a namespace, apart from those that Istio's installers make.
 func HasWorkloads(c *memo.Ctx, namespace string) bool { return hasWorkloads.Get(c, namespace) }
 
 var hasWorkloads = memo.Define("check.hasWorkloads", func(c *memo.Ctx, namespace string) bool {
-	return len(mesh.Selected(c, namespace, nil)) > 0
+	return slices.ContainsFunc(mesh.Selected(c, namespace, nil), func(w *mesh.Workload) bool { return !IsFromInstaller(c, w) })
 }, memo.Same)
+
+// IsFromInstaller reports whether a workload is one that an IstioOperator or a release of Istio's charts would make.
+func IsFromInstaller(c *memo.Ctx, w *mesh.Workload) bool {
+	o := mesh.Object(c, w.Object)
+	return o != nil && o.IsImplied() && o.Incomplete
+}
 
 // NamespaceObject is nil if the input lacks the Namespace.
 func NamespaceObject(c *memo.Ctx, name string) *resource.Object {
@@ -70,12 +78,19 @@ func RootNamespace(c *memo.Ctx) string { return mesh.Config(c).GetRootNamespace(
 
 // KnowsMeshConfig reports whether the mesh config in force is the cluster's, and not a guess.
 func KnowsMeshConfig(c *memo.Ctx) bool {
-	return mesh.ConfigOrigin(c) != finding.Origin{} || IsComplete(c)
+	return (mesh.ConfigOrigin(c) != finding.Origin{} || IsComplete(c)) && !partOfMeshConfig(c)
+}
+
+func partOfMeshConfig(c *memo.Ctx) bool {
+	o := mesh.Object(c, resource.MeshConfigRef)
+	return o != nil && o.Incomplete
 }
 
 // SureOfMeshConfig reports whether what the mesh config lacks is surely missing: the input has the config, or all of the
 // namespace that would hold it.
-func SureOfMeshConfig(c *memo.Ctx) bool { return KnowsMeshConfig(c) || HasAll(c, RootNamespace(c)) }
+func SureOfMeshConfig(c *memo.Ctx) bool {
+	return KnowsMeshConfig(c) || HasAll(c, RootNamespace(c)) && !partOfMeshConfig(c)
+}
 
 // ObjectsOf returns all objects of a kind.
 func ObjectsOf(c *memo.Ctx, kind string) []*resource.Object {

@@ -19,7 +19,7 @@ var proxyFolders = []string{"/etc/ssl/", "/etc/pki/", "/etc/certs/", "/etc/istio
 // mayHaveFile is false if nothing in the manifests puts a file into a workload's proxy.
 func mayHaveFile(c *memo.Ctx, w *mesh.Workload, file string) bool {
 	spec := mesh.PodSpec(mesh.Object(c, w.Object))
-	if spec == nil || !path.IsAbs(file) ||
+	if spec == nil || facts.IsFromInstaller(c, w) || !path.IsAbs(file) ||
 		slices.ContainsFunc(proxyFolders, func(folder string) bool { return strings.HasPrefix(file, folder) }) {
 		return true
 	}

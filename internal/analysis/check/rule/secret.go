@@ -1,7 +1,6 @@
 package rule
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -11,7 +10,6 @@ import (
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
-	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -45,9 +43,7 @@ func CheckSecret(p *Pass, need SecretUse) {
 	secret, bundle := find(need.Name), find(need.Name+"-cacert")
 	switch {
 	case secret == nil && (need.KeyPair || bundle == nil):
-		if !slices.Contains(issued(p.Ctx, namespace), need.Name) {
-			ExplainMissingSecret(p, need, broken("there is no Secret %s in namespace %s, where the proxy runs", need.Name, namespace))
-		}
+		ExplainMissingSecret(p, need, broken("there is no Secret %s in namespace %s, where the proxy runs", need.Name, namespace))
 	case need.KeyPair && !SecretHas(secret, "tls.crt", "tls.key") && !SecretHas(secret, "cert", "key"):
 		broken("%s has no certificate and key under the names that Istio reads", secret.Ref).Istio("IST0161").
 			See(secret.AtName(), "the Secret").Help("store them as tls.crt and tls.key")
@@ -62,36 +58,43 @@ func CheckSecret(p *Pass, need SecretUse) {
 func ExplainMissingSecret(p *Pass, need SecretUse, d *finding.Draft) {
 	namespace := need.User.Object.Namespace
 	d.Help("create the Secret in namespace %s", namespace)
-	sure := facts.IsComplete(p.Ctx)
-	for _, other := range mesh.RefsOfKind(p.Ctx, resource.Secret) {
-		if other.Name == need.Name {
-			sure = true
+	sure, copied := facts.IsComplete(p.Ctx), false
+	for _, other := range facts.ObjectsOf(p.Ctx, resource.Secret) {
+		switch {
+		case other.Name == need.Name:
+			sure, copied = true, copied || hasAnnotation(other, copiedFromHere)
 			d.See(other.AtName(), "this one is in namespace %s", other.Namespace)
-		} else if other.Namespace == namespace && words.Nearest(need.Name, []string{other.Name}) != "" {
+		case other.Namespace != namespace:
+		case words.Nearest(need.Name, []string{other.Name}) != "":
 			sure = true
 			d.Suggest(other.Name)
-		} else if other.Namespace == namespace && need.KeyPair && SecretHas(mesh.Object(p.Ctx, other), "tls.key") {
+		case need.KeyPair && !other.IsImplied() && SecretHas(other, "tls.key"):
 			sure = sure || facts.HasAll(p.Ctx, namespace) // this repo does keep its certificates
 		}
 	}
-	d.IfSure((sure || slices.Contains(issued(p.Ctx, p.Namespace), need.Name)) && !facts.IsAssumed(need.User))
+	d.IfSure(sure && !copied && !facts.IsAssumed(need.User))
 }
 
-// issued names the Secrets that cert-manager will create in a namespace.
-func issued(c *memo.Ctx, namespace string) []string {
-	return lists.Map(mesh.InNamespace(c, "Certificate", namespace), func(o *resource.Object) string {
-		var certificate struct{ Spec struct{ SecretName string } }
-		if json.Unmarshal(o.JSON, &certificate) != nil {
-			return ""
-		}
-		return certificate.Spec.SecretName
-	})
+// The annotations with which Reflector, the Kubernetes Replicator and Config Syncer copy a Secret between namespaces.
+var (
+	copiedFromHere = []string{
+		"reflector.v1.k8s.emberstack.com/reflection-allowed", "kubed.appscode.com/sync",
+		"replicator.v1.mittwald.de/replicate-to", "replicator.v1.mittwald.de/replicate-to-matching",
+	}
+	copiedToHere = []string{"reflector.v1.k8s.emberstack.com/reflects", "replicator.v1.mittwald.de/replicate-from"}
+)
+
+func hasAnnotation(o *resource.Object, names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { _, has := o.Annotations[name]; return has })
 }
 
-// SecretHas reports whether an object is a Secret with all of the keys.
+// SecretHas reports whether an object is a Secret that has, or may come to have, all of the keys.
 func SecretHas(o *resource.Object, keys ...string) bool {
 	secret := resource.Spec[*corev1.Secret](o)
-	return secret != nil && lists.All(keys, func(key string) bool { _, ok := secret.Data[key]; return ok })
+	if secret == nil {
+		return false
+	}
+	return o.Incomplete || hasAnnotation(o, copiedToHere) || lists.All(keys, func(key string) bool { _, ok := secret.Data[key]; return ok })
 }
 
 func hasCA(o *resource.Object) bool { return SecretHas(o, "ca.crt") || SecretHas(o, "cacert") }

@@ -1,6 +1,8 @@
 package telemetry
 
 import (
+	"strings"
+
 	"slices"
 
 	meshconfig "istio.io/api/mesh/v1alpha1"
@@ -43,9 +45,12 @@ func providerBackends(p *rule.Pass) {
 				Note("whatever uses the provider gets nothing").Help("name an existing service by its full host").Suggest(meant).
 				As(finding.Warning).IfSure(sure)
 		} else if port, ok := services[0].Port(address.GetPort()); !ok {
+			// A ServiceEntry with a Service's host gives way to that Service, which the input may lack.
+			mayGiveWay := !services[0].Kubernetes() && strings.Contains(services[0].Host, ".svc.") && !facts.IsComplete(p.Ctx)
 			p.Report(finding.UndefinedProvider, at,
 				"provider %s: %s has no port %d", declared.GetName(), services[0].Host, address.GetPort()).
-				Note("every call to the provider fails").Help("use the Service's port: %s", words.List(facts.PortNumbers(services[0])))
+				Note("every call to the provider fails").Help("use the Service's port: %s", words.List(facts.PortNumbers(services[0]))).
+				IfSure(!mayGiveWay)
 		} else if speaksGRPC(declared) && !port.Protocol.IsHTTP2() &&
 			!facts.AnyDestinationRule(p.Ctx, services[0].Host, facts.UpgradesToHTTP2) {
 			p.Report(finding.PortProtocol, port.Origin,

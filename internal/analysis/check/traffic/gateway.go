@@ -1,19 +1,15 @@
 package traffic
 
 import (
-	"crypto/x509"
-	"encoding/pem"
 	"slices"
 	"strings"
 
 	networking "istio.io/api/networking/v1alpha3"
-	corev1 "k8s.io/api/core/v1"
 
 	"telltale/internal/analysis/check/facts"
 	"telltale/internal/analysis/check/rule"
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
-	"telltale/internal/base/hostname"
 	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
@@ -59,7 +55,10 @@ func noGatewayProxy(p *rule.Pass) {
 		d.See(w.Object.AtName(), "this gateway has %s", words.Labels(facts.WrittenLabels(w)))
 	}
 	seesAll := lists.All(others, func(w *mesh.Workload) bool { return facts.HasAll(p.Ctx, w.Object.Namespace) })
-	d.IfSure(len(others) > 0 && (seesAll || facts.SeesWorkloads(p.Ctx, facts.RootNamespace(p.Ctx))))
+	sure := len(others) > 0 && (seesAll || facts.SeesWorkloads(p.Ctx, facts.RootNamespace(p.Ctx)))
+	// A repo that installs gateways most likely installs them all.
+	likely := slices.ContainsFunc(others, func(w *mesh.Workload) bool { return facts.IsFromInstaller(p.Ctx, w) })
+	d.AsIf(finding.Warning, !sure).IfSure(sure || likely)
 }
 
 func exposed(p *rule.Pass, s *mesh.Listener, w *mesh.Workload) {
@@ -76,7 +75,8 @@ func exposed(p *rule.Pass, s *mesh.Listener, w *mesh.Workload) {
 		See(targets[0].Port.Origin, "its ports are %s", words.List(lists.Map(targets, func(t mesh.Target) uint32 {
 			return t.Port.Number
 		}))).
-		Help("add port %d to the gateway's Service", number).IfSure(!facts.IsAssumed(w))
+		Help("add port %d to the gateway's Service", number).
+		IfSure(!facts.IsAssumed(w) && !mesh.Object(p.Ctx, targets[0].Port.Origin.Object).Incomplete)
 }
 
 // serverTLS asks whether a server's TLS settings can take effect together.
@@ -123,26 +123,6 @@ func serverCredentials(p *rule.Pass, s *mesh.Listener, w *mesh.Workload) {
 	}
 	if names := credentialsOf(tls); len(names) == 1 {
 		certifiedHosts(p, s, mesh.Object(p.Ctx, finding.Ref{Kind: resource.Secret, Namespace: w.Object.Namespace, Name: names[0]}))
-	}
-}
-
-// certifiedHosts asks whether a server's certificate is for its hosts.
-func certifiedHosts(p *rule.Pass, s *mesh.Listener, secret *resource.Object) {
-	if !rule.SecretHas(secret, "tls.crt") {
-		return
-	}
-	block, _ := pem.Decode(resource.Spec[*corev1.Secret](secret).Data["tls.crt"])
-	if block == nil {
-		return
-	}
-	certificate, err := x509.ParseCertificate(block.Bytes)
-	for i, host := range s.Hosts {
-		if err == nil && len(certificate.DNSNames) > 0 && !hostname.IsWildcard(host.Host) && certificate.VerifyHostname(host.Host) != nil {
-			p.Report(finding.ServerTLSSetting, s.Origin.At(".hosts[%d]", i),
-				"the certificate is for %s, and not for %s", words.List(certificate.DNSNames), host.Host).
-				Note("clients that verify it refuse the connection").See(secret.AtName(), "the Secret").
-				Help("issue a certificate for the host").As(finding.Error)
-		}
 	}
 }
 

@@ -25,6 +25,8 @@ func fallbackHost(c *memo.Ctx, v view) *compiled.Piece {
 	key := fallback{style: v.style}
 	if mesh.SidecarOf(c, scope).GetOutboundTrafficPolicy() != nil {
 		key.origin = scope.Sidecar.At("spec.outboundTrafficPolicy")
+	} else if mesh.OutboundPolicy(c, scope).GetMode() == networking.OutboundTrafficPolicy_REGISTRY_ONLY {
+		key.origin = mesh.ConfigOrigin(c).At(".outboundTrafficPolicy")
 	}
 	switch policy := mesh.OutboundPolicy(c, scope); {
 	case policy.GetMode() == networking.OutboundTrafficPolicy_REGISTRY_ONLY:
