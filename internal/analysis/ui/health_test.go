@@ -113,7 +113,8 @@ spec:
   - applyTo: HTTP_FILTER
     match:
       context: SIDECAR_INBOUND
-      listener: {filterChain: {filter: {name: envoy.filters.network.http_connection_manager, subFilter: {name: envoy.filters.http.router}}}}
+      listener: {filterChain: {filter: {subFilter: {name: envoy.filters.http.router},
+        name: envoy.filters.network.http_connection_manager}}}
     patch:
       operation: INSERT_AFTER
       value: {name: cors, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors}}
@@ -128,7 +129,7 @@ func TestARejectedEnvoyFilterShowsWithNoProxyOfItsConnected(t *testing.T) {
 
 	s.Write("filter.yaml", filterAfterRouter)
 	b.shows(ordersBox+" .chip.error", "late-cors")
-	b.shows(".chain .finding.error", "must be last", "filter.yaml:12")
+	b.shows(".chain .finding.error", "must be last", "filter.yaml:13")
 	b.shows("#connection .error", "problem")
 	b.shoot("rejected-filter")
 	if output, code := s.Ask("wait"); code != 1 || !strings.Contains(output, "EnvoyFilter shop/late-cors") {
