@@ -178,13 +178,11 @@ func TestKeysThatWereNeverFetchedAreAFaultEverywhere(t *testing.T) {
 	}
 }
 
-func TestAPolicyBehindARejectedListenerIsNamed(t *testing.T) {
-	t.Parallel()
-	m, _, _ := keptMesh(t, "45s")
-	m.Apply("earlier.yaml", authorization("earlier", `action: DENY, rules: [{to: [{operation: {ports: ["8002"]}}]}]`))
-	m.Write("filter.yaml", `apiVersion: networking.istio.io/v1alpha3
+// secondRouter is an EnvoyFilter that Envoy rejects, since a router must be the last filter.
+func secondRouter(metadata string) string {
+	return `apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
-metadata: {name: late, annotations: {telltale/send-anyway: "true"}}
+metadata: ` + metadata + `
 spec:
   configPatches:
   - applyTo: HTTP_FILTER
@@ -192,7 +190,14 @@ spec:
     patch:
       operation: ADD
       value: {name: second-router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}
-`)
+`
+}
+
+func TestAPolicyBehindARejectedListenerIsNamed(t *testing.T) {
+	t.Parallel()
+	m, _, _ := keptMesh(t, "45s")
+	m.Apply("earlier.yaml", authorization("earlier", `action: DENY, rules: [{to: [{operation: {ports: ["8002"]}}]}]`))
+	m.Write("filter.yaml", secondRouter(`{name: late, annotations: {telltale/send-anyway: "true"}}`))
 	wantAnswer(t, m, false, patientWait, "LDS virtualInbound rejected")
 	m.Write("policy.yaml", denyAll)
 	wantAnswer(t, m, false, patientWait, "server.default: AuthorizationPolicy default/deny is not in effect")
@@ -200,4 +205,14 @@ spec:
 		t.Errorf("a policy that the proxy has is named too:\n%s", output)
 	}
 	m.Apply("filter.yaml", "# None.\n")
+}
+
+func TestAFilterThatWouldKeepEveryProxyFromStartingFailsAWaitWithNoneConnected(t *testing.T) {
+	t.Parallel()
+	m := testbed.NewMesh(t, testbed.MeshOptions{Files: map[string]string{"service.yaml": guardedService("server", guardedIP)}})
+	m.Add(testbed.WorkloadOptions{Name: "server"})
+	m.Write("filter.yaml", secondRouter("{name: late, namespace: istio-system}"))
+	for _, command := range [][]string{patientWait, {"proxy-status"}} {
+		wantAnswer(t, m, false, command, "EnvoyFilter istio-system/late would be rejected", `filter.yaml:\d+`)
+	}
 }
