@@ -2,7 +2,7 @@ package schema
 
 import (
 	"cmp"
-	"os"
+	"os" //nolint:depguard // only for Expand, which does no I/O
 	"slices"
 	"sort"
 	"strconv"
