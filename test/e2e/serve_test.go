@@ -329,7 +329,9 @@ func provenAs(t *testing.T, s *testbed.Serve, namespace string) grpc.DialOption 
 	root, err := ca.Load(t.Context(), ca.StateFolder(s.StateDir))
 	testbed.Must(t, err)
 	config := &tls.Config{ServerName: pki.ServerName, RootCAs: x509.NewCertPool()}
-	config.RootCAs.AppendCertsFromPEM(root.RootsPEM())
+	roots, err := os.ReadFile(filepath.Join(s.StateDir, "ca", pki.RootFile))
+	testbed.Must(t, err)
+	config.RootCAs.AppendCertsFromPEM(roots)
 	if namespace != "" {
 		key, keyPEM, err := pki.NewKey()
 		testbed.Must(t, err)

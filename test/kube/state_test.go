@@ -187,10 +187,10 @@ func testRootRace(c *cluster) {
 		})
 	}
 	c.must(replicas.Wait())
-	kept, err := ca.Load(c.t.Context(), store)
+	kept, err := store.Load(c.t.Context())
 	c.must(err)
 	for i, root := range roots {
-		if !bytes.Equal(root, kept.RootsPEM()) {
+		if !bytes.Equal(root, kept.Roots) {
 			c.t.Errorf("replica %d has a root of its own", i)
 		}
 	}

@@ -151,9 +151,6 @@ func toStructural(props *crdv1.JSONSchemaProps) *structural.Structural {
 // All lists every resource. The caller must not change the slice.
 func (c *Catalog) All() []*Resource { return c.all }
 
-// Versions lists the served versions of a resource.
-func (c *Catalog) Versions(resource schema.GroupResource) []*Resource { return c.versions[resource] }
-
 // Find returns nil for a kind that is not served.
 func (c *Catalog) Find(kind schema.GroupVersionKind) *Resource { return c.byKind[kind] }
 

@@ -107,7 +107,7 @@ func BenchmarkTrace(b *testing.B) {
 	dir := largeMesh(b, unedited)
 	for b.Loop() {
 		engine.Load(load(b, dir).Upserts, mesh.Options{Offline: true}).Read(func(c *memo.Ctx) {
-			result, err := trace.Run(c, trace.Request{From: "app3-v1.team3", URL: "http://app53:8081/api/items"})
+			result, err := trace.New(c).Trace(trace.Request{From: "app3-v1.team3", URL: "http://app53:8081/api/items"})
 			if err != nil || len(result.Outcomes) != 2 || !result.Outcomes[0].Reached() {
 				b.Fatalf("%+v, %v", result, err)
 			}

@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"telltale/internal/base/finding"
-	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 )
 
@@ -128,10 +127,7 @@ const (
 	StageUnjudged      Stage = "unknown"
 )
 
-// Run traces one request. An error is the request's fault, and is fit to show.
-func Run(c *memo.Ctx, r Request) (Result, error) { return New(c).Trace(r) }
-
-// Trace is Run with the tracer's caches.
+// Trace traces one request. An error is the request's fault, and is fit to show.
 func (t *Tracer) Trace(r Request) (Result, error) {
 	caller, err := t.callerNamed(r.From)
 	if err != nil {

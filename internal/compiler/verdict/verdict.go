@@ -79,13 +79,3 @@ func JudgeReferences(c *memo.Ctx, p Proxy, layers, clusters compiled.Layers) []P
 	}
 	return problems
 }
-
-// JudgeSnapshot is Judge and JudgeReferences for every type.
-func JudgeSnapshot(c *memo.Ctx, p Proxy, s compiled.Snapshot) []Problem {
-	var problems []Problem
-	for t, layers := range s {
-		problems = append(problems, Judge(c, p, compiled.Type(t), layers)...)
-		problems = append(problems, JudgeReferences(c, p, layers, s[compiled.Cluster])...)
-	}
-	return problems
-}

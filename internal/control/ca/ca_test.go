@@ -120,7 +120,7 @@ func TestAnOperatorsIntermediateSigns(t *testing.T) {
 		Subject: pkix.Name{CommonName: "middle"}, NotAfter: ends, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}, top.path[0], key.Public(), top.key)))
 	write(t, dir, pki.CertFile, middle)
-	write(t, dir, pki.ChainFile, slices.Concat(middle, top.RootsPEM()))
+	write(t, dir, pki.ChainFile, slices.Concat(middle, top.material.Roots))
 	write(t, dir, pki.RootFile, must(NewMaterial()).Roots)
 	if _, err := open(CACerts(dir)); err == nil || !strings.Contains(err.Error(), "ca-key.pem is missing") {
 		t.Errorf("with no key: %v", err)
@@ -129,7 +129,7 @@ func TestAnOperatorsIntermediateSigns(t *testing.T) {
 	if _, err := open(CACerts(dir)); err == nil || !strings.Contains(err.Error(), "does not lead") {
 		t.Errorf("under another root: %v", err)
 	}
-	write(t, dir, pki.RootFile, top.RootsPEM())
+	write(t, dir, pki.RootFile, top.material.Roots)
 
 	a := must(open(CACerts(dir)))
 	answer := must(serve(t, a)(nil, must(a.Latest().NewToken(cart, ends)), request(&x509.CertificateRequest{}, newKey())))

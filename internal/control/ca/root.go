@@ -91,9 +91,6 @@ func (m Material) Parse() (*Root, error) {
 	return root, nil
 }
 
-// RootsPEM returns the certificates that workloads trust.
-func (r *Root) RootsPEM() []byte { return encodeCertificates(r.roots) }
-
 // anchor returns the root that the signing certificate leads to.
 func (r *Root) anchor() *x509.Certificate { return r.path[len(r.path)-1] }
 

@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -110,17 +109,6 @@ func builtInProviders() []*meshconfig.MeshConfig_ExtensionProvider {
 			EnvoyFileAccessLog: &meshconfig.MeshConfig_ExtensionProvider_EnvoyFileAccessLogProvider{Path: "/dev/stdout"},
 		}},
 	}
-}
-
-// ParseConfig reads mesh config YAML over the defaults.
-func ParseConfig(text string) (*meshconfig.MeshConfig, error) {
-	o := resource.ParseMeshConfig("mesh config", []byte(text))
-	for _, f := range o.Findings {
-		if f.Severity == finding.Error {
-			return nil, fmt.Errorf("%s: %s", f.Position, f.Message)
-		}
-	}
-	return overDefaults(o), nil
 }
 
 // overDefaults lets each written field replace its default, except that defaultConfig merges by field and extensionProviders by name.

@@ -3,9 +3,9 @@ package mesh_test
 import (
 	"testing"
 
-	"telltale/internal/compiler/compile/policytest"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/test/policytest"
 )
 
 func TestPeerModeIsTheNarrowestThatIsSet(t *testing.T) {

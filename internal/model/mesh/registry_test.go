@@ -10,7 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/mesh/meshtest"
+	"telltale/internal/model/resource"
+	"telltale/test/meshtest"
 )
 
 const cartService = "Service shop/cart | spec: {selector: {app: cart}, ports: [{name: http, port: 80, targetPort: web}]}"
@@ -254,15 +255,13 @@ func TestRuleLookup(t *testing.T) {
 }
 
 func TestMeshConfigGoesOverTheDefaults(t *testing.T) {
-	config, err := mesh.ParseConfig("connectTimeout: 250ms\nenableTracing: false\ndefaultConfig: {statusPort: 1}\n" +
-		"extensionProviders: [{name: envoy, envoyFileAccessLog: {path: /log}}]")
-	if err != nil {
-		t.Fatal(err)
-	}
+	m := meshtest.New(t, mesh.Options{}, `ConfigMap istio-system/istio | data: {mesh: "{connectTimeout: 250ms, enableTracing: false, `+
+		`defaultConfig: {statusPort: 1}, extensionProviders: [{name: envoy, envoyFileAccessLog: {path: /log}}]}"}`)
+	config := mesh.Config(m.Ctx)
 	wantText(t, fmt.Sprint(config.GetConnectTimeout().AsDuration(), config.GetEnableTracing(), config.GetDefaultConfig().GetStatusPort(),
 		config.GetDefaultConfig().GetProxyAdminPort(), len(config.GetExtensionProviders()),
 		" "+config.GetExtensionProviders()[0].GetEnvoyFileAccessLog().GetPath()), "250ms false 1 15000 3 /log")
-	if _, err := mesh.ParseConfig("connectTimeout: soon"); err == nil {
+	if !resource.ParseMeshConfig("mesh.yaml", []byte("connectTimeout: soon")).Invalid {
 		t.Error("a bad duration is accepted")
 	}
 }

@@ -8,8 +8,8 @@ import (
 
 	"telltale/internal/base/finding"
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/mesh/meshtest"
 	"telltale/internal/model/resource"
+	"telltale/test/meshtest"
 )
 
 var rootRoute = finding.Ref{Kind: resource.VirtualService, Namespace: "shop", Name: "root"}

@@ -71,7 +71,7 @@ func (b *bed) load(build mesh.Build) *engine.Engine {
 func traced(t *testing.T, e *engine.Engine, c call) (result trace.Result) {
 	e.Read(func(ctx *memo.Ctx) {
 		var err error
-		result, err = trace.Run(ctx, c.request())
+		result, err = trace.New(ctx).Trace(c.request())
 		testbed.Must(t, err)
 	})
 	return result

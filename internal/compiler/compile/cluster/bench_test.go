@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/mesh/meshtest"
+	"telltale/test/meshtest"
 )
 
 // BenchmarkEdit times one edit's way to the clusters and assignments of 50 namespaces that all see 1,000 services.

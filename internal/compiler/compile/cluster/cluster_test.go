@@ -13,7 +13,7 @@ import (
 	"telltale/internal/compiler/compile/cluster"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/mesh/meshtest"
+	"telltale/test/meshtest"
 	"telltale/test/testbed"
 )
 

@@ -15,7 +15,7 @@ import (
 	"telltale/internal/compiler/compile/endpoint"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/mesh/meshtest"
+	"telltale/test/meshtest"
 	"telltale/test/testbed"
 )
 

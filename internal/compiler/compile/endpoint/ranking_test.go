@@ -10,7 +10,7 @@ import (
 	"telltale/internal/compiler/compile/endpoint"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
-	"telltale/internal/model/mesh/meshtest"
+	"telltale/test/meshtest"
 )
 
 const spread = "ServiceEntry shop/db | spec: {hosts: [db.example.com], resolution: STATIC, ports: [{name: tcp, number: 1}], endpoints: [" +

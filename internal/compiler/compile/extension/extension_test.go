@@ -5,10 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"telltale/internal/compiler/compile/policytest"
 	"telltale/internal/compiler/compile/security"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/test/policytest"
 )
 
 var shopAPI = policytest.Workload("shop", "api")

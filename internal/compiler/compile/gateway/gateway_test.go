@@ -12,10 +12,10 @@ import (
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
 	"telltale/internal/compiler/compile/gateway"
-	"telltale/internal/compiler/compile/routetest"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/test/routetest"
 )
 
 var ingress = routetest.Proxy(mesh.Router, "edge", "ingress")

@@ -11,8 +11,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"telltale/internal/compiler/compile/routetest"
 	"telltale/internal/envoy/compiled"
+	"telltale/test/routetest"
 )
 
 const (

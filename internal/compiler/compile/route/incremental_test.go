@@ -12,10 +12,10 @@ import (
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/route"
-	"telltale/internal/compiler/compile/routetest"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/test/routetest"
 )
 
 func split(name string, weight int) string {

@@ -4,9 +4,9 @@ import (
 	"testing"
 
 	"telltale/internal/compiler/compile/route"
-	"telltale/internal/compiler/compile/routetest"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
+	"telltale/test/routetest"
 )
 
 var service = routetest.Service

@@ -11,10 +11,10 @@ import (
 	netrbacv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
 	"google.golang.org/protobuf/proto"
 
-	"telltale/internal/compiler/compile/policytest"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/test/policytest"
 )
 
 const authz = resource.AuthorizationPolicy

@@ -7,9 +7,9 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"telltale/internal/compiler/compile/policytest"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/test/policytest"
 )
 
 // The shapes are istiod's. An empty one means that the provider gives neither a tracer nor a log.

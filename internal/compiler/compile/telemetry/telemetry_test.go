@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	statsapi "istio.io/api/envoy/extensions/stats"
 
-	"telltale/internal/compiler/compile/policytest"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/test/policytest"
 )
 
 var shopAPI = policytest.Workload("shop", "api")

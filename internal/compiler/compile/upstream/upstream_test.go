@@ -11,10 +11,10 @@ import (
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 
 	"telltale/internal/compiler/compile/listener"
-	"telltale/internal/compiler/compile/policytest"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/test/policytest"
 	"telltale/test/testbed"
 )
 

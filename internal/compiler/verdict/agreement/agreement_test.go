@@ -24,9 +24,19 @@ var (
 	seed    = flag.Uint64("seed", 1, "the seed of the mutants")
 )
 
+// judgeSnapshot is Judge and JudgeReferences for every type.
+func judgeSnapshot(c *memo.Ctx, p verdict.Proxy, s compiled.Snapshot) []verdict.Problem {
+	var problems []verdict.Problem
+	for t, layers := range s {
+		problems = append(problems, verdict.Judge(c, p, compiled.Type(t), layers)...)
+		problems = append(problems, verdict.JudgeReferences(c, p, layers, s[compiled.Cluster])...)
+	}
+	return problems
+}
+
 func (j *judge) predict(s compiled.Snapshot) (rejected, unknown []verdict.Problem) {
 	proxy := verdict.ProxyOf(&mesh.Proxy{Class: mesh.Class{Build: mesh.Upstream}, Extensions: j.node.GetExtensions()})
-	for _, p := range verdict.JudgeSnapshot(memo.NewGraph().Read(), proxy, s) {
+	for _, p := range judgeSnapshot(memo.NewGraph().Read(), proxy, s) {
 		if p.Outcome == verdict.Rejected {
 			rejected = append(rejected, p)
 		} else {

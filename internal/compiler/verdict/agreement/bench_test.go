@@ -55,7 +55,7 @@ func BenchmarkTwoThousandDistinctSidecars(b *testing.B) {
 	for b.Loop() {
 		c := memo.NewGraph().Read()
 		for _, s := range snapshots {
-			if problems := verdict.JudgeSnapshot(c, proxy, s); len(problems) > 0 {
+			if problems := judgeSnapshot(c, proxy, s); len(problems) > 0 {
 				b.Fatal(problems[0])
 			}
 		}
