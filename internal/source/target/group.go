@@ -13,6 +13,7 @@ import (
 	"telltale/internal/base/lists"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
+	"telltale/internal/source/unknown"
 )
 
 // scope is units that may be deployed together. No target has units of two scopes.
@@ -63,7 +64,7 @@ func (f *finder) group(units []*unit) (targets []*Target) {
 				}
 				t := f.assemble(g.nameOf(chosen, s), lists.Filter(units, inTarget))
 				if t.Sample = s.sample != ""; s.cluster == nil {
-					t.Unknown.Open(g.namespacesBeside(chosen, members[s])...)
+					t.Unknown.Add(g.beside(chosen, members[s]))
 				}
 				targets = append(targets, t)
 			}
@@ -174,17 +175,24 @@ func (g *grouping) fits(u *unit, c *choice) bool {
 	return true
 }
 
-// namespacesBeside returns those in which a unit that is not in the target, but could be deployed with it, has objects.
-func (g *grouping) namespacesBeside(c *choice, scope []*unit) (namespaces []string) {
+// beside returns what is uncertain because of the units that are not in the target, but could be deployed with it.
+func (g *grouping) beside(c *choice, scope []*unit) (uncertain unknown.Set) {
+	hasMeshConfig := func(u *unit) bool {
+		return slices.ContainsFunc(u.objects, func(o *resource.Object) bool { return o.Ref == resource.MeshConfigRef })
+	}
 	for _, u := range scope {
-		if !c.has[u] && g.fits(u, c) {
-			namespaces = append(namespaces, u.unknown.Namespaces...)
-			for _, o := range u.objects {
-				namespaces = append(namespaces, o.Namespace)
-			}
+		if c.has[u] || !g.fits(u, c) {
+			continue
+		}
+		uncertain.Open(u.unknown.Namespaces...)
+		for _, o := range u.objects {
+			uncertain.Open(o.Namespace)
+		}
+		if hasMeshConfig(u) && !slices.ContainsFunc(c.members, hasMeshConfig) {
+			uncertain.Doubt(resource.MeshConfigRef, "it may be deployed with the mesh config of "+u.name)
 		}
 	}
-	return namespaces
+	return uncertain
 }
 
 // nameOf names a target after what sets it apart from the others.

@@ -20,7 +20,7 @@ var ignoredKeys = strings.Fields(`annotations args binaryData command data env e
 // Below these keys any text is valid, and may be meant as it is written. A variable there is noted, and stays.
 var literalKeys = strings.Fields(`headers match notPaths notValues patch paths pluginConfig regex rewrite values`)
 
-var portKeys = strings.Fields(`containerPort number port targetPort`)
+var portKeys = strings.Fields(`containerPort nodePort number port targetPort`)
 
 // Fill puts a placeholder for each variable that an object still has, so that the rest of the object can be checked.
 // It records the placeholders in s, and returns a note for each variable. The object is nil if nothing makes it valid.
@@ -35,10 +35,13 @@ func (s *Set) Fill(o *resource.Object) (*resource.Object, []finding.Finding) {
 	}
 	s.Add(Set{})
 	f := &filler{set: s, original: o, root: root, pattern: braced, written: map[*tree.Node]string{}}
-	if o.Invalid {
+	switch {
+	case o.Invalid:
 		f.pattern = anyForm
-	} else if o.Spec != nil {
+	case o.Spec != nil:
 		f.pattern = bracketed
+	case strings.HasPrefix(o.APIVersion, "install.istio.io/"): // it is validated only later, as the objects that it makes
+		f.pattern = bracketedOrWhole
 	}
 	f.unfoldMeshConfig()
 	f.visit(root, "", replaced)

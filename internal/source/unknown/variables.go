@@ -22,6 +22,9 @@ var bracketed = regexp.MustCompile(braced.String() + `|\$\(([A-Za-z_][\w.-]*)\)`
 // anyForm also matches $NAME, <name> and __NAME__. Those may be meant as they are written, unless that makes an object invalid.
 var anyForm = regexp.MustCompile(bracketed.String() + `|\$([A-Z][A-Z0-9_]+)\b|<+_*([A-Za-z][\w.-]*?)_*>+|\b__([A-Z]\w*?)__\b`)
 
+// bracketedOrWhole also matches a value that is nothing but $NAME.
+var bracketedOrWhole = regexp.MustCompile(bracketed.String() + `|^\$[A-Z][A-Z0-9_]+$`)
+
 // HasVariable reports whether a text has a variable in any form.
 func HasVariable(text string) bool { return anyForm.MatchString(text) }
 
