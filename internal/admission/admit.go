@@ -239,7 +239,8 @@ func userOf(request Request) user.Info {
 func (c *Cluster) assumptions(r *apis.Resource, request Request) (notes []string) {
 	o := request.Object
 	if r.Guessed {
-		notes = append(notes, fmt.Sprintf("no definition of %s %s is at hand: it is taken to be the resource %q, with no defaults", o.APIVersion, r.Kind, r.Resource))
+		notes = append(notes, fmt.Sprintf("no definition of %s %s is at hand: it is taken to be the resource %q, with no defaults",
+			o.APIVersion, r.Kind, r.Resource))
 	}
 	if r.ConvertedByWebhook {
 		notes = append(notes, "the CRD's conversion webhook is not called: a policy on another version sees the fields of this one")

@@ -175,13 +175,14 @@ func (c *Cluster) obstacle(a admission.Attributes, m *v1.MatchResources) string 
 		if a.GetKind().Kind == resource.Namespace {
 			have = labelsOf(a)
 		}
-		return fmt.Sprintf("namespaceSelector {%s} does not select namespace %s {%s}", metav1.FormatLabelSelector(m.NamespaceSelector), a.GetNamespace(), labels.Set(have))
+		return fmt.Sprintf("namespaceSelector {%s} does not select namespace %s {%s}",
+			metav1.FormatLabelSelector(m.NamespaceSelector), a.GetNamespace(), labels.Set(have))
 	case !c.matches(a, v1.MatchResources{ObjectSelector: m.ObjectSelector}):
-		return fmt.Sprintf("objectSelector {%s} does not select the labels {%s}", metav1.FormatLabelSelector(m.ObjectSelector), labels.Set(labelsOf(a)))
+		return fmt.Sprintf("objectSelector {%s} does not select the labels {%s}",
+			metav1.FormatLabelSelector(m.ObjectSelector), labels.Set(labelsOf(a)))
 	}
-	return fmt.Sprintf("excludeResourceRules[%d] excludes it", slices.IndexFunc(m.ExcludeResourceRules, func(rule v1.NamedRuleWithOperations) bool {
-		return c.ruleMatches(a, rule, m.MatchPolicy)
-	}))
+	excludes := func(rule v1.NamedRuleWithOperations) bool { return c.ruleMatches(a, rule, m.MatchPolicy) }
+	return fmt.Sprintf("excludeResourceRules[%d] excludes it", slices.IndexFunc(m.ExcludeResourceRules, excludes))
 }
 
 func labelsOf(a admission.Attributes) map[string]string {
@@ -205,7 +206,8 @@ func (c *Cluster) nearestRule(a admission.Attributes, m *v1.MatchResources) (why
 		}{
 			{func() { tried.Resources = rule.Resources }, fmt.Sprintf("resources %q lacks %q", rule.Resources, r.Resource)},
 			{func() { tried.APIGroups = rule.APIGroups }, fmt.Sprintf("apiGroups %q lacks %q", rule.APIGroups, r.Group)},
-			{func() { tried.APIVersions = rule.APIVersions }, fmt.Sprintf("apiVersions %q lacks %q, and matchPolicy is %s", rule.APIVersions, r.Version, *m.MatchPolicy)},
+			{func() { tried.APIVersions = rule.APIVersions },
+				fmt.Sprintf("apiVersions %q lacks %q, and matchPolicy is %s", rule.APIVersions, r.Version, *m.MatchPolicy)},
 			{func() { tried.Operations = rule.Operations }, fmt.Sprintf("operations %q lacks %q", rule.Operations, a.GetOperation())},
 			{func() { tried.Scope = rule.Scope }, fmt.Sprintf("scope is %s", *rule.Scope)},
 			{func() { tried.ResourceNames = rule.ResourceNames }, fmt.Sprintf("resourceNames %q lacks %q", rule.ResourceNames, a.GetName())},

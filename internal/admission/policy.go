@@ -141,9 +141,12 @@ func (p *Policy) compile() *program {
 	}
 	for i, v := range p.Spec.Variables {
 		variable := &validating.Variable{Name: v.Name, Expression: v.Expression}
-		c.compilation(p.At(Variable, i).Field, c.composed.CompileAndStoreVariable(variable, p.declarations(Variable), environment.StoredExpressions))
+		c.compilation(p.At(Variable, i).Field,
+			c.composed.CompileAndStoreVariable(variable, p.declarations(Variable), environment.StoredExpressions))
 	}
-	validator := validating.NewValidator(c.evaluator(Validation), conditions, c.evaluator(Annotation), c.evaluator(Message), p.Spec.FailurePolicy, nil)
+	validator := validating.NewValidator(
+		c.evaluator(Validation), conditions, c.evaluator(Annotation), c.evaluator(Message), p.Spec.FailurePolicy, nil,
+	)
 	variables := sync.OnceValue(func() cel.ConditionEvaluator { return c.evaluator(Variable) })
 	return &program{validator: validator, variables: variables, refusals: c.findings, reads: readsOf(p.Expressions()...)}
 }
@@ -185,10 +188,14 @@ func (c *compiler) evaluator(role Role) cel.ConditionEvaluator {
 		}
 	}
 	c.role = role
-	return watchedEvaluator{c.composed.CompileCondition(accessors, c.policy.declarations(role), environment.StoredExpressions), role, len(accessors) == 0}
+	return watchedEvaluator{
+		c.composed.CompileCondition(accessors, c.policy.declarations(role), environment.StoredExpressions), role, len(accessors) == 0,
+	}
 }
 
-func (c *compiler) CompileCondition(accessors []cel.ExpressionAccessor, options cel.OptionalVariableDeclarations, mode environment.Type) cel.ConditionEvaluator {
+func (c *compiler) CompileCondition(
+	accessors []cel.ExpressionAccessor, options cel.OptionalVariableDeclarations, mode environment.Type,
+) cel.ConditionEvaluator {
 	results := make([]cel.CompilationResult, len(accessors))
 	for i, accessor := range accessors {
 		if accessor != nil {

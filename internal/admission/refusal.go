@@ -175,7 +175,9 @@ func (r *refuser) conditions(conditions []v1.MatchCondition) {
 
 var (
 	identifier    = regexp.MustCompile(`^[_a-zA-Z][_a-zA-Z0-9]*$`)
-	reservedWords = strings.Fields("as break const continue else false for function if import in let loop namespace null package return true var void while")
+	reservedWords = strings.Fields(
+		"as break const continue else false for function if import in let loop namespace null package return true var void while",
+	)
 )
 
 func (r *refuser) variables(variables []v1.Variable) {
@@ -292,7 +294,8 @@ func (r *refuser) resources(field string, resources []string) {
 		if !nested {
 			lastPlain = name
 		}
-		if name == "*/*" && len(resources) > 1 || nested && (slices.Contains(resources[:i], parent+"/*") || slices.Contains(resources[:i], "*/"+sub)) {
+		coveredEarlier := nested && (slices.Contains(resources[:i], parent+"/*") || slices.Contains(resources[:i], "*/"+sub))
+		if name == "*/*" && len(resources) > 1 || coveredEarlier {
 			r.refuse(field, fmt.Sprintf("%q overlaps another entry of resources", name), "keep the wider one")
 		}
 	}

@@ -81,7 +81,9 @@ type answer struct {
 // One that reads a variable must always run, since the first to read it is charged its cost.
 type reusingCompiler struct{ cel.Compiler }
 
-func (c reusingCompiler) CompileCELExpression(accessor cel.ExpressionAccessor, options cel.OptionalVariableDeclarations, mode environment.Type) cel.CompilationResult {
+func (c reusingCompiler) CompileCELExpression(
+	accessor cel.ExpressionAccessor, options cel.OptionalVariableDeclarations, mode environment.Type,
+) cel.CompilationResult {
 	result, text := c.Compiler.CompileCELExpression(accessor, options, mode), accessor.GetExpression()
 	if r := readsOf(Expression{Text: text}); result.Program != nil && len(r.others) == 0 {
 		result.Program = &reusedProgram{result.Program, unique.Make(text), r}

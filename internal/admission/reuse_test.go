@@ -48,14 +48,19 @@ func TestShortCutsChangeNoVerdict(t *testing.T) {
 	}
 	var requests []Request
 	for i, body := range []string{
-		``, `,"spec":null`, `,"spec":{}`, `,"spec":{"a":null}`, `,"spec":{"a":1}`, `,"spec":{"a":1.0}`, `,"spec":{"a":"1"}`, `,"spec":{"a":2}`, `,"spec":{"a":{}}`,
-		`,"spec":{"a":{"b":1}}`, `,"spec":{"a":{"b":null}}`, `,"spec":{"a":[1]}`, `,"spec":{"a":["b"]}`, `,"spec":{"key":"c","c":1}`, `,"spec":{"key":"c","c":2}`,
+		``, `,"spec":null`, `,"spec":{}`, `,"spec":{"a":null}`, `,"spec":{"a":1}`, `,"spec":{"a":1.0}`,
+		`,"spec":{"a":"1"}`, `,"spec":{"a":2}`, `,"spec":{"a":{}}`,
+		`,"spec":{"a":{"b":1}}`, `,"spec":{"a":{"b":null}}`, `,"spec":{"a":[1]}`, `,"spec":{"a":["b"]}`,
+		`,"spec":{"key":"c","c":1}`, `,"spec":{"key":"c","c":2}`,
 	} {
 		for _, namespace := range []string{"one", "two"} {
 			o := &resource.Object{APIVersion: "example.com/v1"}
 			o.Kind, o.Namespace, o.Name = "Thing", namespace, fmt.Sprint("thing-", i)
-			o.JSON = fmt.Appendf(nil, `{"apiVersion":"example.com/v1","kind":"Thing","metadata":{"name":%q,"namespace":%q}%s}`, o.Name, namespace, body)
-			requests = append(requests, Request{Object: o}, Request{Object: o, Operation: Update, Groups: []string{"system:masters"}}, Request{Object: o, Operation: Delete})
+			o.JSON = fmt.Appendf(nil, `{"apiVersion":"example.com/v1","kind":"Thing","metadata":{"name":%q,"namespace":%q}%s}`,
+				o.Name, namespace, body)
+			requests = append(requests, Request{Object: o},
+				Request{Object: o, Operation: Update, Groups: []string{"system:masters"}},
+				Request{Object: o, Operation: Delete})
 		}
 	}
 	for i, spec := range specs {

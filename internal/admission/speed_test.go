@@ -20,20 +20,26 @@ import (
 // subject is a kind, a manifest of it, and a rule that its tenth copies break.
 type subject struct{ group, resource, manifest, rule string }
 
-const podSpec = `{containers: [{name: app, image: "registry.example/app:%[3]d", ports: [{containerPort: 80}], resources: {limits: {memory: 1Gi}}}]}`
+const podSpec = `{containers: [{name: app, image: "registry.example/app:%[3]d", ports: [{containerPort: 80}], ` +
+	`resources: {limits: {memory: 1Gi}}}]}`
 
 var subjects = []subject{
 	{
 		"apps", "deployments",
-		"apiVersion: apps/v1\nkind: Deployment\nspec: {selector: {matchLabels: {app: a}}, template: {metadata: {labels: {app: a}}, spec: " + podSpec + "}}",
+		"apiVersion: apps/v1\nkind: Deployment\nspec: {selector: {matchLabels: {app: a}}, " +
+			"template: {metadata: {labels: {app: a}}, spec: " + podSpec + "}}",
 		"object.spec.template.spec.containers.all(c, has(c.resources.limits) && !c.image.endsWith(':0'))",
 	},
 	{"", "pods", "apiVersion: v1\nkind: Pod\nspec: " + podSpec, "object.spec.containers.all(c, c.image.matches(':[1-9]$'))"},
-	{"", "services", "apiVersion: v1\nkind: Service\nspec: {selector: {app: a}, ports: [{port: 8%[3]d}]}", "object.spec.ports.all(p, p.port != 80)"},
+	{
+		"", "services", "apiVersion: v1\nkind: Service\nspec: {selector: {app: a}, ports: [{port: 8%[3]d}]}",
+		"object.spec.ports.all(p, p.port != 80)",
+	},
 	{"", "configmaps", "apiVersion: v1\nkind: ConfigMap\ndata: {size: \"%[3]d\"}", "int(object.data.size) > 0"},
 	{
 		"networking.istio.io", "virtualservices",
-		"apiVersion: networking.istio.io/v1\nkind: VirtualService\nspec: {hosts: [a], http: [{timeout: 1%[3]ds, route: [{destination: {host: a}}]}]}",
+		"apiVersion: networking.istio.io/v1\nkind: VirtualService\n" +
+			"spec: {hosts: [a], http: [{timeout: 1%[3]ds, route: [{destination: {host: a}}]}]}",
 		"object.spec.http.all(h, duration(h.timeout) > duration('10s'))",
 	},
 }
@@ -65,7 +71,8 @@ func fleet(subjects []subject, policies, objects, teams int) []byte {
 		fmt.Fprintf(&text, policyText, i, s.group, s.resource, s.rule)
 	}
 	for i := range objects {
-		manifest := "---\nmetadata: {name: app-%[1]d, namespace: team-%[2]d, labels: {team: t%[4]d}}\n" + subjects[i%len(subjects)].manifest + "\n"
+		manifest := "---\nmetadata: {name: app-%[1]d, namespace: team-%[2]d, labels: {team: t%[4]d}}\n" +
+			subjects[i%len(subjects)].manifest + "\n"
 		fmt.Fprintf(&text, manifest, i, i%100, i/len(subjects)%10, i%teams)
 	}
 	return []byte(text.String())

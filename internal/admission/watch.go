@@ -112,13 +112,17 @@ func (w *watch) paramsError(hook validating.PolicyHook, b *v1.ValidatingAdmissio
 	if !slices.Contains(w.matched, b.Name) {
 		return nil
 	}
-	_, err := generic.CollectParams(hook.Policy.Spec.ParamKind, hook.ParamInformer, hook.ParamScope, b.Spec.ParamRef, w.GetNamespace(), nil, nil)
+	_, err := generic.CollectParams(
+		hook.Policy.Spec.ParamKind, hook.ParamInformer, hook.ParamScope, b.Spec.ParamRef, w.GetNamespace(), nil, nil,
+	)
 	return err
 }
 
 type watchedMatcher struct{ generic.PolicyMatcher }
 
-func (m watchedMatcher) BindingMatches(a admission.Attributes, o admission.ObjectInterfaces, accessor generic.BindingAccessor) (bool, error) {
+func (m watchedMatcher) BindingMatches(
+	a admission.Attributes, o admission.ObjectInterfaces, accessor generic.BindingAccessor,
+) (bool, error) {
 	matches, err := m.PolicyMatcher.BindingMatches(a, o, accessor)
 	if w := a.(*watch); matches {
 		w.binding, w.matched = w.cluster.hooked[accessor.GetName()], append(w.matched, accessor.GetName())
@@ -193,7 +197,9 @@ func (v watchedValidator) Validate(ctx context.Context, matched schema.GroupVers
 		return result
 	}
 	if w.results.ran {
-		request := cel.CreateAdmissionRequest(attributes.Attributes, metav1.GroupVersionResource(matched), metav1.GroupVersionKind(attributes.VersionedKind))
+		request := cel.CreateAdmissionRequest(
+			attributes.Attributes, metav1.GroupVersionResource(matched), metav1.GroupVersionKind(attributes.VersionedKind),
+		)
 		bindings := cel.OptionalVariableBindings{VersionedParams: param, Authorizer: authz}
 		// Out of budget, the explanation only lacks the variables.
 		_, _, _ = program.variables().ForInput(ctx, attributes, request, bindings, cel.CreateNamespaceObject(namespace), budget)
@@ -216,7 +222,8 @@ func (w *watch) record(p *Policy, result validating.ValidateResult) {
 			failure.Cause = Errored
 		}
 		if !w.results.ran {
-			failure.At = p.At(Condition, max(0, slices.IndexFunc(*w.results.of(Condition), func(r cel.EvaluationResult) bool { return r.Error != nil })))
+			failed := slices.IndexFunc(*w.results.of(Condition), func(r cel.EvaluationResult) bool { return r.Error != nil })
+			failure.At = p.At(Condition, max(0, failed))
 		}
 		if decision.Action == validating.ActionDeny {
 			failure.Actions = w.binding.Spec.ValidationActions

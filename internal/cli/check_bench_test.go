@@ -37,7 +37,8 @@ func writeMesh(b *testing.B, services int) string {
 			app := benchService + strings.ReplaceAll(benchWorkload, "VERSION", "v1") + strings.ReplaceAll(benchWorkload, "VERSION", "v2")
 			text += strings.ReplaceAll(app, "NAME", fmt.Sprint("app-", i))
 		}
-		if err := os.WriteFile(filepath.Join(folder, namespace+".yaml"), []byte(strings.ReplaceAll(text, "SPACE", namespace)), 0o644); err != nil {
+		text = strings.ReplaceAll(text, "SPACE", namespace)
+		if err := os.WriteFile(filepath.Join(folder, namespace+".yaml"), []byte(text), 0o644); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -79,7 +79,8 @@ const awkwardFile = "a, <b> & 100%.yaml"
 
 func TestUsersTextStaysText(t *testing.T) {
 	t.Run("text", func(t *testing.T) {
-		if out := awkwardReport(t, "text"); strings.Contains(out, "\x1b") || strings.Contains(out, "\n::") || !strings.Contains(out, `\n::ERROR::\x1b[2J`) {
+		if out := awkwardReport(t, "text"); strings.Contains(out, "\x1b") || strings.Contains(out, "\n::") ||
+			!strings.Contains(out, `\n::ERROR::\x1b[2J`) {
 			t.Error(out)
 		}
 	})
@@ -100,7 +101,8 @@ func TestUsersTextStaysText(t *testing.T) {
 		var report struct {
 			Failures []string `xml:"testsuite>testcase>failure"`
 		}
-		if err := xml.Unmarshal([]byte(awkwardReport(t, "junit")), &report); err != nil || len(report.Failures) != 2 || !strings.Contains(report.Failures[0], "</A>]]>") {
+		if err := xml.Unmarshal([]byte(awkwardReport(t, "junit")), &report); err != nil ||
+			len(report.Failures) != 2 || !strings.Contains(report.Failures[0], "</A>]]>") {
 			t.Errorf("%+v, %v", report, err)
 		}
 	})
@@ -135,12 +137,14 @@ func TestSARIFHasWhatTheStandardRequires(t *testing.T) {
 			}
 		}
 	}
-	if err := json.Unmarshal([]byte(awkwardReport(t, "sarif")), &log); err != nil || log.Version != "2.1.0" || len(log.Runs) != 1 || len(log.Runs[0].Results) != 2 {
+	if err := json.Unmarshal([]byte(awkwardReport(t, "sarif")), &log); err != nil ||
+		log.Version != "2.1.0" || len(log.Runs) != 1 || len(log.Runs[0].Results) != 2 {
 		t.Fatalf("%+v, %v", log, err)
 	}
 	driver := log.Runs[0].Tool.Driver
 	for _, result := range log.Runs[0].Results {
-		if rule := driver.Rules[result.RuleIndex]; driver.Name == "" || rule.ID != result.RuleID || rule.ShortDescription.Text == "" || result.Level != "error" {
+		if rule := driver.Rules[result.RuleIndex]; driver.Name == "" || rule.ID != result.RuleID ||
+			rule.ShortDescription.Text == "" || result.Level != "error" {
 			t.Errorf("rule %+v for %+v", rule, result)
 		}
 		if message := result.Message.Text; message == "" || strings.Contains(message, "](") {
@@ -148,7 +152,8 @@ func TestSARIFHasWhatTheStandardRequires(t *testing.T) {
 		}
 		for _, l := range append(result.Locations, result.RelatedLocations...) {
 			place := l.PhysicalLocation
-			if uri, err := url.Parse(place.ArtifactLocation.URI); err != nil || uri.Path != awkwardFile || strings.ContainsAny(place.ArtifactLocation.URI, " <>") ||
+			if uri, err := url.Parse(place.ArtifactLocation.URI); err != nil || uri.Path != awkwardFile ||
+				strings.ContainsAny(place.ArtifactLocation.URI, " <>") ||
 				place.Region.StartLine < 1 || place.Region.StartColumn < 1 {
 				t.Errorf("location %+v, %v", l, err)
 			}
@@ -174,7 +179,8 @@ configPatches:
 >         default_source_code: {inline_string: 'function envoy_on_request(h) end'}
 `
 	for side, want := range map[string]int{"<": 1, ">": 0} {
-		if out, got := runInProcess(t, manifests(t, patch, side), "check", "--envoy", "-"); got != want || strings.Contains(out, "[envoy-rejected]") != (want == 1) {
+		if out, got := runInProcess(t, manifests(t, patch, side), "check", "--envoy", "-"); got != want ||
+			strings.Contains(out, "[envoy-rejected]") != (want == 1) {
 			t.Errorf("exit %d, want %d\n%s", got, want, out)
 		}
 	}

@@ -81,9 +81,11 @@ func (f *serveFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.JWKSCAFile, "jwks-ca-file", "", "a PEM file of further roots to trust when fetching JWT keys")
 	flags.DurationVar(&f.CA.Lifetime, "cert-lifetime", ca.DefaultLifetime, "how long a workload's certificate is valid")
 	flags.StringSliceVar(&f.CA.Hosts, "tls-host", nil, "further names or addresses for the TLS port's certificate")
-	flags.DurationVar(&f.WorkloadGrace, "workload-grace", registration.DefaultGrace, "how long a workload stays in its WorkloadGroup after its agent has gone")
+	flags.DurationVar(&f.WorkloadGrace, "workload-grace", registration.DefaultGrace,
+		"how long a workload stays in its WorkloadGroup after its agent has gone")
 
-	flags.DurationVar(&f.Rollout.Grace, "grace", rollout.DefaultGrace, "how long an edit waits for its other half, and a removal to be undone; 0 for not at all")
+	flags.DurationVar(&f.Rollout.Grace, "grace", rollout.DefaultGrace,
+		"how long an edit waits for its other half, and a removal to be undone; 0 for not at all")
 	flags.BoolVar(&f.Rollout.AllowEmpty, "allow-empty", false, "let a --config-dir with no objects remove all those in force")
 	flags.BoolVar(&f.XDS.Unordered, "unordered", false, "turn make before break off, at the cost of failed requests")
 	flags.DurationVar(&f.XDS.Patience, "ack-timeout", xds.DefaultPatience, "how long each step of a push waits for a proxy's ACK")

@@ -240,7 +240,8 @@ func skeleton(t *testing.T, kind, namespace, name string) document {
 	case "ProxyConfig":
 		version = "networking.istio.io/v1beta1"
 	}
-	return parseDocument(t, fmt.Sprintf("apiVersion: %s\nkind: %s\nmetadata: {name: %s, namespace: %s}\n%s", version, kind, name, namespace, strings.ReplaceAll(spec, "NAME", name)))
+	return parseDocument(t, fmt.Sprintf("apiVersion: %s\nkind: %s\nmetadata: {name: %s, namespace: %s}\n%s",
+		version, kind, name, namespace, strings.ReplaceAll(spec, "NAME", name)))
 }
 
 // overlay merges fields into the document that has the skeleton's name, or else into the skeleton.

@@ -15,7 +15,8 @@ const gatePolicy = `apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: front-page}
 spec:
-  matchConstraints: {resourceRules: [{apiGroups: [security.istio.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [authorizationpolicies]}]}
+  matchConstraints: {resourceRules: [{apiGroups: [security.istio.io], apiVersions: [v1], operations: [CREATE, UPDATE], ` +
+	`resources: [authorizationpolicies]}]}
   validations: [{expression: "object.spec.rules.all(r, r.to.all(t, !('/' in t.operation.paths)))", message: leave the front page open}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -31,7 +32,8 @@ func TestTheFolderGateGuardsTraffic(t *testing.T) {
 	testbed.Must(t, err)
 	y.Apply("rules.yaml", gatePolicy+"---\n"+string(pack))
 	route := func(gateways string, status int) string {
-		return document("networking", "VirtualService", fmt.Sprintf("hosts: [target], gateways: [%s], http: [{directResponse: {status: %d}}]", gateways, status))
+		return document("networking", "VirtualService",
+			fmt.Sprintf("hosts: [target], gateways: [%s], http: [{directResponse: {status: %d}}]", gateways, status))
 	}
 	held := func(pattern string) {
 		t.Helper()
@@ -62,7 +64,8 @@ func TestTheFolderGateGuardsTraffic(t *testing.T) {
 	testbed.Eventually(t, y.peer.Expect(204, yardURL))
 
 	t.Log("a security policy that was never admitted denies what it selects")
-	y.Write("deny.yaml", document("security", "AuthorizationPolicy", "selector: {matchLabels: {app: target}}, action: DENY, rules: [{to: [{operation: {paths: [/]}}]}]"))
+	y.Write("deny.yaml", document("security", "AuthorizationPolicy",
+		"selector: {matchLabels: {app: target}}, action: DENY, rules: [{to: [{operation: {paths: [/]}}]}]"))
 	held("leave the front page open")
 	testbed.Eventually(t, y.plain(403, y.target, "/other"))
 	testbed.Eventually(t, y.plain(200, y.peer, "/other"))

@@ -68,7 +68,8 @@ var withoutEffect = map[string][]finding.Code{
 	"it is about files, the API server, the injector or a Service's own ports, which no proxy sees": {
 		finding.InvalidResource, finding.UnknownField, finding.UnreadableInput, finding.UnrenderedTemplate, finding.DuplicateKey,
 		finding.DuplicateObject, finding.GatewayPortNotExposed, finding.InjectionSetting,
-		finding.AdmissionDenied, finding.AdmissionWarned, finding.PolicyWithoutBinding, finding.BindingWithoutPolicy, finding.PolicyMatchesNothing,
+		finding.AdmissionDenied, finding.AdmissionWarned, finding.PolicyWithoutBinding,
+		finding.BindingWithoutPolicy, finding.PolicyMatchesNothing,
 		finding.PolicyParamsMissing, finding.PolicyParamsUnused, finding.PolicyTypeError, finding.PolicyAlwaysErrors, finding.PolicyErrorIgnored,
 	},
 	"it says that a setting does nothing, and not that a request fares differently": {
@@ -148,7 +149,8 @@ func openCourt(t *testing.T) court {
 	plain.EchoHTTP(8000)
 	web.EchoGRPC(9000)
 	for _, w := range []*testbed.Workload{web, plain} {
-		serveOn(t, tls.NewListener(w.Listen(t, w.Addr(8443)), &tls.Config{Certificates: []tls.Certificate{site.pair}}), testbed.EchoHandler(w.Name))
+		serveOn(t, tls.NewListener(w.Listen(t, w.Addr(8443)), &tls.Config{Certificates: []tls.Certificate{site.pair}}),
+			testbed.EchoHandler(w.Name))
 	}
 	// With no DNS, only a name under localhost resolves.
 	serveOn(t, gate.Listen(t, testbed.Loopback(8001)), testbed.EchoHandler("outside"))
@@ -159,7 +161,8 @@ func openCourt(t *testing.T) court {
 	roots.AddCert(site.pair.Leaf)
 	return court{m, map[string]*testbed.Workload{"": client, "plain": plain, "outsider": addOutsider(t, m, gate)}, strings.NewReplacer(
 		"$ISSUER", issuer.Addr().String(),
-		"$GATE", gate.IP, "$PLAIN", plain.IP, "$WEB", web.IP, "$CERT", strconv.Quote(string(site.certPEM)), "$KEY", strconv.Quote(string(site.keyPEM)),
+		"$GATE", gate.IP, "$PLAIN", plain.IP, "$WEB", web.IP,
+		"$CERT", strconv.Quote(string(site.certPEM)), "$KEY", strconv.Quote(string(site.keyPEM)),
 	), roots}
 }
 
@@ -186,7 +189,8 @@ func (c court) read(text string, mistaken bool) string {
 
 var apiVersions = map[string]string{
 	"Service": "v1", "Secret": "v1", "EnvoyFilter": "networking.istio.io/v1alpha3", "WasmPlugin": "extensions.istio.io/v1alpha1",
-	"AuthorizationPolicy": "security.istio.io/v1", "PeerAuthentication": "security.istio.io/v1", "RequestAuthentication": "security.istio.io/v1",
+	"AuthorizationPolicy": "security.istio.io/v1", "PeerAuthentication": "security.istio.io/v1",
+	"RequestAuthentication": "security.istio.io/v1",
 }
 
 func manifestOf(object string) string {

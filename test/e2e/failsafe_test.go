@@ -93,7 +93,10 @@ func (y yard) breakages() []breakage {
 		selected = all(y.plain(403, y.target, "/"), y.plain(200, y.peer, "/"))
 	)
 	return []breakage{
-		{name: "an invalid route keeps its last good version", good: route, broken: badRoute, says: "last-good", checks: all(y.peer.Expect(202, yardURL))},
+		{
+			name: "an invalid route keeps its last good version",
+			good: route, broken: badRoute, says: "last-good", checks: all(y.peer.Expect(202, yardURL)),
+		},
 		{name: "an invalid policy keeps its last good version", good: policy, broken: badPolicy, says: "last-good", checks: guarded},
 		{name: "a file that does not parse keeps its objects", good: policy, broken: policy + "[", says: `subject.yaml:\d`, checks: guarded},
 		{
@@ -103,19 +106,24 @@ func (y yard) breakages() []breakage {
 		{name: "a route that was never good is left out", broken: badRoute, says: "left-out", checks: open},
 		{name: "a policy that was never good denies what it selects", broken: badPolicy, says: "denying", checks: selected},
 		{
-			name: "a policy with an unreadable selector denies its namespace", broken: strings.Replace(policy, "{app: target}", "[target]", 1), says: "denying",
+			name:   "a policy with an unreadable selector denies its namespace",
+			broken: strings.Replace(policy, "{app: target}", "[target]", 1), says: "denying",
 			checks: all(y.plain(403, y.target, "/"), y.plain(403, y.peer, "/")),
 		},
 		{
 			name:   "token rules that were never good deny what they select",
-			broken: document("security", "RequestAuthentication", selector+"jwtRules: [{issuer: me, jwksUri: 7}]"), says: "denying", checks: selected,
+			broken: document("security", "RequestAuthentication", selector+"jwtRules: [{issuer: me, jwksUri: 7}]"),
+			says:   "denying", checks: selected,
 		},
 		{
 			name:   "a PeerAuthentication that was never good is STRICT",
 			broken: document("security", "PeerAuthentication", selector+"mtls: {mode: LOOSE}"), says: "denying",
 			checks: all(y.plain(0, y.target, "/"), y.peer.Expect(200, yardURL), y.plain(200, y.peer, "/")),
 		},
-		{name: "a refused patch that was never good is not skipped", broken: afterTheRouter(patch), says: "withholding", checks: open, withheld: true},
+		{
+			name:   "a refused patch that was never good is not skipped",
+			broken: afterTheRouter(patch), says: "withholding", checks: open, withheld: true,
+		},
 		{
 			name:   "an invalid plugin that was never good is not skipped",
 			broken: "apiVersion: extensions.istio.io/v1alpha1\nkind: WasmPlugin\nmetadata: {name: subject}\nspec: {phase: AUTHN}\n",
@@ -137,7 +145,8 @@ func TestABrokenEditIsNeverLessSafeOrAvailable(t *testing.T) {
 	}
 	t.Run("a new file that does not parse", func(t *testing.T) { y.testUnready(t, "[") })
 	t.Run("mesh config that was never good", func(t *testing.T) {
-		y.testUnready(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, data: {mesh: "outboundTrafficPolicy: 7"}}`)
+		y.testUnready(t, `{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, `+
+			`data: {mesh: "outboundTrafficPolicy: 7"}}`)
 	})
 }
 

@@ -30,7 +30,8 @@ spec:
   location: MESH_INTERNAL
   resolution: STATIC
   workloadSelector: {labels: {tier: app}}
-  ports: [{name: http, number: $APP_HTTP, protocol: HTTP}, {name: tcp, number: $APP_TCP, protocol: TCP}, {name: tls, number: $APP_TLS, protocol: TLS}]
+  ports: [{name: http, number: $APP_HTTP, protocol: HTTP}, {name: tcp, number: $APP_TCP, protocol: TCP}, ` +
+	`{name: tls, number: $APP_TLS, protocol: TLS}]
 ---
 apiVersion: networking.istio.io/v1
 kind: DestinationRule

@@ -101,7 +101,9 @@ func TestAnAgentThatCannotProveItsIdentityStops(t *testing.T) {
 		m.Token("other", "till"):    `proved the identity other/till but asked for "spiffe://cluster.local/ns/default/sa/till"`,
 		m.Token("default", "guest"): "proved the identity default/guest but asked for",
 	} {
-		w := m.Add(testbed.WorkloadOptions{Name: "till", Unlisted: true, Args: []string{"--root-cert", filepath.Join(m.StateDir, "ca", "root-cert.pem")}})
+		w := m.Add(testbed.WorkloadOptions{
+			Name: "till", Unlisted: true, Args: []string{"--root-cert", filepath.Join(m.StateDir, "ca", "root-cert.pem")},
+		})
 		w.TokenFile = token
 		w.StartAgent()
 		if code, log := w.Agent.Wait(), w.Agent.Log(); code != 2 || !strings.Contains(log, want) {
@@ -168,7 +170,9 @@ func TestAGatewayCertificateIsReplacedLive(t *testing.T) {
 	first := install()
 	ingress := m.Join(testbed.WorkloadOptions{Name: "ingress", Namespace: "shop", Router: true, Labels: map[string]string{"istio": "ingress"}})
 	// The test compares the certificate itself, which is stricter than verifying it.
-	client := &http.Client{Transport: &http.Transport{DialContext: m.DialContext, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+	client := &http.Client{Transport: &http.Transport{
+		DialContext: m.DialContext, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
+	}}
 	shows := func(sites ...sds.Bundle) func() error {
 		return func() error {
 			response, err := client.Get("https://" + ingress.Addr(8443))
@@ -177,7 +181,8 @@ func TestAGatewayCertificateIsReplacedLive(t *testing.T) {
 			}
 			defer func() { _ = response.Body.Close() }()
 			for _, site := range sites {
-				if want, _ := pki.ParseCertificates(site.Chain); response.StatusCode == http.StatusOK && bytes.Equal(want[0].Raw, response.TLS.PeerCertificates[0].Raw) {
+				if want, _ := pki.ParseCertificates(site.Chain); response.StatusCode == http.StatusOK &&
+					bytes.Equal(want[0].Raw, response.TLS.PeerCertificates[0].Raw) {
 					return nil
 				}
 			}

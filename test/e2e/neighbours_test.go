@@ -66,7 +66,8 @@ func TestBadNeighboursCostAProxyNothing(t *testing.T) {
 			})
 		}
 	}
-	wantCommand(t, s, "wait --timeout 1s", 1, `deaf-true.shop: has not accepted CDS`, `mute-false.shop: has not accepted CDS`, `contrary-\w+.shop.* rejected: no!`)
+	wantCommand(t, s, "wait --timeout 1s", 1,
+		`deaf-true.shop: has not accepted CDS`, `mute-false.shop: has not accepted CDS`, `contrary-\w+.shop.* rejected: no!`)
 	// Each of the two gets at most a make and a break for each revision; a loop would give thousands.
 	if n := s.Metric(`pilot_total_xds_rejects{type="cds"}`); n > 2*6*4 {
 		t.Errorf("%v responses were rejected", n)

@@ -74,7 +74,8 @@ func guardedService(name, ip string) string {
 	for i := 1; i <= 3; i++ {
 		ports = append(ports, fmt.Sprintf("{name: http-%d, port: 800%[1]d}, {name: tcp-%[1]d, port: 900%[1]d}", i))
 	}
-	return fmt.Sprintf("apiVersion: v1\nkind: Service\nmetadata: {name: %s}\nspec: {clusterIP: %s, selector: {app: server}, ports: [%s]}\n---\n",
+	return fmt.Sprintf("apiVersion: v1\nkind: Service\nmetadata: {name: %s}\n"+
+		"spec: {clusterIP: %s, selector: {app: server}, ports: [%s]}\n---\n",
 		name, ip, strings.Join(ports, ", "))
 }
 

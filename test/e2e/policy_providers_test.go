@@ -17,7 +17,8 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// serveProviders runs an OTLP collector, and two authorizers that refuse a path with "forbidden" in it: with 418 over HTTP and 402 over gRPC.
+// serveProviders runs an OTLP collector, and two authorizers that refuse a path with "forbidden" in it:
+// with 418 over HTTP and 402 over gRPC.
 func serveProviders(t *testing.T, g guardedMesh) *otlpCollector {
 	g.ops.ServeHTTP(8000, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("x-checked", "yes")

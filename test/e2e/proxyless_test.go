@@ -66,7 +66,8 @@ func TestProxylessGRPCFollowsAWeightedSplit(t *testing.T) {
 		"node": {"id": "sidecar~127.0.0.1~client.bank~bank.svc.cluster.local", "metadata": {"GENERATOR": "grpc"}}
 	}`, serve.XDSAddr))
 	testbed.Must(t, err)
-	conn, err := grpc.NewClient("xds:///ledger.bank.example:9000", grpc.WithResolvers(resolver), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("xds:///ledger.bank.example:9000",
+		grpc.WithResolvers(resolver), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	testbed.Must(t, err)
 	t.Cleanup(func() { testbed.Must(t, conn.Close()) })
 

@@ -278,7 +278,8 @@ func TestWaitSeesAFileWrittenInPlaceAndNamesAHold(t *testing.T) {
 	s := testbed.NewServe(t)
 	s.Write("subsets.yaml", webSubsets)
 	s.Start()
-	testbed.Must(t, os.WriteFile(filepath.Join(s.ConfigDir, "subsets.yaml"), []byte(strings.Replace(webSubsets, "host: web.example", "host: ''", 1)), 0o600))
+	testbed.Must(t, os.WriteFile(filepath.Join(s.ConfigDir, "subsets.yaml"),
+		[]byte(strings.Replace(webSubsets, "host: web.example", "host: ''", 1)), 0o600))
 	wantCommand(t, s, "wait", 1, `DestinationRule shop/web is held \(invalid`, `subsets.yaml:5:`)
 	if n := s.Metric(`telltale_held_objects{kind="DestinationRule",reason="invalid"}`); n != 1 {
 		t.Errorf("%v objects are held", n)
@@ -335,7 +336,8 @@ func provenAs(t *testing.T, s *testbed.Serve, namespace string) grpc.DialOption 
 	if namespace != "" {
 		key, keyPEM, err := pki.NewKey()
 		testbed.Must(t, err)
-		chain, err := root.Issue(spiffe.Identity{Namespace: namespace, ServiceAccount: "default"}, spiffe.DefaultTrustDomain, key.Public(), time.Hour)
+		chain, err := root.Issue(spiffe.Identity{Namespace: namespace, ServiceAccount: "default"},
+			spiffe.DefaultTrustDomain, key.Public(), time.Hour)
 		testbed.Must(t, err)
 		pair, err := tls.X509KeyPair([]byte(strings.Join(chain, "\n")), keyPEM)
 		testbed.Must(t, err)
@@ -367,7 +369,8 @@ func TestAKeyReachesOnlyAProxyThatHasProvedWhoItIs(t *testing.T) {
 			t.Errorf("a caller from %q got %v, want %s", namespace, err, want)
 		}
 	}
-	if dump := wantCommand(t, s, "dump", 0, "name: site", "tls.key"); strings.Contains(dump, strings.Split(string(site.Key), "\n")[1]) || strings.Contains(dump, "LS0tLS1CRUdJTi") {
+	if dump := wantCommand(t, s, "dump", 0, "name: site", "tls.key"); strings.Contains(dump, strings.Split(string(site.Key), "\n")[1]) ||
+		strings.Contains(dump, "LS0tLS1CRUdJTi") {
 		t.Errorf("the dump has the Secret's content:\n%s", dump)
 	}
 }

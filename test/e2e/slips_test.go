@@ -50,7 +50,8 @@ func TestNoSlipInTheFolderOpensTheMesh(t *testing.T) {
 	y := openYard(t, "1h")
 	patch := withoutSelector(inboundFilter("name: auth", "", abortFilter(401)))
 	files := map[string]string{
-		"deny.yaml": denyAdmin, "allow.yaml": allowMost, "strict.yaml": strictPeer, "patch.yaml": patch, "mesh.yaml": mergeSlashes, "new.yaml": "",
+		"deny.yaml": denyAdmin, "allow.yaml": allowMost, "strict.yaml": strictPeer,
+		"patch.yaml": patch, "mesh.yaml": mergeSlashes, "new.yaml": "",
 	}
 	restore := func() {
 		for name, text := range files {
@@ -91,7 +92,8 @@ func TestNoSlipInTheFolderOpensTheMesh(t *testing.T) {
 		{"its key is misspelt", "mesh.yaml", edit(mergeSlashes, "mesh:", "mseh:"), "mseh", false},
 		{
 			"a policy moves to targetRefs", "deny.yaml",
-			edit(denyAdmin, "selector: {matchLabels: {app: target}}", `targetRefs: [{kind: Service, group: "", name: target}]`), "guard nothing", false,
+			edit(denyAdmin, "selector: {matchLabels: {app: target}}", `targetRefs: [{kind: Service, group: "", name: target}]`),
+			"guard nothing", false,
 		},
 	} {
 		t.Run(slip.name, func(t *testing.T) {
@@ -207,11 +209,13 @@ func TestARenamedGatewayOrHostLosesNoRequest(t *testing.T) {
 	app.EchoHTTP(appPort)
 	gateway := func(name string) string {
 		return fmt.Sprintf(`{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: %s}, `+
-			`spec: {selector: {app: edge}, servers: [{bind: %q, hosts: ["*"], port: {number: %d, name: http, protocol: HTTP}}]}}`, name, edge.IP, port)
+			`spec: {selector: {app: edge}, servers: [{bind: %q, hosts: ["*"], port: {number: %d, name: http, protocol: HTTP}}]}}`,
+			name, edge.IP, port)
 	}
 	host := func(name string) string {
 		return document("networking", "ServiceEntry", fmt.Sprintf(
-			"hosts: [%s.example], resolution: STATIC, endpoints: [{address: %s}], ports: [{number: %d, name: http, protocol: HTTP}]", name, app.IP, appPort))
+			"hosts: [%s.example], resolution: STATIC, endpoints: [{address: %s}], ports: [{number: %d, name: http, protocol: HTTP}]",
+			name, app.IP, appPort))
 	}
 	route := func(gateway, host string) string {
 		return document("networking", "VirtualService", fmt.Sprintf(

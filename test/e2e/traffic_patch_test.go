@@ -128,7 +128,9 @@ func (s *store) testBadPatch(t *testing.T) {
 	})
 	s.Remove("store-2.yaml")
 
-	s.Write("late.yaml", afterTheRouter(inboundFilter(`name: late, annotations: {telltale/send-anyway: "true"}`, "version: v1", abortFilter(418))))
+	s.Write("late.yaml", afterTheRouter(
+		inboundFilter(`name: late, annotations: {telltale/send-anyway: "true"}`, "version: v1", abortFilter(418)),
+	))
 	wantTrouble(t, s.Mesh, "wait --timeout 1m", `v1.default: LDS .*rejected: .*must be the last filter`, `late.yaml:\d+`)
 	if s.Metric(rejects) == 0 {
 		t.Error("the NACK is not counted")

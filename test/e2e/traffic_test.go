@@ -72,7 +72,10 @@ func openStore(t *testing.T) *store {
 		testbed.WorkloadOptions{Name: "stranger", Namespace: "other"},
 		testbed.WorkloadOptions{Name: "outside", NoProxy: true, Unlisted: true},
 	)
-	s := &store{Mesh: m, client: all[0], v1: all[1], v2: all[2], stranger: all[3], outside: all[4], release: make(chan struct{}), hits: map[string]int{}}
+	s := &store{
+		Mesh: m, client: all[0], v1: all[1], v2: all[2], stranger: all[3], outside: all[4],
+		release: make(chan struct{}), hits: map[string]int{},
+	}
 	for _, w := range all[1:] {
 		w.ServeHTTP(8080, s.application(w.Name))
 		w.ServeHTTP(8081, s.application(w.Name))
@@ -234,7 +237,10 @@ func (s *store) testHashAffinity(t *testing.T) {
 func (s *store) testSNIRouting(t *testing.T) {
 	var trust *tls.Config
 	for _, w := range []*testbed.Workload{s.v1, s.v2} {
-		server := &httptest.Server{Listener: w.Listen(t, w.Addr(8443)), Config: &http.Server{Handler: s.application(w.Name), ReadHeaderTimeout: testbed.Patience}}
+		server := &httptest.Server{
+			Listener: w.Listen(t, w.Addr(8443)),
+			Config:   &http.Server{Handler: s.application(w.Name), ReadHeaderTimeout: testbed.Patience},
+		}
 		server.StartTLS()
 		t.Cleanup(server.Close)
 		trust = server.Client().Transport.(*http.Transport).TLSClientConfig

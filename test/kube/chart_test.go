@@ -102,9 +102,12 @@ func (c *cluster) helm(command string, args ...string) string {
 // testUpgrade only tries the values that would reach into the namespaces of other tests.
 func (in *installation) testUpgrade(c *cluster) {
 	c.helm("upgrade", "--set", "validation.failurePolicy=Ignore")
-	configuration, err := c.client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(c.t.Context(), "telltale", metav1.GetOptions{})
+	configuration, err := c.client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(
+		c.t.Context(), "telltale", metav1.GetOptions{},
+	)
 	c.must(err)
-	if hook := configuration.Webhooks[0]; *hook.FailurePolicy != "Ignore" || string(hook.ClientConfig.CABundle) != c.waitForRoot("shop", "telltale") {
+	if hook := configuration.Webhooks[0]; *hook.FailurePolicy != "Ignore" ||
+		string(hook.ClientConfig.CABundle) != c.waitForRoot("shop", "telltale") {
 		c.t.Errorf("after an upgrade the webhook is %+v", hook)
 	}
 	other := c.helm("template", "--set", "revision=blue,injection.default=true,validation.allNamespaces=true,gateway.enabled=false",
@@ -113,7 +116,8 @@ func (in *installation) testUpgrade(c *cluster) {
 	c.must(errors.Join(err, holds(other, "--ca-secret=istio-system/cacerts", "--opted-in-status=false", "default-namespace.inject")))
 }
 
-// exposeReplicas does for the chart's Service what kube-proxy and DNS would. A caller's address picks its replica, so that both have proxies.
+// exposeReplicas does for the chart's Service what kube-proxy and DNS would.
+// A caller's address picks its replica, so that both have proxies.
 func (in *installation) exposeReplicas() {
 	service, err := in.client.CoreV1().Services("telltale-system").Get(in.t.Context(), "telltale", metav1.GetOptions{})
 	in.must(err)
@@ -203,7 +207,8 @@ func (in *installation) testValidation(c *cluster) {
 func (c *cluster) tryInTime(manifest string) (output string, err error) {
 	c.t.Helper()
 	testbed.Eventually(c.t, func() error {
-		if output, err = c.Kubectl(manifest, "apply", "--dry-run=server", "--warnings-as-errors", "-f", "-"); holds(fmt.Sprint(err), "there was not time") == nil {
+		output, err = c.Kubectl(manifest, "apply", "--dry-run=server", "--warnings-as-errors", "-f", "-")
+		if holds(fmt.Sprint(err), "there was not time") == nil {
 			return err
 		}
 		return nil

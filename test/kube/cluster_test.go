@@ -145,7 +145,9 @@ func (c *cluster) file(name, content string) string {
 // token is for the API server itself unless an audience is given.
 func (c *cluster) token(namespace, account string, spec authenticationv1.TokenRequestSpec) string {
 	c.t.Helper()
-	answer, err := c.client.CoreV1().ServiceAccounts(namespace).CreateToken(c.t.Context(), account, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
+	answer, err := c.client.CoreV1().ServiceAccounts(namespace).CreateToken(
+		c.t.Context(), account, &authenticationv1.TokenRequest{Spec: spec}, metav1.CreateOptions{},
+	)
 	c.must(err)
 	return answer.Status.Token
 }
@@ -161,7 +163,8 @@ func (c *cluster) kubeconfig(edit func(*clientcmdapi.Config)) string {
 	return path
 }
 
-// condition returns "STATUS REASON: MESSAGE" of the manifest's object, or nothing if it has no such condition or that is about an older spec.
+// condition returns "STATUS REASON: MESSAGE" of the manifest's object,
+// or nothing if it has no such condition or that is about an older spec.
 func (c *cluster) condition(manifest, conditionType string) string {
 	c.t.Helper()
 	o := c.parse(manifest)[0]

@@ -24,21 +24,28 @@ func testCommands(c *cluster) {
 	})
 	const stock = "http://stock.depot"
 	edit := func(name, route string) string {
-		return c.file(name, `{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: stock, namespace: depot}, spec: {hosts: [stock], http: [`+route+`]}}`)
+		return c.file(name, `{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: stock, namespace: depot}, `+
+			`spec: {hosts: [stock], http: [`+route+`]}}`)
 	}
-	teapot, lost := edit("teapot.yaml", "{directResponse: {status: 418}}"), edit("lost.yaml", "{route: [{destination: {host: stock, subset: v9}}]}")
-	settings := c.file("settings.yaml", `{apiVersion: networking.istio.io/v1beta1, kind: ProxyConfig, metadata: {name: all, namespace: depot}, spec: {concurrency: 7}}`)
+	teapot := edit("teapot.yaml", "{directResponse: {status: 418}}")
+	lost := edit("lost.yaml", "{route: [{destination: {host: stock, subset: v9}}]}")
+	settings := c.file("settings.yaml", `{apiVersion: networking.istio.io/v1beta1, kind: ProxyConfig, `+
+		`metadata: {name: all, namespace: depot}, spec: {concurrency: 7}}`)
 	suite := c.file("live_test.yaml", `version: 1
 requests: [{from: cart.depot, url: "`+stock+`", expect: {status: 200}}]
 admission: [{object: "`+teapot+`", expect: denied, policy: depot-timeouts}]`)
-	pod := c.file("pod.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: new, namespace: depot}, spec: {containers: [{name: app, image: app}]}}`)
+	pod := c.file("pod.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: new, namespace: depot}, `+
+		`spec: {containers: [{name: app, image: app}]}}`)
 
 	for _, test := range []struct {
 		args []string
 		code int
 		want []string
 	}{
-		{[]string{"render", "--proxy", "cart.depot"}, 0, []string{"outbound|80|v2|stock.depot.svc.cluster.local", "/dev/stdout", "you may not read these kinds", "Secret"}},
+		{
+			[]string{"render", "--proxy", "cart.depot"}, 0,
+			[]string{"outbound|80|v2|stock.depot.svc.cluster.local", "/dev/stdout", "you may not read these kinds", "Secret"},
+		},
 		{[]string{"render", "--proxy", "cart.depot", teapot}, 0, []string{"418"}},
 		{[]string{"check"}, 0, []string{"EnvoyFilter depot/buffers"}},
 		{[]string{"check", lost}, 1, []string{"lost.yaml:1:", "[undefined-subset]"}},
@@ -57,7 +64,11 @@ admission: [{object: "`+teapot+`", expect: denied, policy: depot-timeouts}]`)
 		{[]string{"admit", edit("timed.yaml", "{timeout: 1s, route: [{destination: {host: stock}}]}")}, 0, []string{"allowed"}},
 		{[]string{"admit", "--operation", "UPDATE", teapot}, 1, []string{"it had 1.5s"}},
 		{[]string{"check", "--mesh-configmap", "depot/rules"}, 2, []string{`there is no ConfigMap depot/rules with the key "mesh"`}},
-		{[]string{"serve", "--read-only", "--mesh-configmap", "depot/mseh", "--http-addr", "127.0.0.1:0", "--xds-addr=", "--xds-tls-addr", "127.0.0.1:0"}, 2, []string{"there is no ConfigMap depot/mseh"}},
+		{
+			[]string{"serve", "--read-only", "--mesh-configmap", "depot/mseh", "--http-addr", "127.0.0.1:0",
+				"--xds-addr=", "--xds-tls-addr", "127.0.0.1:0"},
+			2, []string{"there is no ConfigMap depot/mseh"},
+		},
 		{[]string{"check", "--context", "down"}, 2, []string{"reading the cluster at https://127.0.0.1:"}},
 		{[]string{"check", "--context", "absent"}, 2, []string{`context "absent" does not exist`}},
 	} {

@@ -73,7 +73,8 @@ func (in *installation) testCredentials(c *cluster) {
 func (in *installation) site(c *cluster, name string, port int) func() error {
 	chain, key, err := cert.GenerateSelfSignedCertKey(name+".test", nil, nil)
 	c.must(err)
-	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, type: kubernetes.io/tls, metadata: {name: %s, namespace: shop}, stringData: {tls.crt: %q, tls.key: %q}}`, name, chain, key))
+	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, type: kubernetes.io/tls, metadata: {name: %s, namespace: shop}, `+
+		`stringData: {tls.crt: %q, tls.key: %q}}`, name, chain, key))
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(chain)
 	client := &http.Client{Timeout: testbed.Patience, Transport: &http.Transport{
@@ -92,7 +93,9 @@ func testAbsentCredentials(c *cluster) {
 	var log bytes.Buffer
 	there := finding.Ref{Kind: "Secret", Namespace: "nobody", Name: "there"}
 	access := identity.NewAccess(c.client, func(ref finding.Ref) bool { return ref == there }, slog.New(slog.NewTextHandler(&log, nil)))
-	for _, name := range []string{"kubernetes://made-up", "kubernetes://shop/there", "configmap://there", "other://there", "kubernetes://there"} {
+	for _, name := range []string{
+		"kubernetes://made-up", "kubernetes://shop/there", "configmap://there", "other://there", "kubernetes://there",
+	} {
 		if access.Allows(c.t.Context(), spiffe.Identity{Namespace: "nobody", ServiceAccount: "gateway"}, name) {
 			c.t.Errorf("an account with no Role may have %s", name)
 		}

@@ -61,10 +61,14 @@ func (in *installation) testOptIn(c *cluster) {
 		}
 	}
 
-	again := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "again", Labels: in.web.Labels, Annotations: in.web.Annotations}, Spec: in.web.Spec}
+	again := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "again", Labels: in.web.Labels, Annotations: in.web.Annotations},
+		Spec:       in.web.Spec,
+	}
 	got, err := c.tryPod(again)
 	c.must(err)
-	if diff := cmp.Diff(in.web.Spec, got.Spec) + cmp.Diff(in.web.Annotations, got.Annotations) + cmp.Diff(in.web.Labels, got.Labels); diff != "" {
+	if diff := cmp.Diff(in.web.Spec, got.Spec) + cmp.Diff(in.web.Annotations, got.Annotations) +
+		cmp.Diff(in.web.Labels, got.Labels); diff != "" {
 		c.t.Errorf("injecting twice changed the pod:\n%s", diff)
 	}
 
@@ -73,7 +77,8 @@ func (in *installation) testOptIn(c *cluster) {
 	gateway.Spec.Containers = []corev1.Container{{Name: "istio-proxy", Image: "auto"}}
 	got, err = c.tryPod(gateway)
 	c.must(err)
-	if all := slices.Concat(got.Spec.InitContainers, got.Spec.Containers); len(all) != 1 || all[0].Image != proxyImage || !slices.Contains(all[0].Args, "router") {
+	if all := slices.Concat(got.Spec.InitContainers, got.Spec.Containers); len(all) != 1 || all[0].Image != proxyImage ||
+		!slices.Contains(all[0].Args, "router") {
 		c.t.Errorf("a gateway came back with the containers %+v", all)
 	}
 	c.must(holds(fmt.Sprint(got.Spec.SecurityContext.Sysctls), "ip_unprivileged_port_start"))
@@ -90,7 +95,8 @@ func (in *installation) testNoSilentInjection(c *cluster) {
 	_, err := c.tryPod(stuck)
 	c.must(holds(fmt.Sprint(err), "outside the mesh config's discoverySelectors"))
 
-	const onTheHost = "apiVersion: v1\nkind: Pod\nmetadata: {name: host, namespace: shop}\nspec: {hostNetwork: true, containers: [{name: app, image: app}]}"
+	const onTheHost = "apiVersion: v1\nkind: Pod\nmetadata: {name: host, namespace: shop}\n" +
+		"spec: {hostNetwork: true, containers: [{name: app, image: app}]}"
 	_, err = c.Kubectl(onTheHost, "create", "--dry-run=server", "--validate=false", "--warnings-as-errors", "-f", "-")
 	c.must(holds(fmt.Sprint(err), "Warning: the pod gets no proxy, since it uses the host's network"))
 }
@@ -107,7 +113,10 @@ func (in *installation) testPreStop(c *cluster) {
 		}
 		return err
 	})
-	c.must(errors.Join(in.Expect(http.StatusServiceUnavailable, "http://"+in.web.addr(15021)+"/healthz/ready")(), in.till.Expect(http.StatusOK, webURL, webHost)()))
+	c.must(errors.Join(
+		in.Expect(http.StatusServiceUnavailable, "http://"+in.web.addr(15021)+"/healthz/ready")(),
+		in.till.Expect(http.StatusOK, webURL, webHost)(),
+	))
 }
 
 var countsOne = regexp.MustCompile(`: [1-9]`)

@@ -137,7 +137,8 @@ mount --bind "$root/etc" /etc
 mount --no-mtab --rbind "$root/var/run" /var/run
 mount --no-mtab -t tmpfs -o ro none /tmp
 cd /
-exec setpriv --reuid "$user" --regid "$group" --clear-groups --no-new-privs "$capabilities" --pdeathsig KILL env PATH=/var/run/bin telltale "$@"`
+exec setpriv --reuid "$user" --regid "$group" --clear-groups --no-new-privs "$capabilities" --pdeathsig KILL ` +
+	`env PATH=/var/run/bin telltale "$@"`
 
 var reference = regexp.MustCompile(`\$\$|\$\(\w+\)`)
 
@@ -221,7 +222,8 @@ func (p *pod) field(path string) string {
 		return text
 	}
 	return map[string]string{
-		"metadata.name": p.Name, "metadata.namespace": p.Namespace, "metadata.labels": lines(p.Labels), "metadata.annotations": lines(p.Annotations),
+		"metadata.name": p.Name, "metadata.namespace": p.Namespace,
+		"metadata.labels": lines(p.Labels), "metadata.annotations": lines(p.Annotations),
 		"spec.serviceAccountName": p.Spec.ServiceAccountName, "spec.nodeName": p.Spec.NodeName,
 		"status.podIP": p.Status.PodIP, "status.hostIP": p.Status.HostIP,
 	}[path]

@@ -25,7 +25,8 @@ func (c *cluster) newRevision(name string) {
 	c.t.Helper()
 	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Namespace, metadata: {name: %[1]s, labels: {mesh: %[1]s}}}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: mesh, namespace: %[1]s}, data: {mesh: "discoverySelectors: [{matchLabels: {mesh: %[1]s}}]"}}`, name))
+{apiVersion: v1, kind: ConfigMap, metadata: {name: mesh, namespace: %[1]s}, `+
+		`data: {mesh: "discoverySelectors: [{matchLabels: {mesh: %[1]s}}]"}}`, name))
 }
 
 // launch starts serve with these flags alone, and does not wait.
@@ -51,7 +52,9 @@ func ready(s *testbed.Serve) error {
 }
 
 func (c *cluster) replicaFlags(revision string, more ...string) []string {
-	return append([]string{"--kubeconfig", c.Kubeconfig, "--revision", revision, "--system-namespace", revision, "--mesh-configmap", revision + "/mesh"}, more...)
+	return append([]string{
+		"--kubeconfig", c.Kubeconfig, "--revision", revision, "--system-namespace", revision, "--mesh-configmap", revision + "/mesh",
+	}, more...)
 }
 
 // proxy is an xDS client that takes all it is sent.
@@ -139,7 +142,8 @@ func testFirstStart(c *cluster) {
 		k.AuthInfos["admin"].Token = c.token("guest", "guest", authenticationv1.TokenRequestSpec{})
 	})
 	grant := func(groups string) {
-		c.apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: guest}, rules: [{apiGroups: ` + groups + `, resources: ["*"], verbs: [list, watch]}]}
+		c.apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: guest}, ` +
+			`rules: [{apiGroups: ` + groups + `, resources: ["*"], verbs: [list, watch]}]}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: guest},
   roleRef: {kind: ClusterRole, name: guest}, subjects: [{kind: ServiceAccount, name: guest, namespace: guest}]}`)
@@ -208,7 +212,8 @@ func testRestart(c *cluster) {
 // testSameBytes compares what two control planes send: one on the API server, and one on what kubectl prints of it.
 func testSameBytes(c *cluster) {
 	c.apply(strings.ReplaceAll(c.fixture("store.yaml"), "STORE", "twin"))
-	dump, err := c.Kubectl("", "get", "--namespace", "twin", "-o", "yaml", "services,endpointslices,pods,destinationrules,gateways,virtualservices,secrets,authorizationpolicies,envoyfilters,wasmplugins")
+	dump, err := c.Kubectl("", "get", "--namespace", "twin", "-o", "yaml",
+		"services,endpointslices,pods,destinationrules,gateways,virtualservices,secrets,authorizationpolicies,envoyfilters,wasmplugins")
 	c.must(err)
 	rest, err := c.Kubectl("", "get", "-o", "yaml", "namespace/twin", "node/twin")
 	c.must(err)

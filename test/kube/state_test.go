@@ -46,7 +46,8 @@ func (p proxy) takesGoodRoute() error {
 func testBrokenEdits(c *cluster) {
 	const accepted = "pair/Accepted"
 	c.newRevision("pair")
-	c.apply(serviceEntry("pair", "web") + "\n---\n" + goodRoute + "\nstatus: {conditions: [{type: Reviewed, status: \"True\", reason: ByHand}]}")
+	c.apply(serviceEntry("pair", "web") + "\n---\n" + goodRoute +
+		"\nstatus: {conditions: [{type: Reviewed, status: \"True\", reason: ByHand}]}")
 	leader := c.serve(c.replicaFlags("pair", "--grace", "1h")...)
 	c.waitForCondition(goodRoute, accepted, "True Accepted")
 	c.must(holds(c.condition(goodRoute, "Reviewed"), "True ByHand"))
@@ -111,8 +112,10 @@ func testRegistration(c *cluster) {
 	go func() { _ = application.ListenAndServe() }()
 	c.t.Cleanup(func() { _ = application.Close() })
 
-	agent := testbed.Start(c.t, "agent", exec.Command(testbed.Binary(c.t), "agent", "--name", "vm", "-n", "farm", "--service-account", "ledger",
-		"--ip", "127.0.0.1", "--workload-group", "ledgers", "--xds-tls-addr", s.TLSAddr, "--root-cert", c.file("root", c.waitForRoot("farm", "farm")),
+	agent := testbed.Start(c.t, "agent", exec.Command(testbed.Binary(c.t), "agent", "--name", "vm", "-n", "farm",
+		"--service-account", "ledger",
+		"--ip", "127.0.0.1", "--workload-group", "ledgers", "--xds-tls-addr", s.TLSAddr,
+		"--root-cert", c.file("root", c.waitForRoot("farm", "farm")),
 		"--token-file", c.file("token", c.token("farm", "ledger", authenticationv1.TokenRequestSpec{Audiences: []string{"farm"}})),
 		"--envoy", envoy, "--work-dir", testbed.ShortTempDir(c.t), "--interception", "NONE", "--concurrency", "1", "--pod-info-dir", "",
 		"--admin-port", "0", "--status-port", "0", "--health-port", "0", "--prometheus-port", "0"))
@@ -150,7 +153,8 @@ func testTokens(c *cluster) {
 		return err
 	})
 	for name, token := range map[string]string{
-		"for the API server": tokenFor(), "for istiod": tokenFor("istio-ca"), "of a user": c.Config.BearerToken, "cut short": tokenFor("telltale")[:100],
+		"for the API server": tokenFor(), "for istiod": tokenFor("istio-ca"),
+		"of a user": c.Config.BearerToken, "cut short": tokenFor("telltale")[:100],
 	} {
 		if who, err := tokens.Authenticate(c.t.Context(), token); err == nil {
 			c.t.Errorf("a token %s proves %s", name, who)

@@ -171,7 +171,9 @@ func (s *slipper) truncate(file string) func() {
 }
 
 func (s *slipper) overwrite(file string) func() {
-	texts := []string{"404: Not Found\n", "<html><body>Bad gateway</body></html>\n", "<<<<<<< HEAD\n" + s.files[file] + "=======\n>>>>>>> theirs\n"}
+	texts := []string{
+		"404: Not Found\n", "<html><body>Bad gateway</body></html>\n", "<<<<<<< HEAD\n" + s.files[file] + "=======\n>>>>>>> theirs\n",
+	}
 	s.put(file, texts[s.random.IntN(len(texts))])
 	return nil
 }

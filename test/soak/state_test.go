@@ -28,7 +28,8 @@ func newDisk(t *testing.T) disk {
 	if output, err := exec.Command(unshare, "--mount", "sh", "-c", mount, dir).CombinedOutput(); err != nil {
 		testbed.Missing(t, "cannot mount a tmpfs, which takes root on Linux: %s", output)
 	}
-	holder := testbed.Start(t, "mount namespace", exec.Command(unshare, "--mount", "sh", "-c", mount+" && echo mounted && exec sleep infinity", dir))
+	holder := testbed.Start(t, "mount namespace",
+		exec.Command(unshare, "--mount", "sh", "-c", mount+" && echo mounted && exec sleep infinity", dir))
 	holder.WaitForLog("mounted")
 	return disk{strconv.Itoa(holder.PID()), dir}
 }

@@ -87,7 +87,9 @@ func (w *Workload) EchoTCP(port int) {
 // EchoGRPC runs gRPC's health service, which names the workload in a header of each answer.
 func (w *Workload) EchoGRPC(port int) *health.Server {
 	w.mesh.t.Helper()
-	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+	server := grpc.NewServer(grpc.UnaryInterceptor(func(
+		ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler,
+	) (any, error) {
 		if err := grpc.SetHeader(ctx, metadata.Pairs("workload", w.Name)); err != nil {
 			return nil, err
 		}
@@ -170,7 +172,8 @@ func (n *Network) CallTCP(address string) (string, error) {
 
 // CallGRPC calls an EchoGRPC application and returns the name of the workload that answered.
 func (n *Network) CallGRPC(address, authority string) (string, error) {
-	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithAuthority(authority), grpc.WithTransportCredentials(insecure.NewCredentials()),
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithAuthority(authority),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) { return n.DialContext(ctx, "tcp", address) }))
 	if err != nil {
 		return "", err

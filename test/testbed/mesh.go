@@ -140,7 +140,9 @@ func (m *Mesh) Wait() {
 // Token returns a file with a join token.
 func (m *Mesh) Token(namespace, serviceAccount string, args ...string) string {
 	m.t.Helper()
-	token, err := m.Telltale(append([]string{"token", "create", "--state-dir", m.StateDir, "-n", namespace, "--service-account", serviceAccount}, args...)...)
+	token, err := m.Telltale(append([]string{
+		"token", "create", "--state-dir", m.StateDir, "-n", namespace, "--service-account", serviceAccount,
+	}, args...)...)
 	Must(m.t, err)
 	file := filepath.Join(m.t.TempDir(), "token")
 	WriteFile(m.t, file, token)

@@ -111,7 +111,8 @@ func (s *server) send(t *testing.T, method string, o *resource.Object, query str
 
 func (s *server) do(t *testing.T, method, url string, body []byte) (a answer) {
 	t.Helper()
-	request, err := http.NewRequestWithContext(context.WithoutCancel(t.Context()), method, s.Config.Host+url, bytes.NewReader(body)) // clean-ups send too
+	// Clean-ups send too.
+	request, err := http.NewRequestWithContext(context.WithoutCancel(t.Context()), method, s.Config.Host+url, bytes.NewReader(body))
 	testbed.Must(t, err)
 	request.Header.Set("Content-Type", "application/json")
 	if method == http.MethodPatch {

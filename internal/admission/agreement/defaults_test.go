@@ -19,7 +19,8 @@ import (
 )
 
 // drawn is what the server picks at random or by the clock, in JSON with sorted keys.
-var drawn = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d{4}-\d\d-\d\dT[\d:]+Z|10\.96\.\d+\.\d+|(made|kube-api-access)-\w{5}`)
+var drawn = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|` +
+	`\d{4}-\d\d-\d\dT[\d:]+Z|10\.96\.\d+\.\d+|(made|kube-api-access)-\w{5}`)
 var drawnNumber = regexp.MustCompile(`("(?:nodePort|healthCheckNodePort|resourceVersion)":)"?\d+"?`)
 
 func undrawn(t *testing.T, document []byte) (object map[string]any) {

@@ -32,7 +32,8 @@ type definitions map[string]*definition
 // skeleton has every struct down to a depth, alone or as the one item of its list, and no value. It is nil for a scalar.
 func (all definitions) skeleton(d *definition, depth int) any {
 	switch {
-	case strings.HasSuffix(d.Ref, ".JSONSchemaProps"), strings.HasSuffix(d.Ref, ".ObjectMeta"): // they hold no default, and the first has no end
+	// They hold no default, and the first has no end.
+	case strings.HasSuffix(d.Ref, ".JSONSchemaProps"), strings.HasSuffix(d.Ref, ".ObjectMeta"):
 		return nil
 	case d.Ref != "":
 		return all.skeleton(all[path.Base(d.Ref)], depth)
@@ -59,7 +60,8 @@ var unmodelled = []string{"APIService", "CSINode", "ResourceSlice"}
 // skeletons finds every default of every built-in kind, whether or not a sample thought of it.
 // No skeleton is valid, so it is read by a mutating webhook, which is called between defaulting and validation.
 func (s *server) skeletons(t *testing.T) {
-	s.must(t, http.MethodPost, parse(t, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}, automountServiceAccountToken: false}")[0], "")
+	s.must(t, http.MethodPost, parse(t,
+		"{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}, automountServiceAccountToken: false}")[0], "")
 	e := s.startEcho(t, "MutatingWebhookConfiguration", map[string]string{"same": everything})
 	all := get[struct{ Definitions definitions }](t, s.Kube, "/openapi/v2").Definitions
 	kinds, sent := 0, 0
@@ -89,7 +91,8 @@ func (s *server) skeletons(t *testing.T) {
 }
 
 func reachesWebhooks(r *apis.Resource) bool {
-	return !slices.Contains([]string{"admissionregistration.k8s.io", "authentication.k8s.io", "authorization.k8s.io"}, r.Group) && r.Kind != "ComponentStatus"
+	exempt := []string{"admissionregistration.k8s.io", "authentication.k8s.io", "authorization.k8s.io"}
+	return !slices.Contains(exempt, r.Group) && r.Kind != "ComponentStatus"
 }
 
 // byPlugins is what the plugins that run before a mutating webhook add. The samples cover it.

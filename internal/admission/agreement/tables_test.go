@@ -62,7 +62,8 @@ func discovery(t *testing.T, k *testbed.Kube) (lines []string) {
 			if parent, sub, nested := strings.Cut(r.Name, "/"); nested {
 				rows[parent] += " " + sub
 			} else {
-				rows[parent] = fmt.Sprint(list.GroupVersion, " ", r.Name, " ", r.Kind, map[bool]string{true: " Namespaced", false: " Cluster"}[r.Namespaced])
+				rows[parent] = fmt.Sprint(list.GroupVersion, " ", r.Name, " ", r.Kind,
+					map[bool]string{true: " Namespaced", false: " Cluster"}[r.Namespaced])
 			}
 		}
 		lines = slices.AppendSeq(lines, maps.Values(rows))

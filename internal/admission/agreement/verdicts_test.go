@@ -116,7 +116,9 @@ func (s *server) authorizer(t *testing.T) {
 	}
 	model := rbac.New(documents)
 	for _, who := range []*user.DefaultInfo{
-		{Name: "ann"}, {Name: "bob", Groups: []string{"owners", user.AllAuthenticated}}, {Name: "root", Groups: []string{user.SystemPrivilegedGroup}},
+		{Name: "ann"},
+		{Name: "bob", Groups: []string{"owners", user.AllAuthenticated}},
+		{Name: "root", Groups: []string{user.SystemPrivilegedGroup}},
 		{Name: "system:serviceaccount:shop:web"}, {Name: "system:serviceaccount:limited:web"}, {Name: "system:kube-scheduler"},
 	} {
 		for _, ask := range []authorizer.AttributesRecord{
@@ -137,7 +139,8 @@ func (s *server) authorizer(t *testing.T) {
 			}
 			testbed.Eventually(t, func() error {
 				var answered authorizationv1.SubjectAccessReview
-				testbed.Must(t, json.Unmarshal(s.do(t, http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", []byte(encode(t, review))).body, &answered))
+				reply := s.do(t, http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", []byte(encode(t, review)))
+				testbed.Must(t, json.Unmarshal(reply.body, &answered))
 				decision, reason, err := model.Authorize(t.Context(), ask)
 				if want := answered.Status; want.Allowed != (decision == authorizer.DecisionAllow) || want.Reason != reason {
 					return fmt.Errorf("%s: the server says %+v, telltale %v %q", encode(t, review.Spec), want, decision, reason)

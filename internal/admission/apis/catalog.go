@@ -72,7 +72,11 @@ type Catalog struct {
 
 // NewCatalog has the built-in kinds, Istio's, and those of crds, which replace Istio's of the same name.
 func NewCatalog(crds []*crdv1.CustomResourceDefinition) *Catalog {
-	c := &Catalog{all: slices.Clone(standard()), byKind: map[schema.GroupVersionKind]*Resource{}, versions: map[schema.GroupResource][]*Resource{}}
+	c := &Catalog{
+		all:      slices.Clone(standard()),
+		byKind:   map[schema.GroupVersionKind]*Resource{},
+		versions: map[schema.GroupResource][]*Resource{},
+	}
 	for _, crd := range crds {
 		c.all = slices.DeleteFunc(c.all, func(r *Resource) bool {
 			return r.schema != nil && r.Group == crd.Spec.Group && r.Resource == crd.Spec.Names.Plural

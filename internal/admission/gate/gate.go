@@ -251,7 +251,8 @@ func (g *Gate) remark(e *entry, result admission.Result) {
 	var now []string
 	say := func(log func(string, ...any), what, key, text string) {
 		if now = append(now, key+text); !slices.Contains(e.remarks, key+text) {
-			log(what, "object", e.Object.String(), "at", e.Object.Position("").String(), "operation", cmp.Or(e.Operation, admission.Create), key, text)
+			log(what, "object", e.Object.String(), "at", e.Object.Position("").String(),
+				"operation", cmp.Or(e.Operation, admission.Create), key, text)
 		}
 	}
 	for _, warning := range result.Warnings {

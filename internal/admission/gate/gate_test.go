@@ -126,7 +126,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: %[1]s}
-spec: {policyName: %[1]s, validationActions: [%[5]s], paramRef: {name: limit, parameterNotFoundAction: Deny}}`, name, resources, operations, expression, actions)
+spec: {policyName: %[1]s, validationActions: [%[5]s], paramRef: {name: limit, parameterNotFoundAction: Deny}}`,
+		name, resources, operations, expression, actions)
 }
 
 func lowPorts(actions string) string {
@@ -177,7 +178,8 @@ func TestAnUpdateIsJudgedAgainstTheVersionInForce(t *testing.T) {
 		f.expect(443, "ServiceEntry")
 		f.write(serviceEntry(444))
 		f.expect(444)
-	}, policy("ports", "serviceentries", "UPDATE", "object.spec.ports[0].number >= oldObject.spec.ports[0].number", "Deny"), limit(0), serviceEntry(443))
+	}, policy("ports", "serviceentries", "UPDATE", "object.spec.ports[0].number >= oldObject.spec.ports[0].number", "Deny"),
+		limit(0), serviceEntry(443))
 }
 
 func TestADeniedDeletionKeepsTheObject(t *testing.T) {

@@ -51,11 +51,17 @@ type analysis struct {
 // reaches reports whether the policy, and some binding if there is one, have a rule that fits.
 func (a *analysis) reaches(fits func(rule) bool) bool {
 	constraints, bindings := a.policy.Spec.MatchConstraints, a.BindingsOf(a.policy)
-	return slices.ContainsFunc(constraints.ResourceRules, fits) && !slices.ContainsFunc(constraints.ExcludeResourceRules, fits) &&
-		(len(bindings) == 0 || slices.ContainsFunc(bindings, func(b *admission.Binding) bool {
-			m := b.Spec.MatchResources
-			return m == nil || (len(m.ResourceRules) == 0 || slices.ContainsFunc(m.ResourceRules, fits)) && !slices.ContainsFunc(m.ExcludeResourceRules, fits)
-		}))
+	if !slices.ContainsFunc(constraints.ResourceRules, fits) || slices.ContainsFunc(constraints.ExcludeResourceRules, fits) {
+		return false
+	}
+	return len(bindings) == 0 || slices.ContainsFunc(bindings, func(b *admission.Binding) bool {
+		m := b.Spec.MatchResources
+		if m == nil {
+			return true
+		}
+		included := len(m.ResourceRules) == 0 || slices.ContainsFunc(m.ResourceRules, fits)
+		return included && !slices.ContainsFunc(m.ExcludeResourceRules, fits)
+	})
 }
 
 func (a *analysis) selectsByLabel() bool {
@@ -75,9 +81,10 @@ func (a *analysis) tellsKindsApart() bool {
 
 func (a *analysis) nullVariable(r read) bool {
 	variable, when, fix := r.path[0], "", ""
-	tells := a.tested["object"] != nil || a.tested["oldObject"] != nil || a.tested[variable+"."+r.path[1]] != nil || mentions(a.policy, asksOperation)
+	testsForNull := a.tested["object"] != nil || a.tested["oldObject"] != nil || a.tested[variable+"."+r.path[1]] != nil
+	guarded := testsForNull || mentions(a.policy, asksOperation)
 	on := func(operation v1.OperationType) bool {
-		return !tells && a.reaches(func(rule rule) bool { return lists(rule.Operations, operation) })
+		return !guarded && a.reaches(func(rule rule) bool { return lists(rule.Operations, operation) })
 	}
 	switch {
 	case variable == "namespaceObject" && r.in.Role == admission.Condition:
@@ -134,13 +141,16 @@ func (a *analysis) lackedBySome(r read) bool {
 		return false
 	}
 	a.reportAt(finding.PolicyAlwaysErrors, r,
-		fmt.Sprintf("the policy also matches %s, where there is no %s, so each that gets this far %s", kindNames(lacking), r, consequence(a.policy)),
+		fmt.Sprintf("the policy also matches %s, where there is no %s, so each that gets this far %s",
+			kindNames(lacking), r, consequence(a.policy)),
 		"test object.kind first, or leave that kind to a policy of its own")
 	return true
 }
 
 // The server refuses an object without these, although its types do not say so.
-var demanded = []string{"metadata.name", "metadata.namespace", "containers[].image", "initContainers[].image", "spec.template", "spec.selector"}
+var demanded = []string{
+	"metadata.name", "metadata.namespace", "containers[].image", "initContainers[].image", "spec.template", "spec.selector",
+}
 
 func (a *analysis) optionalField(r read) {
 	key, text := r.path[len(r.path)-1], r.String()

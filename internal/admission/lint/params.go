@@ -63,7 +63,8 @@ func (l *linter) params(p *admission.Policy, b *admission.Binding) {
 	at := b.Object.At("spec.paramRef")
 	switch {
 	case p.Spec.ParamKind == nil && ref != nil:
-		l.report(finding.PolicyParamsUnused, at, fmt.Sprintf("policy %q has no paramKind, so paramRef is ignored", p.Name), "remove paramRef, or give the policy a paramKind")
+		l.report(finding.PolicyParamsUnused, at, fmt.Sprintf("policy %q has no paramKind, so paramRef is ignored", p.Name),
+			"remove paramRef, or give the policy a paramKind")
 	case p.Spec.ParamKind != nil && ref == nil && mentions(p, readsParams) && !mentions(p, allowsNoParams):
 		l.report(finding.PolicyParamsMissing, b.Object.At("spec.policyName"),
 			fmt.Sprintf("with no paramRef, params is null in policy %q, so a request that reads it %s", p.Name, consequence(p)), "add a paramRef")
@@ -73,7 +74,8 @@ func (l *linter) params(p *admission.Policy, b *admission.Binding) {
 			fmt.Sprintf("a %s has no namespace, so every matching request %s", r.Kind, consequence(p)), "remove namespace").Severity = finding.Error
 	case r.Namespaced && ref.Namespace == "" && l.onlyClusterScoped(p):
 		l.report(finding.PolicyParamsMissing, at,
-			"with no namespace, params are sought in the object's, and the policy matches only objects that have none", "add namespace to paramRef").Severity = finding.Error
+			"with no namespace, params are sought in the object's, and the policy matches only objects that have none",
+			"add namespace to paramRef").Severity = finding.Error
 	default:
 		l.findParams(p, b, r)
 	}
@@ -81,7 +83,8 @@ func (l *linter) params(p *admission.Policy, b *admission.Binding) {
 
 func (l *linter) onlyClusterScoped(p *admission.Policy) bool {
 	t := l.targets(p.Spec.MatchConstraints.ResourceRules)
-	return !t.open && len(t.known) > 0 && !slices.ContainsFunc(t.known, func(r *apis.Resource) bool { return r.Namespaced || r.Kind == resource.Namespace })
+	hasNamespace := func(r *apis.Resource) bool { return r.Namespaced || r.Kind == resource.Namespace }
+	return !t.open && len(t.known) > 0 && !slices.ContainsFunc(t.known, hasNamespace)
 }
 
 func (l *linter) findParams(p *admission.Policy, b *admission.Binding, r *apis.Resource) {

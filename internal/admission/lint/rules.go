@@ -44,9 +44,12 @@ func (l *linter) named(r rule, name string) []*apis.Resource {
 	})
 }
 
+func isSubresource(written string) bool { return strings.Contains(written, "/") }
+
 // closed reports whether the catalogue has all that a group can hold. A CRD's group has a dot, and is not Kubernetes' or Istio's.
 func closed(group string) bool {
-	return group != "*" && (!strings.Contains(group, ".") || strings.Contains(group, "/") || strings.HasSuffix(group, ".istio.io") || scheme.Scheme.IsGroupRegistered(group))
+	noCRDGroup := !strings.Contains(group, ".") || strings.Contains(group, "/")
+	return group != "*" && (noCRDGroup || strings.HasSuffix(group, ".istio.io") || scheme.Scheme.IsGroupRegistered(group))
 }
 
 func allClosed(groups []string) bool {
@@ -94,7 +97,8 @@ func (l *linter) rule(at finding.Origin, r rule, severity finding.Severity) {
 	}
 	for i, name := range r.ResourceNames {
 		if strings.ContainsAny(name, "*?") {
-			l.report(finding.PolicyMatchesNothing, at.At(".resourceNames[%d]", i), fmt.Sprintf("resourceNames are not patterns, so %q matches only an object of that very name", name),
+			l.report(finding.PolicyMatchesNothing, at.At(".resourceNames[%d]", i),
+				fmt.Sprintf("resourceNames are not patterns, so %q matches only an object of that very name", name),
 				"list whole names, or test request.name in a match condition").Severity = severity
 		}
 	}
@@ -114,16 +118,18 @@ func (l *linter) deadEntry(r rule, written string) (field, message, fix string) 
 		return l.noSuchResource(r, name)
 	case !allClosed(r.APIGroups) && (name == "*" || len(r.APIGroups) > 1):
 	case len(inVersion) == 0:
-		return ".apiVersions", fmt.Sprintf("%s is not served as %s", served[0].GroupResource(), strings.Join(r.APIVersions, " or ")), fmt.Sprintf("use %q", served[0].Version)
+		return ".apiVersions", fmt.Sprintf("%s is not served as %s", served[0].GroupResource(), strings.Join(r.APIVersions, " or ")),
+			fmt.Sprintf("use %q", served[0].Version)
 	case sub != "" && sub != "*" && none(func(s *apis.Resource) bool { return slices.Contains(s.Subresources, sub) }):
-		return "", fmt.Sprintf("%s has no subresource %q", name, sub), suggest(sub, served[0].Subresources, fmt.Sprintf("its subresources are %q", served[0].Subresources))
+		return "", fmt.Sprintf("%s has no subresource %q", name, sub),
+			suggest(sub, served[0].Subresources, fmt.Sprintf("its subresources are %q", served[0].Subresources))
 	case *r.Scope != v1.AllScopes && none(func(s *apis.Resource) bool { return s.Namespaced == (*r.Scope == v1.NamespacedScope) }):
 		return ".scope", fmt.Sprintf("scope %s leaves out all %s", *r.Scope, name), "remove scope"
 	case none(func(s *apis.Resource) bool { return !admission.Exempt(s) }):
 		return "", "the API server asks no policy about " + name, "use RBAC to guard them"
 	case name != "*" && sub != "*" && isConnection(sub) && !lists(r.Operations, v1.Connect):
 		return ".operations", written + " is reached only by CONNECT", "add CONNECT to operations"
-	case sub != "*" && !slices.ContainsFunc(r.Resources, func(other string) bool { return strings.Contains(other, "/") }) && slices.Equal(r.Operations, []v1.OperationType{v1.Connect}):
+	case sub != "*" && !slices.ContainsFunc(r.Resources, isSubresource) && slices.Equal(r.Operations, []v1.OperationType{v1.Connect}):
 		return ".operations", "CONNECT reaches only subresources, such as pods/exec", "name the subresource, or use CREATE and UPDATE"
 	}
 	return "", "", ""
@@ -172,7 +178,8 @@ func (l *linter) overlap(p *admission.Policy, b *admission.Binding) {
 		}
 	}
 	f := l.report(finding.PolicyMatchesNothing, b.Object.At("spec.matchResources.resourceRules"),
-		fmt.Sprintf("no request matches both these rules and those of policy %q", p.Name), "a binding can only narrow its policy: widen the policy's rules, or change these")
+		fmt.Sprintf("no request matches both these rules and those of policy %q", p.Name),
+		"a binding can only narrow its policy: widen the policy's rules, or change these")
 	f.Related = []finding.Related{{Origin: p.Object.At("spec.matchConstraints.resourceRules"), Message: "the policy's rules"}}
 }
 
@@ -203,7 +210,8 @@ func (l *linter) targets(rules []rule) (t targets) {
 	for _, r := range rules {
 		for _, written := range r.Resources {
 			name, sub, _ := strings.Cut(written, "/")
-			served := slices.DeleteFunc(l.named(r, name), func(s *apis.Resource) bool { return !lists(r.APIVersions, s.Version) || admission.Exempt(s) })
+			unmatched := func(s *apis.Resource) bool { return !lists(r.APIVersions, s.Version) || admission.Exempt(s) }
+			served := slices.DeleteFunc(l.named(r, name), unmatched)
 			_, dead, _ := l.deadEntry(r, written)
 			switch sub {
 			case "", "status", "ephemeralcontainers", "resize":

@@ -124,13 +124,15 @@ var (
 // explain passes over what the checker refuses and an untyped object allows, such as two branches of different kinds.
 func (s *shapes) explain(issue string) (message, fix string) {
 	if m := undefinedField.FindStringSubmatch(issue); m != nil {
-		return fmt.Sprintf("there is no field %q where the expression reads it", m[1]), suggest(m[1], s.missed[m[1]], "`kubectl explain` lists a kind's fields")
+		return fmt.Sprintf("there is no field %q where the expression reads it", m[1]),
+			suggest(m[1], s.missed[m[1]], "`kubectl explain` lists a kind's fields")
 	}
 	if m := plainOverload.FindStringSubmatch(issue); m != nil && m[1] != "?_:" && !strings.HasPrefix(m[1], "[") {
 		return fmt.Sprintf("%s cannot be applied to %s", m[1], m[2]), "convert one side, with int(), string() or quantity()"
 	}
 	if wrongContainer.MatchString(issue) {
-		return shapeName.ReplaceAllString(issue, "object"), "reach the items of a list with all() or exists(), and the fields of an object with a dot"
+		return shapeName.ReplaceAllString(issue, "object"),
+			"reach the items of a list with all() or exists(), and the fields of an object with a dot"
 	}
 	return "", ""
 }

@@ -62,7 +62,10 @@ func defaultScaling(field **v2.HPAScalingRules, policies ...v2.HPAScalingPolicy)
 }
 
 func cpuMetric(percent int32) v2.MetricSpec {
-	return v2.MetricSpec{Type: v2.ResourceMetricSourceType, Resource: &v2.ResourceMetricSource{Name: corev1.ResourceCPU, Target: target(&percent, nil, nil)}}
+	return v2.MetricSpec{
+		Type:     v2.ResourceMetricSourceType,
+		Resource: &v2.ResourceMetricSource{Name: corev1.ResourceCPU, Target: target(&percent, nil, nil)},
+	}
 }
 
 func isCPUMetric(m v2.MetricSpec) bool {
@@ -77,7 +80,8 @@ const (
 
 func autoscalerV2(in *v1.HorizontalPodAutoscaler) *v2.HorizontalPodAutoscaler {
 	out := &v2.HorizontalPodAutoscaler{TypeMeta: in.TypeMeta, ObjectMeta: *in.ObjectMeta.DeepCopy(), Spec: v2.HorizontalPodAutoscalerSpec{
-		ScaleTargetRef: v2.CrossVersionObjectReference(in.Spec.ScaleTargetRef), MinReplicas: in.Spec.MinReplicas, MaxReplicas: in.Spec.MaxReplicas,
+		ScaleTargetRef: v2.CrossVersionObjectReference(in.Spec.ScaleTargetRef),
+		MinReplicas:    in.Spec.MinReplicas, MaxReplicas: in.Spec.MaxReplicas,
 	}}
 	out.Status.CurrentReplicas, out.Status.DesiredReplicas = in.Status.CurrentReplicas, in.Status.DesiredReplicas
 	var others []v1.MetricSpec
@@ -98,7 +102,8 @@ func autoscalerV2(in *v1.HorizontalPodAutoscaler) *v2.HorizontalPodAutoscaler {
 
 func autoscalerV1(in *v2.HorizontalPodAutoscaler) *v1.HorizontalPodAutoscaler {
 	out := &v1.HorizontalPodAutoscaler{TypeMeta: in.TypeMeta, ObjectMeta: *in.ObjectMeta.DeepCopy(), Spec: v1.HorizontalPodAutoscalerSpec{
-		ScaleTargetRef: v1.CrossVersionObjectReference(in.Spec.ScaleTargetRef), MinReplicas: in.Spec.MinReplicas, MaxReplicas: in.Spec.MaxReplicas,
+		ScaleTargetRef: v1.CrossVersionObjectReference(in.Spec.ScaleTargetRef),
+		MinReplicas:    in.Spec.MinReplicas, MaxReplicas: in.Spec.MaxReplicas,
 	}}
 	out.Status.CurrentReplicas, out.Status.DesiredReplicas = in.Status.CurrentReplicas, in.Status.DesiredReplicas
 	if i := slices.IndexFunc(in.Spec.Metrics, isCPUMetric); i >= 0 {
@@ -161,10 +166,15 @@ func metricV2(in v1.MetricSpec) v2.MetricSpec {
 		out.Resource = &v2.ResourceMetricSource{Name: m.Name, Target: target(m.TargetAverageUtilization, m.TargetAverageValue, nil)}
 	}
 	if m := in.ContainerResource; m != nil {
-		out.ContainerResource = &v2.ContainerResourceMetricSource{Name: m.Name, Container: m.Container, Target: target(m.TargetAverageUtilization, m.TargetAverageValue, nil)}
+		out.ContainerResource = &v2.ContainerResourceMetricSource{
+			Name: m.Name, Container: m.Container, Target: target(m.TargetAverageUtilization, m.TargetAverageValue, nil),
+		}
 	}
 	if m := in.Pods; m != nil {
-		out.Pods = &v2.PodsMetricSource{Metric: v2.MetricIdentifier{Name: m.MetricName, Selector: m.Selector}, Target: target(nil, &m.TargetAverageValue, nil)}
+		out.Pods = &v2.PodsMetricSource{
+			Metric: v2.MetricIdentifier{Name: m.MetricName, Selector: m.Selector},
+			Target: target(nil, &m.TargetAverageValue, nil),
+		}
 	}
 	if m := in.Object; m != nil {
 		out.Object = &v2.ObjectMetricSource{
@@ -173,7 +183,10 @@ func metricV2(in v1.MetricSpec) v2.MetricSpec {
 		}
 	}
 	if m := in.External; m != nil {
-		out.External = &v2.ExternalMetricSource{Metric: v2.MetricIdentifier{Name: m.MetricName, Selector: m.MetricSelector}, Target: target(nil, m.TargetAverageValue, m.TargetValue)}
+		out.External = &v2.ExternalMetricSource{
+			Metric: v2.MetricIdentifier{Name: m.MetricName, Selector: m.MetricSelector},
+			Target: target(nil, m.TargetAverageValue, m.TargetValue),
+		}
 	}
 	return out
 }
@@ -182,7 +195,9 @@ func metricV1(in v2.MetricSpec) v1.MetricSpec {
 	out := v1.MetricSpec{Type: v1.MetricSourceType(in.Type)}
 	orZero := func(q *resource.Quantity) resource.Quantity { return *cmp.Or(q, &resource.Quantity{}) }
 	if m := in.Resource; m != nil {
-		out.Resource = &v1.ResourceMetricSource{Name: m.Name, TargetAverageUtilization: m.Target.AverageUtilization, TargetAverageValue: m.Target.AverageValue}
+		out.Resource = &v1.ResourceMetricSource{
+			Name: m.Name, TargetAverageUtilization: m.Target.AverageUtilization, TargetAverageValue: m.Target.AverageValue,
+		}
 	}
 	if m := in.ContainerResource; m != nil {
 		out.ContainerResource = &v1.ContainerResourceMetricSource{

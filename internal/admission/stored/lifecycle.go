@@ -68,7 +68,8 @@ func (c *Cluster) updated(object, old runtime.Object) {
 	}
 	switch o := object.(type) {
 	case *networkingv1.Ingress:
-		if before := old.(*networkingv1.Ingress).Spec.IngressClassName; before != nil && c.defaultIngress != nil && *before == c.defaultIngress.Name {
+		before := old.(*networkingv1.Ingress).Spec.IngressClassName
+		if before != nil && c.defaultIngress != nil && *before == c.defaultIngress.Name {
 			c.chooseIngressClass(o)
 		}
 	case *corev1.Pod:

@@ -45,7 +45,9 @@ func (c *Cluster) Add(object runtime.Object) {
 			c.defaultPriority = o
 		}
 	case *storagev1.StorageClass:
-		if o.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" || o.Annotations["storageclass.beta.kubernetes.io/is-default-class"] == "true" {
+		isDefault := o.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" ||
+			o.Annotations["storageclass.beta.kubernetes.io/is-default-class"] == "true"
+		if isDefault {
 			c.defaultStorage = newest(c.defaultStorage, &o.ObjectMeta)
 		}
 	case *networkingv1.IngressClass:

@@ -206,7 +206,8 @@ func affinityTerms(affinity *corev1.Affinity) (terms []corev1.PodAffinityTerm) {
 func selectLike(pod *corev1.Pod, selector *metav1.LabelSelector, keys []string, operator metav1.LabelSelectorOperator) {
 	for _, key := range keys {
 		if value, found := pod.Labels[key]; found && selector != nil {
-			selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
+			selector.MatchExpressions = append(selector.MatchExpressions,
+				metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
 		}
 	}
 }

@@ -30,13 +30,17 @@ func versions(t failer) []*resource.Object {
 			a.rule("tls: {mode: DISABLE}"), a.rule("loadBalancer: {consistentHash: {httpHeaderName: user}}"),
 			a.istio("networking", "DestinationRule", `{host: "*.local", exportTo: ["."], trafficPolicy: {tls: {mode: ISTIO_MUTUAL}}}`),
 			a.istio("networking", "VirtualService", "{hosts: ["+other+"], tcp: [{route: [{destination: {host: $host}}]}]}"),
-			a.istio("networking", "VirtualService", "{hosts: ["+other+"], http: [{match: [{sourceLabels: {app: app0}}], route: [{destination: {host: $host}}]}]}"),
-			a.istio("networking", "VirtualService", "{hosts: [shop.example], gateways: [team1/app3], http: [{route: [{destination: {host: $host}}]}]}"),
+			a.istio("networking", "VirtualService",
+				"{hosts: ["+other+"], http: [{match: [{sourceLabels: {app: app0}}], route: [{destination: {host: $host}}]}]}"),
+			a.istio("networking", "VirtualService",
+				"{hosts: [shop.example], gateways: [team1/app3], http: [{route: [{destination: {host: $host}}]}]}"),
 			a.istio("networking", "Gateway", `{selector: {app: app3}, servers: [{port: {number: 80, name: http, protocol: HTTP}, hosts: ["*"]}]}`),
 			a.istio("networking", "Sidecar", `{egress: [{hosts: ["./*"]}]}`),
 			a.istio("networking", "Sidecar", `{workloadSelector: {labels: {app: $name}}, egress: [{hosts: ["*/`+other+`"]}]}`),
 			a.istio("networking", "ServiceEntry", "{hosts: [api.example], resolution: DNS, ports: [{number: 80, name: http, protocol: HTTP}]}"),
-			a.istio("networking", "ServiceEntry", "{hosts: [api.example], resolution: STATIC, ports: [{number: 443, name: tls, protocol: TLS}], workloadSelector: {labels: {app: $name}}}"),
+			a.istio("networking", "ServiceEntry",
+				"{hosts: [api.example], resolution: STATIC, ports: [{number: 443, name: tls, protocol: TLS}], "+
+					"workloadSelector: {labels: {app: $name}}}"),
 			a.istio("networking", "WorkloadEntry", "{address: 10.9.9.9, labels: {app: $name}}"),
 			a.istio("security", "PeerAuthentication", "{mtls: {mode: STRICT}}"),
 			a.istio("security", "PeerAuthentication", "{selector: {matchLabels: {app: $name}}, portLevelMtls: {8080: {mode: DISABLE}}}"),
@@ -184,7 +188,9 @@ func TestWhatNoProxyUsesIsEvicted(t *testing.T) {
 	s := connect(t, e, nodes[0], func() {})
 	sizeAfter := func(edits int) int {
 		for i := range edits {
-			e.Apply(resource.Batch{Upserts: parse(t, app{3, 2}.route(1+i)+app{3, 2}.rule(fmt.Sprintf("connectionPool: {tcp: {maxConnections: %d}}", 1+i)))})
+			e.Apply(resource.Batch{
+				Upserts: parse(t, app{3, 2}.route(1+i)+app{3, 2}.rule(fmt.Sprintf("connectionPool: {tcp: {maxConnections: %d}}", 1+i))),
+			})
 			configOf(t, s)
 		}
 		return e.graph.Size()

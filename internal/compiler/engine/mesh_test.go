@@ -49,7 +49,8 @@ func (a app) istio(group, kind, spec string) string {
 }
 
 func (a app) service(portName string) string {
-	return a.manifest("v1", "Service", "spec: {clusterIP: $vip, selector: {app: $name}, ports: [{name: "+portName+", port: 80, targetPort: 8080}]}")
+	return a.manifest("v1", "Service",
+		"spec: {clusterIP: $vip, selector: {app: $name}, ports: [{name: "+portName+", port: 80, targetPort: 8080}]}")
 }
 
 func (a app) pod() string {

@@ -63,7 +63,8 @@ func (s *Server) askForCertificate(t *testing.T) (*x509.Certificate, error) {
 	testbed.Must(t, err)
 	config := &tls.Config{ServerName: pki.ServerName, RootCAs: x509.NewCertPool()}
 	config.RootCAs.AppendCertsFromPEM(s.authority.RootsPEM())
-	conn, err := grpc.NewClient("passthrough:///"+s.Addresses().TLS, grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(config)))
+	conn, err := grpc.NewClient("passthrough:///"+s.Addresses().TLS,
+		grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(config)))
 	testbed.Must(t, err)
 	defer conn.Close()
 	answer, err := securityapi.NewIstioCertificateServiceClient(conn).CreateCertificate(
@@ -79,7 +80,8 @@ func (s *Server) askForCertificate(t *testing.T) (*x509.Certificate, error) {
 
 // A certificate of the default trust domain would slip past every DENY that names its workload.
 func TestNothingIsSignedUntilTheTrustDomainIsKnown(t *testing.T) {
-	const meshConfig = `{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, data: {mesh: "trustDomain: corp.example"}`
+	const meshConfig = `{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, ` +
+		`data: {mesh: "trustDomain: corp.example"}`
 	dir := t.TempDir()
 	testbed.WriteFile(t, filepath.Join(dir, "mesh.yaml"), meshConfig)
 	testbed.WriteFile(t, filepath.Join(dir, "other.yaml"), "kind: [")

@@ -32,7 +32,9 @@ func TestDebugRoutesNeedLoopbackOrTheToken(t *testing.T) {
 		{"the token", token, remote, "http://mesh/debug/status", token, 200},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			s, err := New(t.Context(), Options{Source: files.NewFolder(t.TempDir(), resource.Options{}), DebugToken: func() string { return c.configured }})
+			s, err := New(t.Context(), Options{
+				Source: files.NewFolder(t.TempDir(), resource.Options{}), DebugToken: func() string { return c.configured },
+			})
 			if err != nil {
 				t.Fatal(err)
 			}

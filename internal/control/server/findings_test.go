@@ -27,7 +27,8 @@ func TestFindingsFollowTheConfig(t *testing.T) {
 		testbed.Must(t, os.Rename(draft, filepath.Join(folder, name)))
 	}
 	service := func(port int) {
-		write("service.yaml", fmt.Sprintf("apiVersion: v1\nkind: Service\nmetadata: {name: books, namespace: store}\nspec: {clusterIP: 10.0.0.1, ports: [{name: http, port: %d}]}\n", port))
+		write("service.yaml", fmt.Sprintf("apiVersion: v1\nkind: Service\nmetadata: {name: books, namespace: store}\n"+
+			"spec: {clusterIP: 10.0.0.1, ports: [{name: http, port: %d}]}\n", port))
 	}
 	service(80)
 	write("policy.yaml", `apiVersion: networking.istio.io/v1

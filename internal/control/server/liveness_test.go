@@ -19,7 +19,9 @@ import (
 
 func TestADeadlockedServerFailsItsProbesAndItsHeartbeat(t *testing.T) {
 	t.Parallel()
-	s, err := New(t.Context(), Options{Source: files.NewFolder(t.TempDir(), resource.Options{}), XDSAddr: "127.0.0.1:0", HTTPAddr: "127.0.0.1:0"})
+	s, err := New(t.Context(), Options{
+		Source: files.NewFolder(t.TempDir(), resource.Options{}), XDSAddr: "127.0.0.1:0", HTTPAddr: "127.0.0.1:0",
+	})
 	testbed.Must(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error)

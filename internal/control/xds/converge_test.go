@@ -26,7 +26,9 @@ func randomMesh(t *rapid.T) *Config {
 	layers := [2][]*compiled.Resource{{listener("l", 1, "r"), routes("r", names[0])}}
 	for _, name := range names {
 		i := rapid.IntRange(0, 1).Draw(t, "layer")
-		layers[i] = append(layers[i], cluster(name, rapid.IntRange(1, 2).Draw(t, "revision")), assignment(name, rapid.IntRange(1, 2).Draw(t, "port")))
+		layers[i] = append(layers[i],
+			cluster(name, rapid.IntRange(1, 2).Draw(t, "revision")),
+			assignment(name, rapid.IntRange(1, 2).Draw(t, "port")))
 	}
 	c := config(layers[0]...)
 	for typ, more := range config(layers[1]...).Snapshot {

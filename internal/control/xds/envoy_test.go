@@ -185,7 +185,8 @@ func TestEnvoyKeepsServingThroughANack(t *testing.T) {
 				r.Fatalf("the routes are %+v", got)
 			}
 			r.reaches("a")
-			if got := r.push(config(cluster("b", 1), assignment("b", r.b), listener("l", r.port, "r"), routes("r", "b"))).Types[rds]; got.State != Synced {
+			mended := config(cluster("b", 1), assignment("b", r.b), listener("l", r.port, "r"), routes("r", "b"))
+			if got := r.push(mended).Types[rds]; got.State != Synced {
 				r.Fatalf("the routes are %+v", got)
 			}
 		})

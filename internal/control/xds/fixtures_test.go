@@ -46,7 +46,9 @@ func cluster(name string, revision int) *compiled.Resource {
 
 func assignment(name string, port int) *compiled.Resource {
 	return compiled.Seal(&endpointv3.ClusterLoadAssignment{ClusterName: name, Endpoints: []*endpointv3.LocalityLbEndpoints{{
-		LbEndpoints: []*endpointv3.LbEndpoint{{HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: loopback(port)}}}},
+		LbEndpoints: []*endpointv3.LbEndpoint{{
+			HostIdentifier: &endpointv3.LbEndpoint_Endpoint{Endpoint: &endpointv3.Endpoint{Address: loopback(port)}},
+		}},
 	}}}, nil)
 }
 
@@ -54,7 +56,9 @@ func listener(name string, port int, routes string) *compiled.Resource {
 	manager := compiled.Any(&hcmv3.HttpConnectionManager{
 		StatPrefix:     name,
 		RouteSpecifier: &hcmv3.HttpConnectionManager_Rds{Rds: &hcmv3.Rds{RouteConfigName: routes, ConfigSource: overADS()}},
-		HttpFilters:    []*hcmv3.HttpFilter{{Name: "router", ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: compiled.Any(&routerv3.Router{})}}},
+		HttpFilters: []*hcmv3.HttpFilter{{
+			Name: "router", ConfigType: &hcmv3.HttpFilter_TypedConfig{TypedConfig: compiled.Any(&routerv3.Router{})},
+		}},
 	})
 	return compiled.Seal(&listenerv3.Listener{Name: name, Address: loopback(port), FilterChains: []*listenerv3.FilterChain{{
 		Filters: []*listenerv3.Filter{{Name: "http", ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: manager}}},

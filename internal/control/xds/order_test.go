@@ -85,7 +85,9 @@ func TestOldClustersStayWhileTheProxyIsLeftWithOldRoutes(t *testing.T) {
 
 func TestOnlyTheVirtualHostThatNeedsARejectedClusterWaits(t *testing.T) {
 	table := func(first, second string) *compiled.Resource {
-		return compiled.Seal(&routev3.RouteConfiguration{Name: "r", VirtualHosts: []*routev3.VirtualHost{virtualHost("one", first), virtualHost("two", second)}}, nil)
+		return compiled.Seal(&routev3.RouteConfiguration{
+			Name: "r", VirtualHosts: []*routev3.VirtualHost{virtualHost("one", first), virtualHost("two", second)},
+		}, nil)
 	}
 	inBothProtocols(t, func(t *testing.T, delta bool) {
 		s := started(t, delta, config(cluster("a", 1), cluster("b", 1), listener("l", 1, "r"), table("a", "a")))
