@@ -11,6 +11,8 @@ import (
 var Rules = []rule.Rule{
 	{Name: "namespace-labels", Kinds: []string{resource.Namespace}, Check: namespaceLabels,
 		Doc: "A Namespace's injection labels say one thing."},
+	{Name: "injected-and-discovered", Kinds: []string{resource.Namespace}, Check: injectedAndDiscovered,
+		Doc: "The control plane reads each namespace whose pods are injected."},
 	{Name: "injector-settings", Kinds: facts.PodKinds, Check: injectorSettings,
 		Doc: "The injector sees what a workload asks of it, and the workload's traffic is captured."},
 	{Name: "annotations", Kinds: facts.PodKinds, Check: annotations,

@@ -66,6 +66,18 @@ func namespaceLabels(p *rule.Pass) {
 	}
 }
 
+func injectedAndDiscovered(p *rule.Pass) {
+	anyPod := &corev1.Pod{}
+	anyPod.Namespace = p.Name
+	if mesh.InjectionOf(p.Ctx, anyPod) == mesh.Injected && !mesh.Discovered(p.Ctx, p.Name) {
+		p.Report(finding.NotDiscovered, p.At("metadata.labels"),
+			"injection is on, and the namespace matches none of the discoverySelectors").
+			Note("its pods get a sidecar but no root certificate, and never start").See(mesh.ConfigOrigin(p.Ctx), "the mesh config").
+			Help("give the namespace the labels of a selector, or turn injection off").
+			IfSure(p.Labels[mesh.NamespaceInjectLabel] != "") // A revision may be another control plane, with selectors of its own.
+	}
+}
+
 func proxySettings(p *rule.Pass) {
 	w := mesh.WorkloadOf(p.Ctx, p.Ref)
 	if w == nil || w.Proxy == "" || w.Annotations[proxyconfig.Annotation] == "" {

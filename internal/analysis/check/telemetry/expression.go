@@ -93,3 +93,16 @@ func removedTag(p *rule.Pass, tag string, at finding.Origin) {
 	p.Report(finding.TelemetryInert, at, "no metric has a tag %s to remove", tag).Istio("").
 		Help("name a standard tag, or one that a Telemetry adds").Suggest(meant).IfSure(meant != "")
 }
+
+func logFilters(p *rule.Pass) {
+	entries := facts.Telemetry(p.Object).GetAccessLogging()
+	unfiltered := slices.IndexFunc(entries, func(e *api.AccessLogging) bool { return len(e.GetProviders()) > 0 && e.GetFilter() == nil })
+	for i, e := range entries {
+		if unfiltered >= 0 && e.GetFilter() != nil && len(e.GetProviders()) == 0 {
+			p.Report(finding.TelemetryInert, p.At("spec.accessLogging[%d].filter", i),
+				"a filter applies only to the providers of its own entry, and this entry names none").
+				Istio("").Note("every request is logged").See(p.At("spec.accessLogging[%d].providers", unfiltered), "the providers").
+				Help("remove the dash, so that providers and filter are in one entry")
+		}
+	}
+}

@@ -10,6 +10,8 @@ import (
 var Rules = []rule.Rule{
 	{Name: "hidden-collectors", Kinds: []string{resource.Sidecar}, Check: hiddenCollectors,
 		Doc: "A Sidecar does not hide the collectors that the mesh config sends every proxy's output to."},
+	{Name: "log-filters", Kinds: []string{resource.Telemetry}, Check: logFilters,
+		Doc: "An access log's filter is in the entry that names its provider."},
 	{Name: "telemetry-providers", Kinds: []string{resource.Telemetry}, Check: telemetryProviders,
 		Doc: "Each entry of a Telemetry has somewhere to send its output."},
 	{Name: "telemetry-overrides", Kinds: []string{resource.Telemetry}, Check: telemetryOverrides,

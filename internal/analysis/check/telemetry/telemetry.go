@@ -133,7 +133,7 @@ func telemetryProviders(p *rule.Pass) {
 		}
 		for i, e := range signal.entries(facts.Telemetry(p.Object)) {
 			at := p.At("spec.%s[%d]", signal.field, i)
-			if len(e.providers) == 0 && !inherited && !e.off {
+			if len(e.providers) == 0 && !inherited && !e.off && !p.Has(finding.TelemetryInert, at.At(".filter")) {
 				p.Report(finding.TelemetryInert, at, "the entry names no provider, and inherits none").Note("it has no effect").
 					Help("add providers, or set defaultProviders.%s in the mesh config", signal.field).IfSure(facts.SureOfMeshConfig(p.Ctx))
 			}
