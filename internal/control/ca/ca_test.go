@@ -35,7 +35,7 @@ import (
 	"telltale/internal/protocol/spiffe"
 )
 
-var cart = spiffe.Identity{"shop", "cart"}
+var cart = spiffe.Identity{Namespace: "shop", ServiceAccount: "cart"}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -188,7 +188,7 @@ func (k knownToken) Authenticate(_ context.Context, token string) (spiffe.Identi
 
 func TestOnlyAProvedIdentityIsSigned(t *testing.T) {
 	a, stranger := must(open(Memory(), knownToken("projected"))), must(must(NewMaterial()).Parse())
-	sign, later, admin := serve(t, a), time.Now().Add(time.Hour), spiffe.Identity{"shop", "admin"}
+	sign, later, admin := serve(t, a), time.Now().Add(time.Hour), spiffe.Identity{Namespace: "shop", ServiceAccount: "admin"}
 	token := must(a.Latest().NewToken(cart, later))
 	asking := func(id spiffe.Identity) *securityapi.IstioCertificateRequest {
 		return request(&x509.CertificateRequest{URIs: []*url.URL{id.URI("elsewhere")}, Subject: pkix.Name{CommonName: pki.ServerName}}, newKey())
@@ -255,8 +255,10 @@ func TestACallerMayAskForLessTimeButNotForMore(t *testing.T) {
 
 func TestANodeMustClaimWhatItProved(t *testing.T) {
 	for claim, want := range map[spiffe.Identity]codes.Code{
-		cart: codes.OK, {"shop", ""}: codes.OK,
-		{"bank", "cart"}: codes.PermissionDenied, {"shop", "admin"}: codes.PermissionDenied, {}: codes.PermissionDenied,
+		cart: codes.OK, {Namespace: "shop", ServiceAccount: ""}: codes.OK,
+		{Namespace: "bank", ServiceAccount: "cart"}:  codes.PermissionDenied,
+		{Namespace: "shop", ServiceAccount: "admin"}: codes.PermissionDenied,
+		{}: codes.PermissionDenied,
 	} {
 		if err := cart.Check(claim.Namespace, claim.ServiceAccount); status.Code(err) != want {
 			t.Errorf("%s: got %v, want %s", claim, err, want)
