@@ -46,7 +46,7 @@ func IsRule(o *resource.Object) bool { return o.Kind == PolicyKind || o.Kind == 
 type Options struct {
 	// AsDeny turns the actions of every binding into Deny.
 	AsDeny bool
-	// Previous lends the policies that it has compiled, where they have not changed.
+	// Previous is an earlier Cluster, or nil. Its compiled policies are reused if they have not changed.
 	Previous *Cluster
 }
 
@@ -64,7 +64,7 @@ type Cluster struct {
 	candidates sync.Map // of candidateKey to []validating.PolicyHook
 	values     sync.Map // of an expression's text to *answers[string, value]
 	hooks      []validating.PolicyHook
-	hooked     map[string]*v1.ValidatingAdmissionPolicyBinding // those of hooks, by name
+	hooked     map[string]*v1.ValidatingAdmissionPolicyBinding // the bindings in hooks, by name
 	matcher    generic.PolicyMatcher
 	dispatcher generic.Dispatcher[validating.PolicyHook]
 }

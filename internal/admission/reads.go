@@ -67,7 +67,7 @@ func keysBelow(e ast.NavigableExpr) []string {
 	return nil
 }
 
-// digests are those of the parts of one request, which its policies share.
+// digests caches the hash of each part of one request, so that all policies that read a part hash it once.
 type digests map[digestKey][sha256.Size]byte
 
 type digestKey struct {

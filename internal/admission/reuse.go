@@ -16,8 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 )
 
-// answers spares the library a question that it has answered. Most objects of a cluster are like some other in
-// all that one policy reads, as the pods of a Deployment are, and still more are in all that one expression reads.
+// answers caches the results of Kubernetes' admission library. Many objects, such as the pods of a Deployment, are equal
+// in every field that a policy reads, and still more are equal in the fields that a single expression reads.
 type answers[Q comparable, A any] struct {
 	mu    sync.RWMutex
 	known map[Q]A

@@ -30,8 +30,8 @@ func (a *agent) captured() bool {
 	return !a.config.Router && !a.config.ip().IsLoopback() && a.config.interception(a.proxy) != "NONE"
 }
 
-// addOtherFamily gives a captured workload an address of each family that it has. Capture takes both families,
-// and the control plane has the proxy listen only on those of its addresses.
+// addOtherFamily adds the machine's IPv4 or IPv6 address if a captured workload has none of that family.
+// Capture redirects both families, but the proxy gets listeners only for the families of the workload's addresses.
 func (a *agent) addOtherFamily() {
 	for _, family := range []iptables.Family{iptables.IPv4, iptables.IPv6} {
 		if address, found := family.Address(); found && a.captured() && !a.config.hasAddressIn(family) {

@@ -218,7 +218,7 @@ func (a *agent) keep(id *workloadCert) error {
 	)
 }
 
-// keptIdentity returns nil if there is none.
+// keptIdentity returns the certificate that is saved in CertDir, or nil if there is none.
 func (a *agent) keptIdentity() (*workloadCert, error) {
 	bundle, err := readKept(a.config.CertDir)
 	if bundle == nil {

@@ -29,7 +29,7 @@ type inputFlags struct {
 	repo         repoFlags
 	complete     bool
 
-	// settings are those of the file, once loadOptions has read it.
+	// settings is the content of .telltale.yaml, once loadOptions has read it.
 	settings settings.File
 }
 

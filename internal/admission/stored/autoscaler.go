@@ -39,7 +39,7 @@ func through[From, To any](object *unstructured.Unstructured, convert func(*From
 }
 
 func defaultAutoscaler(spec *v2.HorizontalPodAutoscalerSpec) {
-	point(&spec.MinReplicas, 1)
+	orSet(&spec.MinReplicas, 1)
 	if len(spec.Metrics) == 0 {
 		spec.Metrics = []v2.MetricSpec{cpuMetric(80)}
 	}
@@ -48,13 +48,13 @@ func defaultAutoscaler(spec *v2.HorizontalPodAutoscalerSpec) {
 	}
 	double := v2.HPAScalingPolicy{Type: v2.PercentScalingPolicy, Value: 100, PeriodSeconds: 15}
 	up := defaultScaling(&spec.Behavior.ScaleUp, v2.HPAScalingPolicy{Type: v2.PodsScalingPolicy, Value: 4, PeriodSeconds: 15}, double)
-	point(&up.StabilizationWindowSeconds, 0)
+	orSet(&up.StabilizationWindowSeconds, 0)
 	defaultScaling(&spec.Behavior.ScaleDown, double)
 }
 
 func defaultScaling(field **v2.HPAScalingRules, policies ...v2.HPAScalingPolicy) *v2.HPAScalingRules {
-	rules := point(field, v2.HPAScalingRules{})
-	point(&rules.SelectPolicy, v2.MaxChangePolicySelect)
+	rules := orSet(field, v2.HPAScalingRules{})
+	orSet(&rules.SelectPolicy, v2.MaxChangePolicySelect)
 	if rules.Policies == nil {
 		rules.Policies = policies
 	}

@@ -34,7 +34,7 @@ func Default(object runtime.Object) {
 	case *appsv1.Deployment:
 		defaultDeployment(&o.Spec)
 	case *appsv1.ReplicaSet:
-		point(&o.Spec.Replicas, 1)
+		orSet(&o.Spec.Replicas, 1)
 		defaultPodSpec(&o.Spec.Template.Spec)
 	case *appsv1.DaemonSet:
 		defaultDaemonSet(&o.Spec)
@@ -55,12 +55,12 @@ func Default(object runtime.Object) {
 			each(s.Ports, func(p *corev1.EndpointPort) { fill(&p.Protocol, corev1.ProtocolTCP) })
 		})
 	case *discoveryv1.EndpointSlice:
-		each(o.Ports, func(p *discoveryv1.EndpointPort) { point(&p.Name, ""); point(&p.Protocol, corev1.ProtocolTCP) })
+		each(o.Ports, func(p *discoveryv1.EndpointPort) { orSet(&p.Name, ""); orSet(&p.Protocol, corev1.ProtocolTCP) })
 		each(o.Endpoints, func(e *discoveryv1.Endpoint) { e.DeprecatedTopology = nil })
 	case *networkingv1.NetworkPolicy:
 		defaultNetworkPolicy(&o.Spec)
 	case *networkingv1.IngressClass:
-		ifSet(o.Spec.Parameters, func(p *networkingv1.IngressClassParametersReference) { point(&p.Scope, "Cluster") })
+		ifSet(o.Spec.Parameters, func(p *networkingv1.IngressClassParametersReference) { orSet(&p.Scope, "Cluster") })
 	case *corev1.Namespace:
 		set(&o.Labels, corev1.LabelMetadataName, o.Name)
 		fill(&o.Status.Phase, corev1.NamespaceActive)
@@ -79,12 +79,12 @@ func Default(object runtime.Object) {
 	case *storagev1.VolumeAttachment:
 		ifSet(o.Spec.Source.InlineVolumeSpec, defaultPersistentSource)
 	case *storagev1.StorageClass:
-		point(&o.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
-		point(&o.VolumeBindingMode, storagev1.VolumeBindingImmediate)
+		orSet(&o.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+		orSet(&o.VolumeBindingMode, storagev1.VolumeBindingImmediate)
 	case *storagev1.CSIDriver:
 		defaultDriver(&o.Spec)
 	case *schedulingv1.PriorityClass:
-		point(&o.PreemptionPolicy, corev1.PreemptLowerPriority)
+		orSet(&o.PreemptionPolicy, corev1.PreemptLowerPriority)
 	case *resourcev1.ResourceClaim:
 		each(o.Spec.Devices.Requests, defaultDeviceRequest)
 	case *resourcev1.ResourceClaimTemplate:
@@ -103,7 +103,7 @@ func Default(object runtime.Object) {
 			conversion.Webhook = nil
 		}
 	case *admissionv1.ValidatingAdmissionPolicy:
-		point(&o.Spec.FailurePolicy, admissionv1.Fail)
+		orSet(&o.Spec.FailurePolicy, admissionv1.Fail)
 		ifSet(o.Spec.MatchConstraints, defaultMatch)
 	case *admissionv1.ValidatingAdmissionPolicyBinding:
 		ifSet(o.Spec.MatchResources, defaultMatch)
@@ -115,7 +115,7 @@ func Default(object runtime.Object) {
 }
 
 func defaultController(o *corev1.ReplicationController) {
-	point(&o.Spec.Replicas, 1)
+	orSet(&o.Spec.Replicas, 1)
 	if template := o.Spec.Template; template != nil {
 		defaultPodSpec(&template.Spec)
 		if len(o.Spec.Selector) == 0 {
@@ -128,37 +128,37 @@ func defaultController(o *corev1.ReplicationController) {
 }
 
 func defaultDeployment(spec *appsv1.DeploymentSpec) {
-	point(&spec.Replicas, 1)
-	point(&spec.RevisionHistoryLimit, 10)
-	point(&spec.ProgressDeadlineSeconds, 600)
+	orSet(&spec.Replicas, 1)
+	orSet(&spec.RevisionHistoryLimit, 10)
+	orSet(&spec.ProgressDeadlineSeconds, 600)
 	if fill(&spec.Strategy.Type, "RollingUpdate"); spec.Strategy.Type == "RollingUpdate" {
-		rolling := point(&spec.Strategy.RollingUpdate, appsv1.RollingUpdateDeployment{})
-		point(&rolling.MaxUnavailable, intstr.FromString("25%"))
-		point(&rolling.MaxSurge, intstr.FromString("25%"))
+		rolling := orSet(&spec.Strategy.RollingUpdate, appsv1.RollingUpdateDeployment{})
+		orSet(&rolling.MaxUnavailable, intstr.FromString("25%"))
+		orSet(&rolling.MaxSurge, intstr.FromString("25%"))
 	}
 	defaultPodSpec(&spec.Template.Spec)
 }
 
 func defaultDaemonSet(spec *appsv1.DaemonSetSpec) {
-	point(&spec.RevisionHistoryLimit, 10)
+	orSet(&spec.RevisionHistoryLimit, 10)
 	if fill(&spec.UpdateStrategy.Type, "RollingUpdate"); spec.UpdateStrategy.Type == "RollingUpdate" {
-		rolling := point(&spec.UpdateStrategy.RollingUpdate, appsv1.RollingUpdateDaemonSet{})
-		point(&rolling.MaxUnavailable, intstr.FromInt32(1))
-		point(&rolling.MaxSurge, intstr.FromInt32(0))
+		rolling := orSet(&spec.UpdateStrategy.RollingUpdate, appsv1.RollingUpdateDaemonSet{})
+		orSet(&rolling.MaxUnavailable, intstr.FromInt32(1))
+		orSet(&rolling.MaxSurge, intstr.FromInt32(0))
 	}
 	defaultPodSpec(&spec.Template.Spec)
 }
 
 func defaultStatefulSet(spec *appsv1.StatefulSetSpec) {
-	point(&spec.Replicas, 1)
-	point(&spec.RevisionHistoryLimit, 10)
+	orSet(&spec.Replicas, 1)
+	orSet(&spec.RevisionHistoryLimit, 10)
 	fill(&spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement)
 	if strategy := &spec.UpdateStrategy; strategy.Type == "" { // a type that is written out gets no rollingUpdate
 		strategy.Type = appsv1.RollingUpdateStatefulSetStrategyType
-		point(&strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{})
+		orSet(&strategy.RollingUpdate, appsv1.RollingUpdateStatefulSetStrategy{})
 	}
-	ifSet(spec.UpdateStrategy.RollingUpdate, func(r *appsv1.RollingUpdateStatefulSetStrategy) { point(&r.Partition, 0) })
-	retention := point(&spec.PersistentVolumeClaimRetentionPolicy, appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{})
+	ifSet(spec.UpdateStrategy.RollingUpdate, func(r *appsv1.RollingUpdateStatefulSetStrategy) { orSet(&r.Partition, 0) })
+	retention := orSet(&spec.PersistentVolumeClaimRetentionPolicy, appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{})
 	fill(&retention.WhenDeleted, "Retain")
 	fill(&retention.WhenScaled, "Retain")
 	each(spec.VolumeClaimTemplates, func(claim *corev1.PersistentVolumeClaim) {
@@ -171,20 +171,20 @@ func defaultStatefulSet(spec *appsv1.StatefulSetSpec) {
 func defaultJob(job *batchv1.Job) {
 	spec := &job.Spec
 	if spec.Parallelism == nil {
-		point(&spec.Completions, 1)
+		orSet(&spec.Completions, 1)
 	}
-	point(&spec.Parallelism, 1)
+	orSet(&spec.Parallelism, 1)
 	if spec.BackoffLimitPerIndex != nil {
-		point(&spec.BackoffLimit, math.MaxInt32)
+		orSet(&spec.BackoffLimit, math.MaxInt32)
 	}
-	point(&spec.BackoffLimit, 6)
-	point(&spec.CompletionMode, batchv1.NonIndexedCompletion)
-	point(&spec.Suspend, false)
-	point(&spec.ManualSelector, false)
+	orSet(&spec.BackoffLimit, 6)
+	orSet(&spec.CompletionMode, batchv1.NonIndexedCompletion)
+	orSet(&spec.Suspend, false)
+	orSet(&spec.ManualSelector, false)
 	if spec.PodFailurePolicy != nil {
-		point(&spec.PodReplacementPolicy, batchv1.Failed)
+		orSet(&spec.PodReplacementPolicy, batchv1.Failed)
 	}
-	point(&spec.PodReplacementPolicy, batchv1.TerminatingOrFailed)
+	orSet(&spec.PodReplacementPolicy, batchv1.TerminatingOrFailed)
 	if len(job.Labels) == 0 {
 		job.Labels = spec.Template.Labels // one map, so the labels that the server adds to the template show in both
 	}
@@ -203,14 +203,14 @@ func defaultJobTemplate(spec *batchv1.JobSpec) {
 
 func defaultCronJob(spec *batchv1.CronJobSpec) {
 	fill(&spec.ConcurrencyPolicy, batchv1.AllowConcurrent)
-	point(&spec.Suspend, false)
-	point(&spec.SuccessfulJobsHistoryLimit, 3)
-	point(&spec.FailedJobsHistoryLimit, 1)
+	orSet(&spec.Suspend, false)
+	orSet(&spec.SuccessfulJobsHistoryLimit, 3)
+	orSet(&spec.FailedJobsHistoryLimit, 1)
 	defaultJobTemplate(&spec.JobTemplate.Spec)
 }
 
 func defaultNetworkPolicy(spec *networkingv1.NetworkPolicySpec) {
-	port := func(p *networkingv1.NetworkPolicyPort) { point(&p.Protocol, corev1.ProtocolTCP) }
+	port := func(p *networkingv1.NetworkPolicyPort) { orSet(&p.Protocol, corev1.ProtocolTCP) }
 	each(spec.Ingress, func(rule *networkingv1.NetworkPolicyIngressRule) { each(rule.Ports, port) })
 	each(spec.Egress, func(rule *networkingv1.NetworkPolicyEgressRule) { each(rule.Ports, port) })
 	if len(spec.PolicyTypes) == 0 {
@@ -262,12 +262,12 @@ func defaultDeviceRequest(request *resourcev1.DeviceRequest) {
 
 func defaultPriorityLevel(spec *flowcontrolv1.PriorityLevelConfigurationSpec) {
 	ifSet(spec.Exempt, func(e *flowcontrolv1.ExemptPriorityLevelConfiguration) {
-		point(&e.NominalConcurrencyShares, 0)
-		point(&e.LendablePercent, 0)
+		orSet(&e.NominalConcurrencyShares, 0)
+		orSet(&e.LendablePercent, 0)
 	})
 	ifSet(spec.Limited, func(l *flowcontrolv1.LimitedPriorityLevelConfiguration) {
-		point(&l.NominalConcurrencyShares, 30)
-		point(&l.LendablePercent, 0)
+		orSet(&l.NominalConcurrencyShares, 30)
+		orSet(&l.LendablePercent, 0)
 		ifSet(l.LimitResponse.Queuing, func(q *flowcontrolv1.QueuingConfiguration) {
 			fill(&q.HandSize, 8)
 			fill(&q.Queues, 64)
@@ -286,22 +286,22 @@ func defaultRoleBinding(role *rbacv1.RoleRef, subjects []rbacv1.Subject) {
 }
 
 func defaultMatch(match *admissionv1.MatchResources) {
-	point(&match.MatchPolicy, admissionv1.Equivalent)
-	point(&match.NamespaceSelector, metav1.LabelSelector{})
-	point(&match.ObjectSelector, metav1.LabelSelector{})
-	scope := func(rule *admissionv1.NamedRuleWithOperations) { point(&rule.Scope, admissionv1.AllScopes) }
+	orSet(&match.MatchPolicy, admissionv1.Equivalent)
+	orSet(&match.NamespaceSelector, metav1.LabelSelector{})
+	orSet(&match.ObjectSelector, metav1.LabelSelector{})
+	scope := func(rule *admissionv1.NamedRuleWithOperations) { orSet(&rule.Scope, admissionv1.AllScopes) }
 	each(match.ResourceRules, scope)
 	each(match.ExcludeResourceRules, scope)
 }
 
 func defaultValidatingWebhook(hook *admissionv1.ValidatingWebhook) {
-	point(&hook.FailurePolicy, admissionv1.Fail)
-	point(&hook.MatchPolicy, admissionv1.Equivalent)
-	point(&hook.NamespaceSelector, metav1.LabelSelector{})
-	point(&hook.ObjectSelector, metav1.LabelSelector{})
-	point(&hook.TimeoutSeconds, 10)
-	each(hook.Rules, func(rule *admissionv1.RuleWithOperations) { point(&rule.Scope, admissionv1.AllScopes) })
-	ifSet(hook.ClientConfig.Service, func(service *admissionv1.ServiceReference) { point(&service.Port, 443) })
+	orSet(&hook.FailurePolicy, admissionv1.Fail)
+	orSet(&hook.MatchPolicy, admissionv1.Equivalent)
+	orSet(&hook.NamespaceSelector, metav1.LabelSelector{})
+	orSet(&hook.ObjectSelector, metav1.LabelSelector{})
+	orSet(&hook.TimeoutSeconds, 10)
+	each(hook.Rules, func(rule *admissionv1.RuleWithOperations) { orSet(&rule.Scope, admissionv1.AllScopes) })
+	ifSet(hook.ClientConfig.Service, func(service *admissionv1.ServiceReference) { orSet(&service.Port, 443) })
 }
 
 func defaultMutatingWebhook(hook *admissionv1.MutatingWebhook) {
@@ -312,5 +312,5 @@ func defaultMutatingWebhook(hook *admissionv1.MutatingWebhook) {
 	fill(&hook.NamespaceSelector, common.NamespaceSelector)
 	fill(&hook.ObjectSelector, common.ObjectSelector)
 	fill(&hook.TimeoutSeconds, common.TimeoutSeconds)
-	point(&hook.ReinvocationPolicy, admissionv1.NeverReinvocationPolicy)
+	orSet(&hook.ReinvocationPolicy, admissionv1.NeverReinvocationPolicy)
 }

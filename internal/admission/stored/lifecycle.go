@@ -117,5 +117,5 @@ func selectOwnPods(job *batchv1.Job) {
 	put(labels, batchv1.JobNameLabel, job.Name)
 	put(labels, "controller-uid", UID)
 	put(labels, batchv1.ControllerUidLabel, UID)
-	put(&point(&job.Spec.Selector, metav1.LabelSelector{}).MatchLabels, batchv1.ControllerUidLabel, UID)
+	put(&orSet(&job.Spec.Selector, metav1.LabelSelector{}).MatchLabels, batchv1.ControllerUidLabel, UID)
 }

@@ -146,8 +146,8 @@ func (c *Cluster) prioritise(spec *corev1.PodSpec) {
 	if class := c.priorityClasses[spec.PriorityClassName]; class != nil {
 		spec.Priority, spec.PreemptionPolicy = &class.Value, class.PreemptionPolicy
 	}
-	point(&spec.Priority, systemPriorities[spec.PriorityClassName])
-	point(&spec.PreemptionPolicy, corev1.PreemptLowerPriority)
+	orSet(&spec.Priority, systemPriorities[spec.PriorityClassName])
+	orSet(&spec.PreemptionPolicy, corev1.PreemptLowerPriority)
 }
 
 // tolerateOutages is the plugin DefaultTolerationSeconds.
@@ -186,14 +186,14 @@ func (c *Cluster) applyRuntimeClass(spec *corev1.PodSpec) {
 // chooseStorageClass is the plugin DefaultStorageClass.
 func (c *Cluster) chooseStorageClass(claim *corev1.PersistentVolumeClaim) {
 	if _, chosen := claim.Annotations[corev1.BetaStorageClassAnnotation]; !chosen && c.defaultStorage != nil {
-		point(&claim.Spec.StorageClassName, c.defaultStorage.Name)
+		orSet(&claim.Spec.StorageClassName, c.defaultStorage.Name)
 	}
 }
 
 // chooseIngressClass is the plugin DefaultIngressClass.
 func (c *Cluster) chooseIngressClass(ingress *networkingv1.Ingress) {
 	if _, chosen := ingress.Annotations["kubernetes.io/ingress.class"]; !chosen && c.defaultIngress != nil {
-		point(&ingress.Spec.IngressClassName, c.defaultIngress.Name)
+		orSet(&ingress.Spec.IngressClassName, c.defaultIngress.Name)
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 func defaultPod(pod *corev1.Pod) {
 	spec := &pod.Spec
 	defaultPodSpec(spec)
-	point(&spec.EnableServiceLinks, true)
+	orSet(&spec.EnableServiceLinks, true)
 	eachContainer(spec, func(c *corev1.Container) {
 		putAll(&c.Resources.Requests, c.Resources.Limits)
 		if spec.HostNetwork {
@@ -50,8 +50,8 @@ func defaultPodSpec(spec *corev1.PodSpec) {
 	fill(&spec.DNSPolicy, corev1.DNSClusterFirst)
 	fill(&spec.RestartPolicy, corev1.RestartPolicyAlways)
 	fill(&spec.SchedulerName, corev1.DefaultSchedulerName)
-	point(&spec.SecurityContext, corev1.PodSecurityContext{})
-	if grace := point(&spec.TerminationGracePeriodSeconds, 30); *grace < 0 {
+	orSet(&spec.SecurityContext, corev1.PodSecurityContext{})
+	if grace := orSet(&spec.TerminationGracePeriodSeconds, 30); *grace < 0 {
 		*grace = 1
 	}
 	useAccount(spec, cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount))
@@ -79,7 +79,7 @@ func defaultContainer(c *corev1.Container) {
 	each(c.Env, func(env *corev1.EnvVar) {
 		ifSet(env.ValueFrom, func(from *corev1.EnvVarSource) {
 			ifSet(from.FieldRef, defaultFieldRef)
-			ifSet(from.FileKeyRef, func(ref *corev1.FileKeySelector) { point(&ref.Optional, false) })
+			ifSet(from.FileKeyRef, func(ref *corev1.FileKeySelector) { orSet(&ref.Optional, false) })
 		})
 	})
 	roundUp(c.Resources.Limits, c.Resources.Requests)
@@ -116,7 +116,7 @@ func defaultProbe(probe *corev1.Probe) {
 	fill(&probe.SuccessThreshold, 1)
 	fill(&probe.FailureThreshold, 3)
 	ifSet(probe.HTTPGet, defaultGet)
-	ifSet(probe.GRPC, func(action *corev1.GRPCAction) { point(&action.Service, "") })
+	ifSet(probe.GRPC, func(action *corev1.GRPCAction) { orSet(&action.Service, "") })
 }
 
 func defaultGet(get *corev1.HTTPGetAction) {
@@ -227,6 +227,6 @@ func adoptAppArmor(pod *corev1.Pod, c *corev1.Container) {
 		return
 	}
 	if shared := pod.Spec.SecurityContext.AppArmorProfile; shared == nil || shared.String() != profile.String() {
-		point(&point(&c.SecurityContext, corev1.SecurityContext{}).AppArmorProfile, profile)
+		orSet(&orSet(&c.SecurityContext, corev1.SecurityContext{}).AppArmorProfile, profile)
 	}
 }

@@ -19,8 +19,8 @@ func defaultService(spec *corev1.ServiceSpec) {
 	if fill(&spec.SessionAffinity, corev1.ServiceAffinityNone); spec.SessionAffinity == corev1.ServiceAffinityNone {
 		spec.SessionAffinityConfig = nil
 	} else {
-		config := point(&spec.SessionAffinityConfig, corev1.SessionAffinityConfig{})
-		point(&point(&config.ClientIP, corev1.ClientIPConfig{}).TimeoutSeconds, corev1.DefaultClientIPServiceAffinitySeconds)
+		config := orSet(&spec.SessionAffinityConfig, corev1.SessionAffinityConfig{})
+		orSet(&orSet(&config.ClientIP, corev1.ClientIPConfig{}).TimeoutSeconds, corev1.DefaultClientIPServiceAffinitySeconds)
 	}
 	each(spec.Ports, func(port *corev1.ServicePort) {
 		fill(&port.Protocol, corev1.ProtocolTCP)
@@ -32,10 +32,10 @@ func defaultService(spec *corev1.ServiceSpec) {
 		fill(&spec.ExternalTrafficPolicy, corev1.ServiceExternalTrafficPolicyCluster)
 	}
 	if spec.Type != corev1.ServiceTypeExternalName {
-		point(&spec.InternalTrafficPolicy, corev1.ServiceInternalTrafficPolicyCluster)
+		orSet(&spec.InternalTrafficPolicy, corev1.ServiceInternalTrafficPolicyCluster)
 	}
 	if spec.Type == corev1.ServiceTypeLoadBalancer {
-		point(&spec.AllocateLoadBalancerNodePorts, true)
+		orSet(&spec.AllocateLoadBalancerNodePorts, true)
 	}
 }
 
@@ -117,9 +117,9 @@ func allocate(spec, old *corev1.ServiceSpec) {
 func chooseFamilies(spec *corev1.ServiceSpec) {
 	unbound := spec.ClusterIP == corev1.ClusterIPNone && len(spec.Selector) == 0 // its endpoints may be of either family
 	if unbound {
-		point(&spec.IPFamilyPolicy, corev1.IPFamilyPolicyRequireDualStack)
+		orSet(&spec.IPFamilyPolicy, corev1.IPFamilyPolicyRequireDualStack)
 	}
-	policy := point(&spec.IPFamilyPolicy, corev1.IPFamilyPolicySingleStack)
+	policy := orSet(&spec.IPFamilyPolicy, corev1.IPFamilyPolicySingleStack)
 	if len(spec.IPFamilies) == 0 {
 		spec.IPFamilies = []corev1.IPFamily{corev1.IPv4Protocol}
 	}

@@ -11,14 +11,14 @@ func defaultVolume(v *corev1.VolumeSource) {
 	if *v == (corev1.VolumeSource{}) {
 		v.EmptyDir = &corev1.EmptyDirVolumeSource{}
 	}
-	ifSet(v.Secret, func(s *corev1.SecretVolumeSource) { point(&s.DefaultMode, fileMode) })
-	ifSet(v.ConfigMap, func(s *corev1.ConfigMapVolumeSource) { point(&s.DefaultMode, fileMode) })
+	ifSet(v.Secret, func(s *corev1.SecretVolumeSource) { orSet(&s.DefaultMode, fileMode) })
+	ifSet(v.ConfigMap, func(s *corev1.ConfigMapVolumeSource) { orSet(&s.DefaultMode, fileMode) })
 	ifSet(v.DownwardAPI, func(s *corev1.DownwardAPIVolumeSource) {
-		point(&s.DefaultMode, fileMode)
+		orSet(&s.DefaultMode, fileMode)
 		each(s.Items, defaultDownwardFile)
 	})
 	ifSet(v.Projected, func(s *corev1.ProjectedVolumeSource) {
-		point(&s.DefaultMode, fileMode)
+		orSet(&s.DefaultMode, fileMode)
 		each(s.Sources, defaultProjection)
 	})
 	ifSet(v.Ephemeral, func(s *corev1.EphemeralVolumeSource) {
@@ -35,16 +35,16 @@ func defaultDownwardFile(file *corev1.DownwardAPIVolumeFile) { ifSet(file.FieldR
 
 func defaultProjection(p *corev1.VolumeProjection) {
 	ifSet(p.DownwardAPI, func(s *corev1.DownwardAPIProjection) { each(s.Items, defaultDownwardFile) })
-	ifSet(p.ServiceAccountToken, func(s *corev1.ServiceAccountTokenProjection) { point(&s.ExpirationSeconds, 3600) })
+	ifSet(p.ServiceAccountToken, func(s *corev1.ServiceAccountTokenProjection) { orSet(&s.ExpirationSeconds, 3600) })
 }
 
-func defaultHostPath(s *corev1.HostPathVolumeSource) { point(&s.Type, "") }
+func defaultHostPath(s *corev1.HostPathVolumeSource) { orSet(&s.Type, "") }
 
 func defaultAzureDisk(s *corev1.AzureDiskVolumeSource) {
-	point(&s.CachingMode, corev1.AzureDataDiskCachingReadWrite)
-	point(&s.Kind, corev1.AzureSharedBlobDisk)
-	point(&s.FSType, "ext4")
-	point(&s.ReadOnly, false)
+	orSet(&s.CachingMode, corev1.AzureDataDiskCachingReadWrite)
+	orSet(&s.Kind, corev1.AzureSharedBlobDisk)
+	orSet(&s.FSType, "ext4")
+	orSet(&s.ReadOnly, false)
 }
 
 func defaultRBD(pool, user, keyring *string) {
@@ -59,7 +59,7 @@ func defaultClaim(claim *corev1.PersistentVolumeClaim) {
 }
 
 func defaultClaimSpec(spec *corev1.PersistentVolumeClaimSpec) {
-	point(&spec.VolumeMode, corev1.PersistentVolumeFilesystem)
+	orSet(&spec.VolumeMode, corev1.PersistentVolumeFilesystem)
 	roundUp(spec.Resources.Limits, spec.Resources.Requests)
 }
 
@@ -78,7 +78,7 @@ func mirrorDataSource(spec *corev1.PersistentVolumeClaimSpec) {
 func defaultPersistentVolume(volume *corev1.PersistentVolume) {
 	fill(&volume.Status.Phase, corev1.VolumePending)
 	fill(&volume.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
-	point(&volume.Spec.VolumeMode, corev1.PersistentVolumeFilesystem)
+	orSet(&volume.Spec.VolumeMode, corev1.PersistentVolumeFilesystem)
 	defaultPersistentSource(&volume.Spec)
 }
 
@@ -95,12 +95,12 @@ func defaultPersistentSource(spec *corev1.PersistentVolumeSpec) {
 }
 
 func defaultDriver(spec *storagev1.CSIDriverSpec) {
-	point(&spec.AttachRequired, true)
-	point(&spec.PodInfoOnMount, false)
-	point(&spec.StorageCapacity, false)
-	point(&spec.RequiresRepublish, false)
-	point(&spec.SELinuxMount, false)
-	point(&spec.FSGroupPolicy, storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy)
+	orSet(&spec.AttachRequired, true)
+	orSet(&spec.PodInfoOnMount, false)
+	orSet(&spec.StorageCapacity, false)
+	orSet(&spec.RequiresRepublish, false)
+	orSet(&spec.SELinuxMount, false)
+	orSet(&spec.FSGroupPolicy, storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy)
 	if len(spec.VolumeLifecycleModes) == 0 {
 		spec.VolumeLifecycleModes = []storagev1.VolumeLifecycleMode{storagev1.VolumeLifecyclePersistent}
 	}

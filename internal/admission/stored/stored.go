@@ -202,8 +202,8 @@ func copyKeys(to, from fields, keys ...string) {
 // fill sets a field that was left out.
 func fill[T comparable](field *T, value T) { *field = cmp.Or(*field, value) }
 
-// point sets an optional field that was left out, and returns what it then points to.
-func point[T any](field **T, value T) *T {
+// orSet sets an optional field that was left out, and returns what it then points to.
+func orSet[T any](field **T, value T) *T {
 	if *field == nil {
 		*field = &value
 	}

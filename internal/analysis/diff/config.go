@@ -200,7 +200,7 @@ func (p *resourceChange) exists(which int) bool {
 	return p.resources[which] != nil && (p.host == "" || p.hosts[which] != nil)
 }
 
-// message decodes one version, and is nil if there is none.
+// message decodes the old or the new version of the resource. It returns nil if that version does not exist.
 func (p *resourceChange) message(which int) (proto.Message, error) {
 	switch {
 	case !p.exists(which):

@@ -10,7 +10,7 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// Findings are those of check that only one side has.
+// Findings are what check reports only after the change, or only before it.
 type Findings struct {
 	New      []finding.Finding `json:"new"`
 	Resolved []finding.Finding `json:"resolved"`

@@ -71,7 +71,8 @@ func (d delta) abridged() delta {
 
 var shortLabels = strings.NewReplacer(".typed_config", "", "[envoy.filters.network.", "[", "[envoy.filters.http.", "[")
 
-// document is one version with the field names of an EnvoyFilter, and no secrets; nil if there is none.
+// document returns the old or the new version with its secrets redacted, and its fields named as in an EnvoyFilter.
+// It returns nil if that version does not exist.
 func (p *resourceChange) document(which int) (*tree.Node, error) {
 	message, err := p.message(which)
 	if message == nil || err != nil {

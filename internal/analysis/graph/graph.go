@@ -151,7 +151,7 @@ type Policy struct {
 // Chain is a set of nodes that are best read together. A node may be in several.
 type Chain struct {
 	Title string `json:"title"`
-	// Namespaces leaves out those of the Gateways in front, which would put every chain in theirs.
+	// Namespaces leaves out the namespaces of the chain's Gateways, or every chain would be listed under those.
 	Namespaces []string `json:"namespaces"`
 	Nodes      []string `json:"nodes"`
 	// Broken counts the broken edges.

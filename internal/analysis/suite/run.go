@@ -12,7 +12,7 @@ import (
 // Report is the outcome of some files.
 type Report struct {
 	Cases []Case `json:"cases"`
-	// Validations counts those of every policy that samples were put to. No sample failed the Untested.
+	// Validations counts the validations of all policies that were given samples. Untested lists those that no sample failed.
 	Validations int          `json:"validations"`
 	Untested    []Validation `json:"untestedValidations"`
 	// Unknown are the notes on what the input does not show, and so no case could take into account.

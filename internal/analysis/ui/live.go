@@ -47,7 +47,7 @@ type Source struct {
 	// Objects are those in effect, in a stable order. An unchanged object keeps its pointer.
 	Objects  func() []*resource.Object
 	Findings func() []finding.Finding
-	// Held are those of the findings that are about edits that are not in effect.
+	// Held returns the findings about held edits. Findings includes them.
 	Held func() []finding.Finding
 	// Checking reports whether the findings are yet to catch up with an edit.
 	Checking func() bool

@@ -106,7 +106,7 @@ func httpFilter(name string, config *anypb.Any) *hcmv3.HttpFilter {
 
 // extensionCarrier puts a discovered filter in the kind of list that it is for.
 func extensionCarrier(name string, e *corev3.TypedExtensionConfig) *listenerv3.Listener {
-	config, table := withModuleStandIn(e), new(routev3.RouteConfiguration)
+	config, table := withPlaceholderModule(e), new(routev3.RouteConfiguration)
 	switch kind, terminal := verdict.KindOfFilter(config); {
 	case kind == verdict.ListenerFilter:
 		l := carrier(name)
@@ -124,9 +124,9 @@ func extensionCarrier(name string, e *corev3.TypedExtensionConfig) *listenerv3.L
 	return carrier(name, managerOf(table, httpFilter(e.GetName(), config)))
 }
 
-// withModuleStandIn returns an extension's config without the source of a remote Wasm module. The agent fetches that
-// module, so Envoy's own demands on a download, such as a checksum, do not apply.
-func withModuleStandIn(e *corev3.TypedExtensionConfig) *anypb.Any {
+// withPlaceholderModule returns an extension's config with a placeholder for the source of a remote Wasm module.
+// The agent fetches that module, so Envoy's own demands on a download, such as a checksum, do not apply.
+func withPlaceholderModule(e *corev3.TypedExtensionConfig) *anypb.Any {
 	filter := wasmconfig.Of(e)
 	if filter == nil || filter.GetConfig().GetVmConfig().GetCode().GetRemote() == nil {
 		return e.GetTypedConfig()

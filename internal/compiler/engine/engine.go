@@ -69,7 +69,7 @@ func (e *Engine) Edit(edit func(*Tx)) {
 func (tx *Tx) Apply(batch resource.Batch) {
 	if !tx.applied {
 		tx.applied = true
-		tx.engine.sweep() // of what the last edit left unused
+		tx.engine.sweep() // evicts what the last edit left unused
 	}
 	tx.engine.store.Apply(batch)
 	if visit := tx.engine.onApply; visit != nil {

@@ -45,8 +45,8 @@ func (e *Engine) Connect(node *corev3.Node, notify func()) (*Session, error) {
 	return s, nil
 }
 
-// identify returns the proxy to compile for. If its workload's object has gone, it keeps
-// the labels that it had from there: it is still running, and its policies select it by them.
+// identify returns the proxy to compile for. If the Pod or other object of its workload has been deleted, the proxy keeps
+// the labels that the object last had: the proxy is still running, and policies select it by those labels.
 func (s *Session) identify(c *memo.Ctx) *mesh.Proxy {
 	if p := completed.Get(c, s.proxy); p.Workload != (finding.Ref{}) {
 		s.known = p

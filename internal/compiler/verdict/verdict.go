@@ -45,7 +45,7 @@ type Place struct {
 	Path     string
 }
 
-// Judge returns the problems in all of a proxy's resources of one type, but for those of JudgeReferences.
+// Judge returns the problems in all of a proxy's resources of one type. It leaves out the problems that JudgeReferences finds.
 func Judge(c *memo.Ctx, p Proxy, t compiled.Type, layers compiled.Layers) []Problem {
 	var problems []Problem
 	for i, set := range layers {

@@ -28,7 +28,7 @@ type storedAnchor struct {
 	UsedUntil   time.Time `json:"usedUntil,omitzero"`
 }
 
-// encodeHandover returns nil if there is none.
+// encodeHandover returns the stored form of the handover in progress, or nil if there is none.
 func (k *keyring) encodeHandover(now time.Time) ([]byte, error) {
 	if !k.inHandover(now) {
 		return nil, nil

@@ -1,7 +1,8 @@
 // Package feed takes a source's changes to rollout: at a steady pace, past a folder's admission policies, and with the
 // JWT keys that they name. It says when the first load is whole, so that proxies may be answered.
 //
-// It decides nothing about which version of an object is in effect.
+// It decides nothing about which version of an object is in effect. From here, package rollout puts an edit to the engine,
+// the engine recompiles and notifies each session that the edit concerns, and package proxies hands that config to xds.
 package feed
 
 import (

@@ -66,7 +66,7 @@ type TypeStatus struct {
 	Faults []blame.Fault `json:"faults,omitempty"`
 }
 
-// The values of Proxy.state, which are those of a metric's label.
+// The values of Proxy.state. A metric uses them as a label.
 const (
 	synced   = "synced"
 	stale    = "stale"

@@ -78,7 +78,7 @@ func (k *Checker) noteEdit(ref finding.Ref) {
 	}
 }
 
-// Findings returns those of the last passes, unsorted.
+// Findings returns what the latest passes found, unsorted.
 func (k *Checker) Findings() []finding.Finding {
 	k.mu.Lock()
 	defer k.mu.Unlock()

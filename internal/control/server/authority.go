@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"log/slog"
 	"path/filepath"
 
 	"telltale/internal/base/records"
@@ -22,7 +21,7 @@ func (s *Server) openCA(ctx context.Context) (err error) {
 		s.log.Warn("with no --state-dir, the CA's root lasts only as long as this process")
 		options.Store = ca.Memory()
 	default:
-		options.Store = &fallbackStore{ca.StateFolder(s.options.StateDir), s.log}
+		options.Store = ca.OrMemory(ca.StateFolder(s.options.StateDir), s.log)
 	}
 	if s.authority, err = ca.Open(ctx, options); err != nil {
 		return err
@@ -59,24 +58,4 @@ func (s *Server) identityProblems() (problems []health.Problem) {
 		problems = append(problems, health.Problem{Kind: health.KindCA, Severity: health.Pending, Message: message})
 	}
 	return problems
-}
-
-// fallbackStore keeps a first root in memory if the state folder cannot take it.
-// A root that exists and cannot be read still stops the server, since a new one would split the mesh.
-type fallbackStore struct {
-	ca.Store
-	log *slog.Logger
-}
-
-func (f *fallbackStore) Create(ctx context.Context, material ca.Material) error {
-	err := f.Store.Create(ctx, material)
-	if err == nil {
-		return nil
-	}
-	if _, lost := f.Load(ctx); lost == nil { // another process made one first
-		return nil
-	}
-	f.log.Error("cannot save the CA's root; it will last only as long as this process", "store", f.String(), "error", err)
-	f.Store = ca.Memory()
-	return f.Store.Create(ctx, material)
 }

@@ -70,7 +70,7 @@ func (readOnlyStore) Create(context.Context, ca.Material) error { return fs.ErrP
 
 func TestAFirstRootThatCannotBeSavedIsKeptInMemory(t *testing.T) {
 	var log strings.Builder
-	store := &fallbackStore{readOnlyStore{ca.Memory()}, slog.New(slog.NewTextHandler(&log, nil))}
+	store := ca.OrMemory(readOnlyStore{ca.Memory()}, slog.New(slog.NewTextHandler(&log, nil)))
 	if _, err := ca.Open(t.Context(), ca.Options{Store: store}); err != nil || !strings.Contains(log.String(), "cannot save the CA's root") {
 		t.Fatalf("got %v, and the log %q", err, log.String())
 	}

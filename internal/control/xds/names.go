@@ -22,8 +22,8 @@ func (f *fingerprint) remove(hash uint64, length int) {
 
 // nameSet is an immutable set of resource names. Streams that ask for the same names share one. nil is empty.
 type nameSet struct {
-	sorted []string
-	print  fingerprint
+	sorted      []string
+	fingerprint fingerprint
 }
 
 func (s *nameSet) list() []string {
@@ -45,27 +45,27 @@ type nameTable struct {
 }
 
 // intern returns the set with that fingerprint, calling list for a fresh slice of its names only if there is none.
-func (t *nameTable) intern(print fingerprint, list func() []string) *nameSet {
-	if print.count == 0 {
+func (t *nameTable) intern(key fingerprint, list func() []string) *nameSet {
+	if key.count == 0 {
 		return nil
 	}
-	if set := t.sets.swap(print, nil); set != nil {
+	if set := t.sets.swap(key, nil); set != nil {
 		return set
 	}
 	names := list()
 	slices.Sort(names)
-	if names = slices.Compact(names); len(names) != print.count {
+	if names = slices.Compact(names); len(names) != key.count {
 		return t.of(names)
 	}
-	return t.sets.swap(print, &nameSet{names, print})
+	return t.sets.swap(key, &nameSet{names, key})
 }
 
 func (t *nameTable) of(names []string) *nameSet {
-	var print fingerprint
+	var key fingerprint
 	for _, name := range names {
-		print.add(maphash.String(t.seed, name), len(name))
+		key.add(maphash.String(t.seed, name), len(name))
 	}
-	return t.intern(print, func() []string { return slices.Clone(names) })
+	return t.intern(key, func() []string { return slices.Clone(names) })
 }
 
 // union takes time in the size of b, except for the first stream that needs the result.
@@ -73,17 +73,17 @@ func (t *nameTable) union(a, b *nameSet) *nameSet {
 	if a == nil || a == b {
 		return b
 	}
-	print := a.print
+	key := a.fingerprint
 	for _, name := range b.list() {
 		if !a.has(name) {
-			print.add(maphash.String(t.seed, name), len(name))
+			key.add(maphash.String(t.seed, name), len(name))
 		}
 	}
-	if print == a.print {
+	if key == a.fingerprint {
 		return a
 	}
-	return t.intern(print, func() []string {
-		return slices.AppendSeq(append(make([]string, 0, print.count), a.sorted...), func(yield func(string) bool) {
+	return t.intern(key, func() []string {
+		return slices.AppendSeq(append(make([]string, 0, key.count), a.sorted...), func(yield func(string) bool) {
 			for _, name := range b.sorted {
 				if !a.has(name) && !yield(name) {
 					return
@@ -103,13 +103,13 @@ func (t *nameTable) minus(a, b *nameSet) *nameSet {
 	case len(b.sorted) > len(a.sorted)/8:
 		return t.of(sortedMinus(a.sorted, b.sorted))
 	}
-	print := a.print
+	key := a.fingerprint
 	for _, name := range b.sorted {
 		if a.has(name) {
-			print.remove(maphash.String(t.seed, name), len(name))
+			key.remove(maphash.String(t.seed, name), len(name))
 		}
 	}
-	return t.intern(print, func() []string { return sortedMinus(a.sorted, b.sorted) })
+	return t.intern(key, func() []string { return sortedMinus(a.sorted, b.sorted) })
 }
 
 func sortedMinus(a, b []string) (rest []string) {

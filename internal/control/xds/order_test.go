@@ -111,7 +111,7 @@ func TestARouteWaitsForAClusterThatIsWithheld(t *testing.T) {
 	s.wantState(rds, Stale)
 }
 
-func TestAReconnectedProxyHasStandInsForItsOldClustersUntilItsRoutesMove(t *testing.T) {
+func TestAReconnectedProxyHasPlaceholdersForItsOldClustersUntilItsRoutesMove(t *testing.T) {
 	s := newScript(t, false, routedTo("b", 1))
 	s.q.envoy = true
 	s.want(s.request(&discovery.DiscoveryRequest{TypeUrl: cds.URL(), VersionInfo: "earlier"}), "")

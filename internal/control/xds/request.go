@@ -157,7 +157,7 @@ type nodeExtensions struct {
 func (sh *shared) decodeNode(data []byte) (*corev3.Node, error) {
 	const extensionsField = 9
 	var extensions, rest []byte
-	var print fingerprint
+	var key fingerprint
 	for len(data) > 0 {
 		field, _, size := protowire.ConsumeField(data)
 		if size < 0 {
@@ -173,8 +173,8 @@ func (sh *shared) decodeNode(data []byte) (*corev3.Node, error) {
 	if len(extensions)+len(rest) > MaxNodeSize {
 		return nil, status.Errorf(codes.ResourceExhausted, "it is over the limit of %d KiB", MaxNodeSize>>10)
 	}
-	print.add(maphash.Bytes(sh.names.seed, extensions), len(extensions))
-	known := sh.extensions.get(print, func() nodeExtensions {
+	key.add(maphash.Bytes(sh.names.seed, extensions), len(extensions))
+	known := sh.extensions.get(key, func() nodeExtensions {
 		var only corev3.Node
 		err := proto.Unmarshal(extensions, &only)
 		return nodeExtensions{only.Extensions, err}

@@ -119,12 +119,13 @@ func (st *stream) receive(r *request) (rejection *Rejection, repeated bool, err 
 	if r.typ == compiled.NumTypes {
 		return nil, false, nil
 	}
-	standing := st.seq.subs[r.typ].rejection
+	previous := st.seq.subs[r.typ].rejection
 	rejection, err = st.seq.receive(r, time.Now())
 	if st.seq.mayAdvance(r.typ) || st.hasAsks() {
 		st.wake()
 	}
-	return rejection, rejection != nil && standing != nil && standing.Reason == rejection.Reason, err
+	sameAsPrevious := rejection != nil && previous != nil && previous.Reason == rejection.Reason
+	return rejection, sameAsPrevious, err
 }
 
 var askedTypes = compiled.OnDemand.Types()

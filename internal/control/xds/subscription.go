@@ -22,15 +22,16 @@ type subscription struct {
 	wildcard bool
 	asked    *nameSet
 	hasNamed bool // it has asked by name, after which an empty list no longer means everything
-	// hadVersion is set if it came with resources from an earlier stream, as state of the world tells by their version alone.
+	// hadVersion is set if the first request named a version. That is the only sign that a state-of-the-world proxy
+	// has resources from an earlier stream.
 	hadVersion bool
 
-	// What it has been sent. The proxy has a resource of sent if it subscribes to it and it is not in due.
+	// What it has been sent. The proxy has a resource if it was sent, the proxy still subscribes to it, and it is not due again.
 	sent        compiled.Layers
 	known       bool     // sent lists all that the proxy has; false before the first response, unless the proxy listed what it has
 	due         *nameSet // resources that must be sent even if they have not changed
 	responseDue bool     // a response must be sent even if it is empty
-	deferred    bool     // due was asked for under an old nonce, so sending it waits for the proxy's next request
+	deferred    bool     // the request for the due resources had an old nonce, so they wait for the proxy's next one
 	withheld    bool     // any response would do harm, so none is sent
 	outdated    []string // refused resources of which the proxy keeps an older version
 
@@ -82,7 +83,7 @@ func (s *subscription) receive(r *request, now time.Time) (*Rejection, error) {
 		// A response is on its way, and the proxy will repeat this request when it answers that.
 		s.deferred = nonce != s.nonce && len(s.inFlight) > 0
 	}
-	if s.asked != nil && (s.asked.print.count > MaxNames || s.asked.print.bytes > MaxRequestSize) {
+	if s.asked != nil && (s.asked.fingerprint.count > MaxNames || s.asked.fingerprint.bytes > MaxRequestSize) {
 		return nil, errNames
 	}
 	if !s.wildcard {
@@ -125,7 +126,7 @@ func (s *subscription) subscribe(r *request, first bool) *nameSet {
 		s.sent, s.known = compiled.Layers{r.held}, true
 		s.due = s.names.minus(s.due, s.names.of(namesOf(r.held.Resources())))
 	}
-	if s.due != nil && s.due.print.count > 2*MaxNames {
+	if s.due != nil && s.due.fingerprint.count > 2*MaxNames {
 		s.due = s.asked
 	}
 	return dropped

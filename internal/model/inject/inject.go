@@ -197,7 +197,7 @@ func (in *injection) annotate() {
 	in.annotations[statusAnnotation] = compact(struct {
 		Revision string `json:"revision"`
 	}{in.Revision})
-	in.annotations["istio.io/rev"] = in.Revision
+	in.annotations[mesh.RevisionLabel] = in.Revision
 	const defaultContainer = "kubectl.kubernetes.io/default-container"
 	if i := slices.IndexFunc(in.pod.Spec.Containers, func(c corev1.Container) bool { return c.Name != proxyName }); i >= 0 {
 		in.annotations[defaultContainer] = cmp.Or(in.annotations[defaultContainer], in.pod.Spec.Containers[i].Name)

@@ -27,7 +27,7 @@ type Doc struct {
 	// Excuse returns the note on a missing value that explains why a field is invalid, or nil. It may be nil itself.
 	Excuse func(field string) *finding.Finding
 
-	// The file and first line of a document that is still as the user wrote it.
+	// The file and first line of a document that is still as the user wrote it. They are zero if a tool built it.
 	file string
 	line int
 

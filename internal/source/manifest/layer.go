@@ -32,12 +32,13 @@ func Join(field, inner string) string {
 }
 
 // BlameLayers finds the spot for a field of a document that was made by applying patches to a base, in order.
-// It is in the last layer that gives the field its value, or else in the one that has most of the way to the field.
+// The spot is in the last layer that gives the field its value. If none does, it is in the layer that has the longest
+// prefix of the field's path.
 func BlameLayers(built *tree.Node, field string, ofKey bool, base Layer, patches []Layer) resource.Spot {
 	target, rest := built.Find(field)
 	trail := trailTo(built, target)
 	best := base.follow(trail)
-	// A patch repeats these only to say what it applies to.
+	// A patch repeats apiVersion, kind and name only to say which object it applies to, so the base is blamed for them.
 	identifies := len(trail) == 1 || slices.Contains([]string{"apiVersion", "kind", "name"}, target.Key)
 	for _, patch := range patches {
 		m := patch.follow(trail)
@@ -54,7 +55,7 @@ func BlameLayers(built *tree.Node, field string, ofKey bool, base Layer, patches
 	return best.layer.Blame(Join(best.field, rest), ofKey)
 }
 
-// match is how far a layer has the way to a value of the built document.
+// match says how much of the path to a value of the built document is also written in a layer.
 type match struct {
 	layer Layer
 	field string // in the layer
@@ -68,7 +69,9 @@ func (l Layer) follow(trail []*tree.Node) match {
 		return m
 	}
 	for i, step := range l.At {
-		if _, err := strconv.Atoi(step); trail[i+1].Key != step && (trail[i].Kind != tree.List || err != nil && step != "-") {
+		_, err := strconv.Atoi(step)
+		intoList := trail[i].Kind == tree.List && (err == nil || step == "-")
+		if trail[i+1].Key != step && !intoList {
 			return m
 		}
 	}

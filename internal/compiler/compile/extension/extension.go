@@ -116,7 +116,10 @@ func (p *Plugins) matching(phase api.PluginPhase, network bool, side mesh.Side, 
 	var refs []finding.Ref
 	for _, plugin := range p.placed {
 		selects := func(s *api.WasmPlugin_TrafficSelector) bool { return selectsSide(s, side) && selectsPort(s, port) }
-		if plugin.phase == phase && plugin.network == network && (len(plugin.match) == 0 || slices.ContainsFunc(plugin.match, selects)) {
+		if plugin.phase != phase || plugin.network != network {
+			continue
+		}
+		if len(plugin.match) == 0 || slices.ContainsFunc(plugin.match, selects) {
 			refs = append(refs, plugin.object)
 		}
 	}

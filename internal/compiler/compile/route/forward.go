@@ -14,7 +14,7 @@ import (
 	"telltale/internal/model/mesh"
 )
 
-// forward starts an action. With no timeout there is none, where Envoy's own default is 15 s.
+// forward returns a route action with only its timeout set. A nil timeout is written as 0, which turns off Envoy's default of 15 s.
 func (s Style) forward(timeout *durationpb.Duration) *routev3.RouteAction {
 	timeout = cmp.Or(timeout, &durationpb.Duration{})
 	action := &routev3.RouteAction{Timeout: timeout}

@@ -161,7 +161,7 @@ func (w *Writer) mustTell(live kube.Live) bool {
 	return bytes.Contains(live.Conditions, []byte(strconv.Quote(w.Type)))
 }
 
-// compare returns nil if the object says what it should.
+// compare returns the write that brings an object's status in line with the verdict, or nil if none is needed.
 func (w *Writer) compare(live kube.Live, verdict Verdict) *write {
 	want := kube.Condition{Type: w.Type, Status: "False", ObservedGeneration: live.Generation}
 	if verdict.Reason == "" {
