@@ -12,11 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
-
-// RevisionLabel ties an object, a pod or a namespace to one control plane.
-const RevisionLabel = "istio.io/rev"
 
 // Healthy is the condition that keeps a health-checked WorkloadEntry in rotation.
 const Healthy = "Healthy"
@@ -97,7 +95,7 @@ func (o Options) convertIstio(item *unstructured.Unstructured, old *resource.Obj
 
 // Concerns reports whether an Istio object with these labels is meant for this control plane.
 func (o Options) Concerns(labels map[string]string) bool {
-	meant := labels[RevisionLabel]
+	meant := labels[mesh.RevisionLabel]
 	return meant == "" || o.Revision == "" || meant == o.Revision
 }
 

@@ -15,7 +15,6 @@ import (
 	"telltale/internal/control/incluster/entries"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
-	"telltale/internal/source/kube"
 )
 
 // Scope is that of one installation. It is safe for concurrent use.
@@ -50,7 +49,7 @@ func (s Scope) owns(c *memo.Ctx, namespace string) bool {
 	if o == nil || !mesh.Discovered(c, namespace) {
 		return false
 	}
-	return !s.OnlyOptedIn || namespace == s.SystemNamespace || o.Labels[kube.RevisionLabel] == s.Revision
+	return !s.OnlyOptedIn || namespace == s.SystemNamespace || o.Labels[mesh.RevisionLabel] == s.Revision
 }
 
 // Reaches reports whether an object can change the config of this installation's proxies.
@@ -84,7 +83,7 @@ func (s Scope) hasProxies(c *memo.Ctx, namespace string) bool {
 
 // RunsOurProxy reports whether a pod has a telltale agent that was not injected by another revision.
 func RunsOurProxy(pod *resource.Object, revision string) bool {
-	if injectedBy := pod.Annotations[kube.RevisionLabel]; injectedBy != "" && injectedBy != revision {
+	if injectedBy := pod.Annotations[mesh.RevisionLabel]; injectedBy != "" && injectedBy != revision {
 		return false
 	}
 	isAgent := func(c corev1.Container) bool { return c.Name == "istio-proxy" && slices.Contains(c.Args, "agent") }
