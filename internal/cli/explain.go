@@ -41,7 +41,7 @@ func explainCommand() *cobra.Command {
 		case "json":
 			return printJSON(cmd.OutOrStdout(), map[string][]finding.Entry{"codes": entries})
 		case "markdown":
-			write = documentCodes
+			return documentCodes(cmd.OutOrStdout(), entries, len(args) == 1)
 		}
 		return write(cmd.OutOrStdout(), entries)
 	}
@@ -78,7 +78,7 @@ const codesPreface = `# Findings
 <!-- Written by: telltale explain -o markdown > docs/findings.md -->
 
 Each code has a usual severity, a class, and the codes that istioctl has for the same thing. One finding may be milder or worse
-than its code's usual severity: see [check](check.md).
+than its code's usual severity: see [check](check.md). ` + "`telltale explain CODE`" + ` says what happens, and why.
 
 | class | meaning |
 | --- | --- |
@@ -87,11 +87,14 @@ than its code's usual severity: see [check](check.md).
 | risky | It works, and is probably not what was meant |
 `
 
-func documentCodes(w io.Writer, entries []finding.Entry) error {
+func documentCodes(w io.Writer, entries []finding.Entry, withDetail bool) error {
 	escape := strings.NewReplacer("*", `\*`, "<", `\<`, "_", `\_`).Replace
 	page := codesPreface
 	for _, e := range entries {
-		page += fmt.Sprintf("\n## %s\n\n**%s** (%s).\n%s\n", e.Code, escape(sentence(e.Summary)), traits(e), escape(e.Detail))
+		page += fmt.Sprintf("\n## %s\n\n**%s** (%s).\n", e.Code, escape(sentence(e.Summary)), traits(e))
+		if withDetail {
+			page += escape(e.Detail) + "\n"
+		}
 	}
 	_, err := io.WriteString(w, page)
 	return err
