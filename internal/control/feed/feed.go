@@ -74,6 +74,9 @@ func Open(e *engine.Engine, options Options) (_ *Feed, err error) {
 		folder.Remember(f.Rollout)
 		f.gate = gate.New(f.Rollout, options.Log)
 	}
+	if wrapped, ok := options.Source.(*meshConfigFile); ok {
+		wrapped.past = f.Rollout
+	}
 	options.Keys.Log = options.Log
 	f.Keys = jwks.New(options.Keys, f.Add)
 	return f, nil

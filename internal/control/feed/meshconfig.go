@@ -5,8 +5,12 @@ import (
 	"context"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
@@ -28,6 +32,7 @@ type meshConfigFile struct {
 	Source
 	file  string
 	first *resource.Object // as read at start
+	past  files.Past       // set by Open
 
 	mu         sync.Mutex
 	text       []byte                // of the file, when it was last taken
@@ -42,8 +47,9 @@ func (m *meshConfigFile) Run(ctx context.Context, emit func(resource.Update)) er
 		defer m.mu.Unlock()
 		isConfig := func(ref finding.Ref) bool { return ref == resource.MeshConfigRef }
 		update.Deletes = slices.DeleteFunc(slices.Clone(update.Deletes), isConfig)
+		update.Lost = slices.DeleteFunc(slices.Clone(update.Lost), isConfig)
 		update.Upserts = slices.DeleteFunc(slices.Clone(update.Upserts), func(o *resource.Object) bool { return isConfig(o.Ref) })
-		if m.emit == nil {
+		if m.emit == nil && (holdsSettings(m.first) || !m.hadSettings()) {
 			update.Upserts = append(update.Upserts, m.first)
 		}
 		m.emit, m.unreadable = emit, update.Unreadable
@@ -94,10 +100,25 @@ func (m *meshConfigFile) take(text []byte) {
 	}
 	m.text = text
 	update := resource.Update{Unreadable: m.unreadable}
-	if config, err := files.LoadMeshConfig(m.file); err == nil && len(bytes.TrimSpace(text)) > 0 {
+	if config, err := files.LoadMeshConfig(m.file); err == nil && holdsSettings(config) {
 		update.Upserts = []*resource.Object{config}
 	} else {
 		update.Deletes = []finding.Ref{resource.MeshConfigRef}
 	}
 	m.emit(update)
+}
+
+// holdsSettings is false for a file that is empty or has only unknown keys, as an error page has. "{}" asks for the defaults.
+func holdsSettings(config *resource.Object) bool {
+	if config.Invalid || proto.Size(resource.MeshConfig(config)) > 0 {
+		return true
+	}
+	text := resource.Spec[*corev1.ConfigMap](config).Data["mesh"]
+	return len(config.Findings) == 0 && strings.TrimSpace(text) != ""
+}
+
+// hadSettings reports whether the last run left a mesh config that a file with no settings must not replace.
+func (m *meshConfigFile) hadSettings() bool {
+	good := m.past.LastGood(resource.MeshConfigRef)
+	return good != nil && holdsSettings(good)
 }
