@@ -3,6 +3,7 @@ package resource
 import (
 	"slices"
 	"strings"
+	"unicode"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource/tree"
@@ -69,7 +70,19 @@ func (f *File) OnlyComments() bool { return f.documents == 0 && strings.Contains
 func (f *File) Mentions(ref finding.Ref) bool {
 	return slices.ContainsFunc(f.Objects, func(o *Object) bool { return o.Ref == ref }) ||
 		slices.ContainsFunc(f.Unidentified, func(u Fragment) bool { return u.Name == ref.Name && u.MayBe(ref.Kind) }) ||
-		slices.ContainsFunc(f.unread, func(text string) bool { return strings.Contains(text, ref.Kind) && strings.Contains(text, ref.Name) })
+		slices.ContainsFunc(f.unread, func(text string) bool { return seemsToDefine(text, ref) })
+}
+
+// seemsToDefine reports whether text has the object's kind and name as whole words, and its namespace too if it gives one.
+func seemsToDefine(text string, ref finding.Ref) bool {
+	if !strings.Contains(text, ref.Kind) || !strings.Contains(text, ref.Name) {
+		return false
+	}
+	words := strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '-' && r != '.' })
+	elsewhere := ref.Namespace != "" && slices.Contains(words, "namespace") && !slices.Contains(words, ref.Namespace)
+	// The name of one of Kubernetes' roles may have a colon, and so be several words.
+	named := slices.Contains(words, ref.Name) || strings.Contains(ref.Name, ":")
+	return named && slices.Contains(words, ref.Kind) && !elsewhere
 }
 
 // CutsShort reports whether the file is an earlier version that ends in the middle of a line, or in

@@ -33,3 +33,26 @@ func settle(definitions []*resource.Object) *resource.Object {
 	settled.Findings = slices.Concat(last.Findings, findings)
 	return &settled
 }
+
+// noteShadowed makes it an error to edit a security policy in one file while another file's definition is the one that counts.
+// The latest of the definitions was read in that scan.
+func (f *folder) noteShadowed(ref finding.Ref, counts *resource.Object, scan int) {
+	delete(f.shadowed, ref)
+	if !resource.IsSecurityPolicy(ref.Kind) {
+		return
+	}
+	for _, name := range slices.Backward(f.holders[ref]) {
+		d := f.files[name].defines[ref]
+		if d.scan != scan {
+			continue
+		}
+		if edited := d.objects[len(d.objects)-1]; !d.kept && !bytes.Equal(edited.JSON, counts.JSON) {
+			found := finding.New(finding.DuplicateObject, edited.At("metadata.name"),
+				fmt.Sprintf("this edit of %s has no effect, because %s defines it too", ref, counts.File()), "rename or remove one of them")
+			found.Severity = finding.Error
+			edited.Pin(&found)
+			f.shadowed[ref] = found
+		}
+		return
+	}
+}

@@ -42,6 +42,7 @@ type watched struct {
 	*testing.T
 	dir     string
 	rescans chan func()
+	past    Past
 
 	mu         sync.Mutex
 	objects    map[finding.Ref]*resource.Object
@@ -87,7 +88,7 @@ func (w *watched) startWith(t timing) {
 	first, done := make(chan struct{}), make(chan error, 1)
 	started := sync.OnceFunc(func() { close(first) })
 	go func() {
-		folder := &Folder{dir: w.dir, timing: t, rescans: w.rescans}
+		folder := &Folder{dir: w.dir, timing: t, rescans: w.rescans, past: w.past}
 		done <- folder.Run(ctx, func(u resource.Update) { w.record(u); started() })
 	}()
 	w.Cleanup(func() { cancel(); w.must(<-done) })

@@ -21,9 +21,10 @@ type folder struct {
 	sent    map[finding.Ref]*resource.Object
 	scan    int // counts the Updates, to tell the newer of two definitions
 
-	unlisted   []finding.Finding            // about the folder itself, such as paths that could not be looked into
-	broken     map[string][]finding.Finding // by file
-	unreadable []finding.Finding            // as last sent
+	unlisted   []finding.Finding               // about the folder itself, such as paths that could not be looked into
+	broken     map[string][]finding.Finding    // by file
+	unreadable []finding.Finding               // as last sent
+	shadowed   map[finding.Ref]finding.Finding // security policies whose latest edit has no effect
 	changed    map[finding.Ref]bool
 	// lost has the scan that had read each definition whose file has since gone or been cut short.
 	lost    map[finding.Ref]int
@@ -53,7 +54,7 @@ func newFolder(dir string, opts resource.Options, past Past) *folder {
 	return &folder{
 		dir: dir, opts: opts, past: past, files: map[string]*file{}, holders: map[finding.Ref][]string{},
 		sent: map[finding.Ref]*resource.Object{}, broken: map[string][]finding.Finding{},
-		changed: map[finding.Ref]bool{}, lost: map[finding.Ref]int{},
+		changed: map[finding.Ref]bool{}, lost: map[finding.Ref]int{}, shadowed: map[finding.Ref]finding.Finding{},
 	}
 }
 
@@ -86,6 +87,8 @@ func (f *folder) put(name string, info fs.FileInfo, parsed *resource.File) {
 	old := f.files[name]
 	if old == nil {
 		old = &file{defines: f.remembered(name)}
+	} else if parsed.Empty() || len(parsed.Unreadable)+len(parsed.Others) > 0 {
+		f.recallHeld(name)
 	}
 	next := &file{info: info, latest: parsed, whole: old.whole}
 	next.closed = len(parsed.Unreadable) > 0 && parsed.Unreadable[0].Fix == cannotReadFix && info.Size() <= maxFileBytes
@@ -171,6 +174,7 @@ func (f *folder) update(withDeletes bool) (resource.Update, bool) {
 	var update resource.Update
 	for ref := range f.changed {
 		o, scan := f.resolve(ref)
+		f.noteShadowed(ref, o, scan)
 		if o == nil && (!withDeletes || f.movedIntoBrokenFile(ref)) {
 			continue
 		}
@@ -200,6 +204,9 @@ func (f *folder) update(withDeletes bool) (resource.Update, bool) {
 	update.Unreadable = slices.Clone(f.unlisted)
 	for _, name := range slices.Sorted(maps.Keys(f.broken)) {
 		update.Unreadable = append(update.Unreadable, f.broken[name]...)
+	}
+	for _, ref := range slices.SortedFunc(maps.Keys(f.shadowed), finding.Ref.Compare) {
+		update.Unreadable = append(update.Unreadable, f.shadowed[ref])
 	}
 	news := f.scan == 0 || f.reread || len(update.Upserts)+len(update.Deletes) > 0 || !reflect.DeepEqual(update.Unreadable, f.unreadable)
 	f.reread, f.unreadable, f.inForce = false, slices.Clone(update.Unreadable), nil

@@ -33,6 +33,24 @@ func (f *folder) remembered(name string) definitions {
 	return defines
 }
 
+// recallHeld gives a file back the objects that have left it and are still in force. If it is now broken, it then keeps them too.
+func (f *folder) recallHeld(name string) {
+	for ref, was := range f.remembered(name) {
+		if len(f.holders[ref]) == 0 {
+			f.files[name].defines[ref] = was
+		}
+	}
+}
+
+// keepHidden keeps, at start, what is in force from files that cannot be looked at, such as links that lead nowhere.
+func (f *folder) keepHidden(found *listing) {
+	for name := range f.filesInForce() {
+		if f.files[name] == nil && found.hides(name) && f.contains(name) {
+			f.put(name, nil, &resource.File{Malformed: true})
+		}
+	}
+}
+
 // earlierName returns the name that the file had in the last run, when the path to the folder may have been another.
 func (f *folder) earlierName(name string) string {
 	if _, known := f.filesInForce()[name]; known || f.scan > 0 {

@@ -35,7 +35,7 @@ func (f *folder) reconcile(name string, old *file, parsed *resource.File) (defin
 			r.keep(r.vanished)
 		}
 	}
-	if r.kept {
+	if r.kept && len(r.problems) > 0 {
 		r.problems[0].Notes = append(slices.Clip(r.problems[0].Notes), "the file's last good objects stay in force")
 	}
 	return r.next, r.problems

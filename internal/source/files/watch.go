@@ -98,7 +98,7 @@ func (f *Folder) Run(ctx context.Context, emit func(resource.Update)) error {
 		defer notify.Close() //nolint:errcheck // nothing is left to do about it
 		w.notify, events, failures = notify, notify.Events, notify.Errors
 	}
-	w.readAll(func(string, fs.FileInfo) bool { return true })
+	w.keepHidden(w.readAll(func(string, fs.FileInfo) bool { return true }))
 	w.flush(true)
 	for {
 		select {
