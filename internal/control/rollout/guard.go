@@ -28,6 +28,19 @@ func isGuard(o *resource.Object) bool {
 	return mayGuard(o) && (!mesh.UsesTargetRefs(o) || len(mesh.Selector(o)) > 0)
 }
 
+// guardsInPart reports whether an object that is no guard has a part that keeps requests out, or that keeps guards in effect.
+func guardsInPart(o *resource.Object) bool {
+	switch o.Kind {
+	case resource.Gateway:
+		return slices.ContainsFunc(mesh.WrittenListeners(o), func(l *mesh.Listener) bool { return l.TLS != nil })
+	case resource.VirtualService:
+		return slices.ContainsFunc(mesh.WrittenRoute(o, mesh.Options{}).HTTP, refuses)
+	case resource.Sidecar:
+		return sidecarOpening(o, nil) != ""
+	}
+	return o.Kind == resource.Namespace
+}
+
 // opening says what a step's wanted version would let in that is kept out now. It is empty if there is nothing.
 // Where that cannot be worked out, as for a patch, it assumes the worst.
 func (p *plan) opening(s *step) string {
@@ -47,6 +60,8 @@ func (p *plan) opening(s *step) string {
 		return routeOpening(mesh.WrittenRoute(old, p.mesh), mesh.WrittenRoute(next, p.mesh))
 	case resource.Sidecar:
 		return sidecarOpening(old, next)
+	case resource.Namespace:
+		return p.namespaceOpening(old, next)
 	}
 	switch {
 	case old == nil:
@@ -60,7 +75,11 @@ func (p *plan) opening(s *step) string {
 
 // logOpening tells of each guard that goes, and of each edit that makes one let in more.
 func (p *plan) logOpening(s *step) {
-	if old := s.before.effect; old == nil || sameContent(old, s.wanted) || s.wanted != nil && !isGuard(old) || !discovered(p.c, s.ref) {
+	old := s.before.effect
+	if old == nil || sameContent(old, s.wanted) || !discovered(p.c, s.ref) {
+		return
+	}
+	if s.wanted != nil && !isGuard(old) && !guardsInPart(old) {
 		return
 	}
 	switch opening := p.opening(s); {
@@ -122,9 +141,9 @@ func (s scope) String() string {
 // around returns the objects of a kind that may select some of a scope.
 func (p *plan) around(kind string, s scope) []*track {
 	if s.namespace == "" {
-		return p.ofKind(kind, "")
+		return p.selecting(kindIn{kind, ""}, s.labels)
 	}
-	return slices.Concat(p.ofKind(kind, p.rootNamespace()), p.ofKind(kind, s.namespace))
+	return slices.Concat(p.selecting(kindIn{kind, p.rootNamespace()}, s.labels), p.selecting(kindIn{kind, s.namespace}, s.labels))
 }
 
 // isCovered reports whether a guard that passes the test stays on the whole scope. It may be the new version of the one being changed.
@@ -224,6 +243,20 @@ func sidecarOpening(old, next *resource.Object) string {
 	for _, listener := range before.GetIngress() {
 		if listener.GetTls() != nil && !containsAll(after.GetIngress(), []*networking.IstioIngressListener{listener}) {
 			return fmt.Sprintf("port %d may no longer require TLS", listener.GetPort().GetNumber())
+		}
+	}
+	return ""
+}
+
+// namespaceOpening looks for guards that lose their effect, because the discoverySelectors no longer select their namespace.
+func (p *plan) namespaceOpening(old, next *resource.Object) string {
+	config := mesh.Config(p.c)
+	if !mesh.Discovers(config, old) || mesh.Discovers(config, next) {
+		return ""
+	}
+	for ref, t := range p.tracks {
+		if ref.Namespace == next.Name && isGuard(p.eventual(t)) {
+			return "the discoverySelectors leave out " + next.Name + ", so that its guards have no effect"
 		}
 	}
 	return ""

@@ -1,7 +1,10 @@
 package rollout
 
 import (
+	"maps"
 	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
@@ -13,8 +16,14 @@ import (
 // Each is built when it is first needed.
 type lookups struct {
 	kinds            map[kindIn][]*track
+	selectors        map[kindIn]selectorIndex
+	specs            map[kindIn]map[string][]*track
 	providers, users map[target][]*track
 	proxies          []*mesh.Proxy
+}
+
+func newLookups() lookups {
+	return lookups{kinds: map[kindIn][]*track{}, selectors: map[kindIn]selectorIndex{}, specs: map[kindIn]map[string][]*track{}}
 }
 
 type kindIn struct{ kind, namespace string }
@@ -39,11 +48,67 @@ func (p *plan) ofKind(kind, namespace string) []*track {
 			planned = append(planned, s.track)
 		}
 	}
-	if p.kinds == nil {
-		p.kinds = map[kindIn][]*track{}
-	}
 	p.kinds[key] = p.merge(planned, refs)
 	return p.kinds[key]
+}
+
+// selectorIndex files objects by the key and value of one label of their selectors. Both are empty for one with no selector.
+type selectorIndex map[string]map[string][]*track
+
+func (index selectorIndex) add(t *track, selector map[string]string) {
+	key := ""
+	if len(selector) > 0 {
+		key = slices.Min(slices.Collect(maps.Keys(selector)))
+	}
+	if index[key] == nil {
+		index[key] = map[string][]*track{}
+	}
+	if known := index[key][selector[key]]; len(known) == 0 || known[len(known)-1] != t {
+		index[key][selector[key]] = append(known, t)
+	}
+}
+
+// selecting returns at least those objects of which some version may select a workload with the labels. One may come twice.
+func (p *plan) selecting(in kindIn, labels map[string]string) (found []*track) {
+	if p.selectors[in] == nil {
+		p.selectors[in] = selectorIndex{}
+		for _, t := range p.ofKind(in.kind, in.namespace) {
+			for _, o := range []*resource.Object{p.previous(t), p.planned(t), t.wanted} {
+				if o != nil {
+					p.selectors[in].add(t, mesh.Selector(o))
+				}
+			}
+		}
+	}
+	for key, byValue := range p.selectors[in] {
+		if value, isSet := labels[key]; isSet {
+			found = append(found, byValue[value]...)
+			continue
+		}
+		for _, tracks := range byValue {
+			found = append(found, tracks...)
+		}
+	}
+	return found
+}
+
+// withSpecOf returns the objects of o's kind and namespace that will have its spec once every grace period has ended.
+func (p *plan) withSpecOf(o *resource.Object) []*track {
+	encoded := func(o *resource.Object) string {
+		spec, _ := proto.MarshalOptions{Deterministic: true}.Marshal(resource.Spec[proto.Message](o)) // it was decoded, so it can be encoded
+		return string(spec)
+	}
+	in := kindIn{o.Kind, o.Namespace}
+	if p.specs[in] == nil {
+		p.specs[in] = map[string][]*track{}
+		for _, t := range p.ofKind(in.kind, in.namespace) {
+			if later := p.eventual(t); later != nil {
+				spec := encoded(later)
+				p.specs[in][spec] = append(p.specs[in][spec], t)
+			}
+		}
+	}
+	return p.specs[in][encoded(o)]
 }
 
 // merge adds to some of the plan's objects those named by refs that the plan leaves alone.

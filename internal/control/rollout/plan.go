@@ -48,12 +48,13 @@ var holdRules = []func(*plan, *step){
 
 func newPlan(e *edit, pending map[*track]bool) *plan {
 	c := e.tx.Read()
-	p := &plan{edit: e, c: c, mesh: mesh.OptionsOf(c), steps: make(map[*track]*step, len(pending))}
+	p := &plan{edit: e, c: c, mesh: mesh.OptionsOf(c), steps: make(map[*track]*step, len(pending)), lookups: newLookups()}
 	var changes []*step
 	for _, t := range slices.SortedFunc(maps.Keys(pending), compareTracks) {
 		s := &step{track: t, before: e.touched[t], version: t.wanted}
 		p.steps[t], p.order = s, append(p.order, s)
-		if p.holdBroken(s); s.hold == nil && !sameContent(s.wanted, s.before.effect) && !resource.Endpoint.Of(t.ref.Kind) && discovered(c, t.ref) {
+		mayWait := !resource.Endpoint.Of(t.ref.Kind) || s.lostLabels()
+		if p.holdBroken(s); s.hold == nil && mayWait && !sameContent(s.wanted, s.before.effect) && discovered(c, t.ref) {
 			changes = append(changes, s)
 		}
 	}

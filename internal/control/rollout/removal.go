@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/model/mesh"
@@ -35,8 +36,12 @@ func (p *plan) holdRemoval(s *step) {
 		cause = fmt.Sprintf("%s is missing or was cut short", old.File())
 	case s.wanted == nil:
 		cause = "it was removed"
-	case mayGuard(old) && isCut(old, s.wanted):
+	case (mayGuard(old) || guardsInPart(old)) && isCut(old, s.wanted):
 		cause = "part of it was removed"
+	case s.ref.Kind == resource.Namespace:
+		cause = "its labels have changed"
+	case isReplacedByDuplicate(old, s.wanted):
+		cause = fmt.Sprintf("%s defines it again, in another way", s.wanted.File())
 	case p.missesEveryWorkload(old, s.wanted):
 		cause = "its new selector picks no workload"
 	default:
@@ -48,6 +53,24 @@ func (p *plan) holdRemoval(s *step) {
 	} else if s.lost && !resource.IsSecurityPolicy(old.Kind) && !p.isRenamed(s) {
 		p.keepForGrace(s, Missing, hold(cause, fix))
 	}
+}
+
+// isReplacedByDuplicate reports whether a guard has newly got a second definition, as when it is copied and keeps its name.
+func isReplacedByDuplicate(old, next *resource.Object) bool {
+	isDuplicate := func(f finding.Finding) bool { return f.Code == finding.DuplicateObject }
+	return mayGuard(old) && slices.ContainsFunc(next.Findings, isDuplicate) && !slices.ContainsFunc(old.Findings, isDuplicate)
+}
+
+// lostLabels reports whether a file that was cut short has left a workload with other labels, and so under other policies.
+func (s *step) lostLabels() bool {
+	labelsOf := func(o *resource.Object) map[string]string {
+		return resource.Spec[*networking.WorkloadEntry](o).GetLabels()
+	}
+	old, next := s.before.effect, s.wanted
+	if !s.lost || old == nil || next == nil || s.ref.Kind == resource.EndpointSlice {
+		return false
+	}
+	return !maps.Equal(old.Labels, next.Labels) || !maps.Equal(labelsOf(old), labelsOf(next))
 }
 
 // missesEveryWorkload reports whether an edit leaves a guard that had workloads with none, as a misspelt label does.
@@ -62,10 +85,16 @@ func (p *plan) missesEveryWorkload(old, next *resource.Object) bool {
 // isRenamed reports whether another of Istio's objects does the job of one that is being removed.
 func (p *plan) isRenamed(s *step) bool {
 	old, isIstio := s.before.effect.Spec.(proto.Message)
-	return isIstio && s.wanted == nil && slices.ContainsFunc(p.ofKind(s.ref.Kind, s.ref.Namespace), func(other *track) bool {
-		if other.wanted != nil && !other.wanted.Invalid && gatewaysClash(other.wanted, s.before.effect) {
-			return true
-		}
+	if !isIstio || s.wanted != nil {
+		return false
+	}
+	takesItsPort := func(other *track) bool {
+		return other.wanted != nil && !other.wanted.Invalid && gatewaysClash(other.wanted, s.before.effect)
+	}
+	if s.ref.Kind == resource.Gateway && slices.ContainsFunc(p.ofKind(s.ref.Kind, s.ref.Namespace), takesItsPort) {
+		return true
+	}
+	return slices.ContainsFunc(p.withSpecOf(s.before.effect), func(other *track) bool {
 		return p.lasts(other, func(o *resource.Object) bool { return !o.Invalid && proto.Equal(resource.Spec[proto.Message](o), old) })
 	})
 }

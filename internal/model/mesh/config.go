@@ -145,15 +145,19 @@ func Discovered(c *memo.Ctx, namespace string) bool { return discovered.Get(c, n
 
 var discovered = memo.Define("mesh.discovered", func(c *memo.Ctx, namespace string) bool {
 	config := Config(c)
-	if len(config.GetDiscoverySelectors()) == 0 || namespace == config.GetRootNamespace() {
+	if len(config.GetDiscoverySelectors()) == 0 {
 		return true
 	}
-	o := Object(c, finding.Ref{Kind: resource.Namespace, Name: namespace})
-	if o == nil {
+	return Discovers(config, Object(c, finding.Ref{Kind: resource.Namespace, Name: namespace}))
+}, memo.Same)
+
+// Discovers is Discovered for one version of a Namespace, which may be nil.
+func Discovers(config *meshconfig.MeshConfig, namespace *resource.Object) bool {
+	if namespace == nil || len(config.GetDiscoverySelectors()) == 0 || namespace.Name == config.GetRootNamespace() {
 		return true
 	}
-	set := labels.Set{corev1.LabelMetadataName: namespace}
-	maps.Copy(set, o.Labels)
+	set := labels.Set{corev1.LabelMetadataName: namespace.Name}
+	maps.Copy(set, namespace.Labels)
 	return slices.ContainsFunc(config.GetDiscoverySelectors(), func(s *meshconfig.LabelSelector) bool {
 		written := &metav1.LabelSelector{MatchLabels: s.GetMatchLabels()}
 		for _, e := range s.GetMatchExpressions() {
@@ -164,4 +168,4 @@ var discovered = memo.Define("mesh.discovered", func(c *memo.Ctx, namespace stri
 		selector, err := metav1.LabelSelectorAsSelector(written)
 		return err == nil && selector.Matches(set)
 	})
-}, memo.Same)
+}
