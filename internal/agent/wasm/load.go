@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	firstRetry, lastRetry = 500 * time.Millisecond, time.Minute
+	firstRetry, lastRetry = 500 * time.Millisecond, 20 * time.Second
 	// After slowDownload, listeners that wait for a module may go on without it.
 	slowDownload = 2 * time.Second
 	// ownNonce starts the nonces of the responses that the agent makes. The control plane ignores the answers to them.
