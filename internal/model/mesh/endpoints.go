@@ -60,7 +60,10 @@ var endpoints = memo.Define("mesh.endpoints", func(c *memo.Ctx, key servicePort)
 		case *corev1.Service:
 			all = append(all, serviceEndpoints(c, o.Ref, spec, key.port)...)
 		case *networking.ServiceEntry:
-			all = append(all, entryEndpoints(c, o.Ref, spec, s, port)...)
+			// A Service's endpoints are sent over EDS, where Envoy refuses a host name.
+			if !s.Kubernetes() || !ResolvesByDNS(spec.GetResolution()) {
+				all = append(all, entryEndpoints(c, o.Ref, spec, s, port)...)
+			}
 		}
 		if s.Resolution == networking.ServiceEntry_DNS_ROUND_ROBIN && len(all) > 0 {
 			break // Envoy refuses such a cluster with a second endpoint
