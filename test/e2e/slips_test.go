@@ -83,7 +83,7 @@ func TestNoSlipInTheFolderOpensTheMesh(t *testing.T) {
 		{"a group does not exist", "deny.yaml", edit(denyAdmin, "istio.io", "k8s.io"), "not served as security.k8s.io", false},
 		{"namespace is misspelt", "deny.yaml", edit(denyAdmin, "namespace", "namepsace"), "namepsace", false},
 		{"namespace is not indented", "deny.yaml", edit(denyAdmin, "  namespace", "namespace"), `unknown field "namespace"`, false},
-		{"a name is missing", "deny.yaml", edit(denyAdmin, "name: no", "nmae: no"), "no metadata.name", false},
+		{"a name is missing", "deny.yaml", edit(denyAdmin, "name: no", "title: no"), "no metadata.name", false},
 		{"a new file half parses", "new.yaml", allowOther + "\n---\n" + edit(denyAdmin, "}]}]", ""), `new.yaml:\d`, false},
 		{"an ALLOW comes with a broken DENY", "deny.yaml", allowOther + "\n---\n" + edit(denyAdmin, "DENY", "DENI"), "other is held", false},
 		{"a patch has an unknown field", "patch.yaml", edit(patch, "configPatches", "confgPatches"), "confgPatches", false},

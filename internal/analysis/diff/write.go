@@ -136,7 +136,7 @@ func (w writer) unjudged() {
 		w.heading("Changed, and not judged")
 	}
 	each(w, w.Unjudged, mostEntries, 1, func(u Unjudged) {
-		w.line(1, "%s", u.Cause.String())
+		w.line(1, "%s", u.String())
 		w.line(2, "%s", u.Reason)
 	})
 }

@@ -24,13 +24,13 @@ func (m Match) CoversRequests(other Match) bool {
 		case want.Part == Path:
 			anyPath := want.As(Prefix) == "/" || slices.Contains([]string{".*", "/.*", "^/.*"}, want.As(Regex))
 			cases := m.IgnorePathCase || !other.IgnorePathCase
-			return anyPath || cases && want.StringMatch.Covers(theirs.StringMatch, m.IgnorePathCase)
+			return anyPath || cases && want.Covers(theirs.StringMatch, m.IgnorePathCase)
 		case want.Negated:
-			return has && theirs.StringMatch.Covers(want.StringMatch, false)
+			return has && theirs.Covers(want.StringMatch, false)
 		}
 		// A request may lack a header or a parameter, and always has a method, an authority and a scheme.
 		mayBeAbsent := want.Name != "" && !has
-		return !mayBeAbsent && want.StringMatch.Covers(theirs.StringMatch, false)
+		return !mayBeAbsent && want.Covers(theirs.StringMatch, false)
 	}) && m.Caller.Covers(other.Caller)
 }
 

@@ -181,9 +181,9 @@ func (f *folder) update(withDeletes bool) (resource.Update, bool) {
 		if lostScan, lost := f.lost[ref]; lost && scan <= lostScan && o != f.sent[ref] {
 			update.Lost = append(update.Lost, ref)
 		}
-		switch {
-		case o == f.sent[ref]:
-		case o == nil:
+		switch o {
+		case f.sent[ref]:
+		case nil:
 			update.Deletes = append(update.Deletes, ref)
 		default:
 			update.Upserts = append(update.Upserts, o)

@@ -75,10 +75,10 @@ func (b *Builder) Apply(to manifest.Output, overlay Kustomization) manifest.Outp
 // rigour is how much of one kustomization an attempt keeps.
 type rigour int
 
+// The zero rigour builds it as it is written.
 const (
-	asWritten rigour = iota
 	// lenient skips a patch that finds nothing to apply to.
-	lenient
+	lenient rigour = iota + 1
 	// bare also does without JSON patches and whatever copies values between objects.
 	bare
 )

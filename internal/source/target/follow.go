@@ -151,7 +151,7 @@ func (f *finder) expand(root *unit, elsewhere *catalogue) (units []*unit) {
 		next := max(slices.IndexFunc(queue, isReady), 0)
 		p := queue[next]
 		queue = slices.Delete(queue, next, next+1)
-		if key := p.in.cluster + " " + p.Ref.String() + " " + p.specKey(); !followed[key] {
+		if key := p.in.cluster + " " + p.String() + " " + p.specKey(); !followed[key] {
 			followed[key] = true
 			follower := gitops.Follower{
 				Tree: root.from.Tree, Builder: f.builders[root.from.Tree], Dir: root.folder(), Top: root.from.Name,

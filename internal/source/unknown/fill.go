@@ -102,11 +102,12 @@ func (f *filler) visit(n *tree.Node, field string, how treatment) {
 		return
 	}
 	f.written[n] = f.pattern.FindString(n.Text)
-	if how == noted {
+	switch how {
+	case noted:
 		for _, expression := range braced.FindAllString(n.Text, -1) {
 			f.record(expression, expression, field)
 		}
-	} else if how == replaced {
+	case replaced:
 		f.replace(n, field)
 	}
 }

@@ -93,7 +93,7 @@ func headerMatches(p *rule.Pass, vs *mesh.Route, match mesh.Match) {
 		case name != "accept" && strings.HasSuffix(want.As(mesh.Exact, mesh.Prefix), "*"):
 			never(headers, "* is an ordinary character in the value for %s", name).
 				Help("use a prefix without it, or {} to match any value")
-		case both && excluded.StringMatch.Covers(want.StringMatch, false):
+		case both && excluded.Covers(want.StringMatch, false):
 			never(match.Origin.At(".withoutHeaders"), "the match both needs and excludes the header %s", name).Help("remove one of the two")
 		}
 	}
@@ -120,7 +120,7 @@ func cors(p *rule.Pass, vs *mesh.Route, rule *mesh.RouteRule) {
 		}
 	}
 	takesPreflight := func(m routeMatch) bool {
-		return m.On(mesh.Method).StringMatch.Covers(mesh.StringMatch{Comparison: mesh.Exact, Value: "OPTIONS"}, false)
+		return m.On(mesh.Method).Covers(mesh.StringMatch{Comparison: mesh.Exact, Value: "OPTIONS"}, false)
 	}
 	if !slices.ContainsFunc(matchesOf(vs.HTTP), takesPreflight) {
 		p.Report(finding.RouteSettingInert, rule.At("corsPolicy"), "a preflight has the method OPTIONS, which no route matches").
