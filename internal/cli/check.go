@@ -113,8 +113,8 @@ func counted(n int, one, many string) string {
 
 // remarksOn says what the input did not show, and what the report leaves out.
 func remarksOn(report survey.Report) (remarks []string) {
-	if report.StandIns > 0 {
-		remarks = append(remarks, "assumed "+counted(report.StandIns, "workload", "workloads")+" that the input lacks")
+	if report.Assumed > 0 {
+		remarks = append(remarks, "assumed "+counted(report.Assumed, "workload", "workloads")+" that the input lacks")
 	}
 	if len(report.Partial) > 0 {
 		remarks = append(remarks, "not checked in full, for lack of the Namespace or its workloads: "+

@@ -52,13 +52,14 @@ type Result struct {
 	// Findings have their positions, and are sorted.
 	Findings []finding.Finding
 	// Proxies are the distinct ones that were compiled, assumed proxies last.
-	Proxies  []*mesh.Proxy
-	StandIns int
+	Proxies []*mesh.Proxy
+	// Assumed counts the proxies of workloads that the input lacks.
+	Assumed int
 	// Partial are the namespaces that have Istio objects and may have more than the input shows.
 	Partial []string
 }
 
-// MeshOptions are those of every offline command, for config that is only judged and never sent.
+// MeshOptions returns the options that all offline commands use, adapted for config that is only judged and never sent.
 func MeshOptions(options mesh.Options) mesh.Options {
 	options.AnonymousSpans = true
 	return offline.Options(options)
@@ -69,14 +70,15 @@ func Run(objects []*resource.Object, options Options) Result {
 	options.Mesh = MeshOptions(options.Mesh)
 	var result Result
 	var found []finding.Finding
-	ruled := sync.OnceValue(func() (c *memo.Ctx) {
+	// The rules run while the proxies are compiled. A later call of rulesGraph waits until they have set found.
+	rulesGraph := sync.OnceValue(func() (c *memo.Ctx) {
 		c = load(mended(objects), options)
 		found, result.Partial = applyRules(c, objects)
 		return c
 	})
-	go ruled()
-	judged, compiled := judgeProxies(objects, options, ruled, &result)
-	ruled()
+	go rulesGraph()
+	judged, compiled := judgeProxies(objects, options, rulesGraph, &result)
+	rulesGraph()
 	judged = append(judged, failedCalls(compiled, options.Only, slices.Concat(found, judged))...)
 	if options.Only == nil {
 		found = rule.OnePerCause(found)
@@ -138,9 +140,11 @@ func applyRules(c *memo.Ctx, objects []*resource.Object) (found []finding.Findin
 const proxiesPerGraph, mostGraphs = 200, 4
 
 // judgeProxies hands out whole namespaces, whose proxies share the most, to a few graphs.
-// ruled waits for the rules and returns their graph, which has resolved the mesh already.
+// rulesGraph waits for the rules and returns their graph, which has resolved the mesh already.
 // It returns the findings and the first graph, and notes the proxies in result.
-func judgeProxies(objects []*resource.Object, options Options, ruled func() *memo.Ctx, result *Result) ([]finding.Finding, *memo.Ctx) {
+func judgeProxies(
+	objects []*resource.Object, options Options, rulesGraph func() *memo.Ctx, result *Result,
+) ([]finding.Finding, *memo.Ctx) {
 	inEffect, allValid := offline.InEffect(objects), lists.All(objects, func(o *resource.Object) bool { return !o.Invalid })
 	var first *memo.Ctx
 	graphs := 1
@@ -159,7 +163,7 @@ func judgeProxies(objects []*resource.Object, options Options, ruled func() *mem
 	}
 	if options.Only == nil {
 		assumed := assumedProxies(first)
-		proxies, result.StandIns = append(distinctProxies(first), assumed...), len(assumed)
+		proxies, result.Assumed = append(distinctProxies(first), assumed...), len(assumed)
 	}
 	result.Proxies = proxies
 
@@ -190,7 +194,7 @@ func judgeProxies(objects []*resource.Object, options Options, ruled func() *mem
 	var group sync.WaitGroup
 	for i := range min(len(proxies)/proxiesPerGraph, graphs) - 1 {
 		if i == 0 && allValid {
-			group.Go(func() { work(ruled()) })
+			group.Go(func() { work(rulesGraph()) })
 		} else {
 			group.Go(func() { work(load(inEffect, options)) })
 		}

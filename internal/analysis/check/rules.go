@@ -18,7 +18,8 @@ import (
 	"telltale/internal/model/resource"
 )
 
-// rules are the tables of all areas. Those that look at a proxy's compiled config are applied by extension.Inspector.
+// rules are the tables of all areas. To add a rule, add a row to an area's Rules, and its code to package finding.
+// Rules that look at a proxy's compiled config are applied by extension.Inspector.
 var rules = slices.Concat(
 	traffic.Rules, delivery.Rules, auth.Rules, scope.Rules, telemetry.Rules, injection.Rules, network.Rules, extension.Rules,
 )

@@ -33,9 +33,9 @@ type Report struct {
 	// Findings are sorted, and leave out the Suppressed.
 	Findings   []finding.Finding
 	Suppressed int
-	// Objects has each object once, however many targets have it. Proxies and StandIns are sums over the targets.
-	Objects           []finding.Ref
-	Proxies, StandIns int
+	// Objects has each object once, however many targets have it. Proxies and Assumed are sums over the targets.
+	Objects          []finding.Ref
+	Proxies, Assumed int
 	// Partial are the namespaces that may have more than the input shows.
 	Partial []string
 }
@@ -74,7 +74,7 @@ func Check(targets []*target.Target, options Options) (Report, error) {
 		all.add(t, found)
 		kept.add(t, check.Suppress(found, options.Suppress, lookup))
 		report.Proxies += len(result.Proxies)
-		report.StandIns += result.StandIns
+		report.Assumed += result.Assumed
 		report.Partial = append(report.Partial, result.Partial...)
 	}
 	report.Findings = kept.findings(targets)

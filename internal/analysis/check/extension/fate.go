@@ -62,7 +62,8 @@ func explainNoEffect(p *proxyPass, fate patch.Fate, all []patch.Fate) noEffect {
 		d.Help("match one of these instead: %s", words.List(miss.Have))
 	}
 	// What a workload's own filters are called does not depend on the rest of the mesh.
-	local := filter != nil && len(mesh.Selector(filter)) > 0 && (miss.Field == "match.context" || strings.Contains(miss.Field, ".filter."))
+	hasSelector := filter != nil && len(mesh.Selector(filter)) > 0
+	local := hasSelector && (miss.Field == "match.context" || strings.Contains(miss.Field, ".filter."))
 	sure := !p.assumed() && (local || facts.HasAll(p.Ctx, at.Object.Namespace))
 	switch provider := adding(all, miss.Want); {
 	case miss.Field == "match.proxy.proxyVersion":

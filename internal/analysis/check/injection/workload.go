@@ -51,16 +51,16 @@ func injectorSettings(p *rule.Pass) {
 }
 
 func namespaceLabels(p *rule.Pass) {
-	setting, at := p.Labels["istio-injection"], p.At("metadata.labels")
+	setting, at := p.Labels[mesh.NamespaceInjectLabel], p.At("metadata.labels")
 	switch {
-	case setting != "" && p.Labels["istio.io/rev"] != "":
+	case setting != "" && p.Labels[mesh.RevisionLabel] != "":
 		p.Report(finding.InjectionSetting, at,
-			"istio-injection overrides istio.io/rev, so revision %s is not used", p.Labels["istio.io/rev"]).
+			"istio-injection overrides istio.io/rev, so revision %s is not used", p.Labels[mesh.RevisionLabel]).
 			Istio("IST0123").Help("keep one of the two labels")
 	case setting != "" && setting != "enabled" && setting != "disabled":
 		p.Report(finding.InjectionSetting, at, "istio-injection is %q, and only \"enabled\" turns injection on", setting).
 			Help("write enabled")
-	case setting == "" && p.Annotations["istio-injection"] != "":
+	case setting == "" && p.Annotations[mesh.NamespaceInjectLabel] != "":
 		p.Report(finding.InjectionSetting, p.At("metadata.annotations"), "istio-injection counts only as a label").
 			Help("move it to metadata.labels")
 	}

@@ -49,7 +49,8 @@ func TestTraceAgreesWithRealEnvoys(t *testing.T) {
 			t.Logf("the mesh of seed %d:\n%s", seed, manifests)
 		}
 	}
-	t.Logf("%d requests, %d with one possible fate, %d disagreements; by status: %v", seen.requests, seen.certain, seen.disagreements, seen.statuses)
+	t.Logf("%d requests, %d with one possible fate, %d disagreements; by status: %v",
+		seen.requests, seen.certain, seen.disagreements, seen.statuses)
 	t.Logf("of those with several, the likeliest came true %.0f times, for %.1f expected", seen.hits, seen.expected)
 	if math.Abs(seen.hits-seen.expected) > 6*math.Sqrt(seen.variance)+1 {
 		t.Error("the traced shares are off by more than six standard deviations")
@@ -95,7 +96,8 @@ func (s *tally) compare(t *testing.T, name string, c call, stock, istio *engine.
 	}
 	if len(possible) == 1 {
 		s.certain++
-	} else if !slices.ContainsFunc(result.Outcomes, func(o trace.Outcome) bool { return o.Flags == "UF" }) { // with retries, a share is only a bound
+	} else if !slices.ContainsFunc(result.Outcomes, func(o trace.Outcome) bool { return o.Flags == "UF" }) {
+		// With retries, a share is only a bound.
 		s.weigh(possible, real)
 	}
 }

@@ -35,9 +35,13 @@ func newBed(t testing.TB) *bed {
 	b := &bed{t: t, key: newKey(t), otherKey: newKey(t)}
 	certificate, secret := selfSigned(t, b.otherKey)
 	// Some routes lead to an undefined subset on purpose, and must not be held for it.
-	b.Mesh = testbed.NewMesh(t, testbed.MeshOptions{Capture: true, Args: []string{"--grace", "0s"}, Files: map[string]string{"fixed.yaml": secret + fixedMesh}})
+	b.Mesh = testbed.NewMesh(t, testbed.MeshOptions{
+		Capture: true, Args: []string{"--grace", "0s"}, Files: map[string]string{"fixed.yaml": secret + fixedMesh},
+	})
 	web := func(version string) testbed.WorkloadOptions {
-		return testbed.WorkloadOptions{Name: "web-" + version, Namespace: "shop", NoProxy: version == "bare", Labels: map[string]string{"app": "web", "version": version}}
+		return testbed.WorkloadOptions{
+			Name: "web-" + version, Namespace: "shop", NoProxy: version == "bare", Labels: map[string]string{"app": "web", "version": version},
+		}
 	}
 	all := b.JoinAll(
 		testbed.WorkloadOptions{Name: "ann", Namespace: "red"}, testbed.WorkloadOptions{Name: "bob", Namespace: "blue"},
@@ -116,5 +120,6 @@ func selfSigned(t testing.TB, key *ecdsa.PrivateKey) (tls.Certificate, string) {
 	testbed.Must(t, err)
 	return tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: key}, fmt.Sprintf(
 		"apiVersion: v1\nkind: Secret\nmetadata: {name: public, namespace: edge}\nstringData: {tls.crt: %q, tls.key: %q}\n",
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}))
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}))
 }

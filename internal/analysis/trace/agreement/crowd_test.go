@@ -20,7 +20,9 @@ import (
 
 // These tests need no Envoy. They hold what diff builds on trace to trace itself, on the same generated meshes.
 
-var callerNames = []string{"ann.red", "amy.red", "bob.blue", "ben.blue", "cat.green", "plain.red", "web-v1.shop", "web-v2.shop", "web-bare.shop"}
+var callerNames = []string{
+	"ann.red", "amy.red", "bob.blue", "ben.blue", "cat.green", "plain.red", "web-v1.shop", "web-v2.shop", "web-bare.shop",
+}
 
 func offlineMesh(t *testing.T, seed uint64) []*resource.Object {
 	text := fixedMesh + dice{rand.New(rand.NewPCG(seed, 1))}.mesh(`{"keys": []}`, []string{"10.0.0.1", "10.0.0.2", "10.0.0.4/31"})
@@ -34,7 +36,8 @@ func offlineMesh(t *testing.T, seed uint64) []*resource.Object {
 		if name != "plain" && version != "bare" {
 			labels, containers = labels+", security.istio.io/tlsMode: istio", containers+", {name: istio-proxy, image: proxyv2}"
 		}
-		text += fmt.Sprintf("---\napiVersion: v1\nkind: Pod\nmetadata: {name: %s, namespace: %s, labels: {%s}}\nspec: {serviceAccountName: %[1]s, containers: [%[4]s]}\n"+
+		text += fmt.Sprintf("---\napiVersion: v1\nkind: Pod\nmetadata: {name: %s, namespace: %s, labels: {%s}}\n"+
+			"spec: {serviceAccountName: %[1]s, containers: [%[4]s]}\n"+
 			"status: {phase: Running, podIP: 10.0.0.%d, conditions: [{type: Ready, status: 'True'}]}\n", name, namespace, labels, containers, i+1)
 	}
 	objects, unreadable := resource.Parse("mesh.yaml", []byte(text), resource.Options{})
@@ -59,7 +62,8 @@ func TestCrowdGivesEachCallerItsOwnResult(t *testing.T) {
 				}
 			}
 			crowd := tracer.CrowdOf(callers)
-			for _, url := range []string{"http://web/admin", "http://web.shop/api/v1/items", "http://web.shop:8081/", "tcp://web.shop:9000", "tls://" + webHost + ":9443",
+			for _, url := range []string{"http://web/admin", "http://web.shop/api/v1/items", "http://web.shop:8081/",
+				"tcp://web.shop:9000", "tls://" + webHost + ":9443",
 				"http://" + farHost + "/api", "http://elsewhere.example/", "http://10.0.0.7:8080/"} {
 				request, left := trace.Request{URL: url}, len(callers)
 				testbed.Must(t, crowd.Walk(request, func(members *big.Int, shared trace.Result) {
@@ -90,7 +94,11 @@ func TestDiffNamesExactlyTheCallersThatBreak(t *testing.T) {
 	named := 0
 	for seed := *firstSeed; seed < *firstSeed+uint64(*meshes); seed++ {
 		old, next := offlineMesh(t, seed), offlineMesh(t, seed+1)
-		report, err := diff.Compare(resource.Update{Batch: resource.Batch{Upserts: old}}, resource.Update{Batch: resource.Batch{Upserts: next}}, diff.Options{})
+		report, err := diff.Compare(
+			resource.Update{Batch: resource.Batch{Upserts: old}},
+			resource.Update{Batch: resource.Batch{Upserts: next}},
+			diff.Options{},
+		)
 		testbed.Must(t, err)
 		requests, broken := map[string]trace.Request{}, map[string][]string{}
 		for _, change := range report.Traffic {

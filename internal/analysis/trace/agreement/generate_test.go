@@ -49,7 +49,8 @@ func manifest(kind, namespace, name string, spec ...string) string {
 	case "PeerAuthentication", "RequestAuthentication", "AuthorizationPolicy":
 		version = "security.istio.io/v1"
 	}
-	return fmt.Sprintf("---\napiVersion: %s\nkind: %s\nmetadata: {name: %s, namespace: %s}\nspec: %s\n", version, kind, name, namespace, mapping(spec...))
+	return fmt.Sprintf("---\napiVersion: %s\nkind: %s\nmetadata: {name: %s, namespace: %s}\nspec: %s\n",
+		version, kind, name, namespace, mapping(spec...))
 }
 
 const (
@@ -64,12 +65,15 @@ const (
 var fixedMesh = manifest("Service", "shop", "web", "clusterIP: "+webIP, "selector: {app: web}",
 	"ports: [{name: http, port: 80, targetPort: 8080}, {name: sniffed, port: 8081}, {name: tcp, port: 9000}, {name: tls, port: 9443}]") +
 	manifest("Service", "edge", "gate", "clusterIP: "+gateIP, "selector: {istio: ingressgateway}", "ports: [{name: https, port: 8445}]") +
-	manifest("ServiceEntry", "shop", "far", "hosts: ["+farHost+"]", "addresses: ["+farIP+"]", "ports: [{number: 80, name: http, protocol: HTTP}]", "resolution: STATIC") +
+	manifest("ServiceEntry", "shop", "far", "hosts: ["+farHost+"]", "addresses: ["+farIP+"]",
+		"ports: [{number: 80, name: http, protocol: HTTP}]", "resolution: STATIC") +
 	manifest("DestinationRule", "edge", "gate", "host: "+gateHost, "trafficPolicy: {tls: {mode: ISTIO_MUTUAL, sni: "+farHost+"}}") +
-	manifest("EnvoyFilter", "istio-system", "no-pooling", "configPatches: [{applyTo: CLUSTER, patch: {operation: MERGE, value: {max_requests_per_connection: 1}}}]")
+	manifest("EnvoyFilter", "istio-system", "no-pooling",
+		"configPatches: [{applyTo: CLUSTER, patch: {operation: MERGE, value: {max_requests_per_connection: 1}}}]")
 
 func (d dice) mesh(jwks string, addresses []string) string {
-	return d.meshConfig() + d.routing() + d.gateway() + d.destinationRule() + d.peerAuthentication() + d.requestAuthentication(jwks) + d.authorization(addresses) +
+	return d.meshConfig() + d.routing() + d.gateway() + d.destinationRule() + d.peerAuthentication() +
+		d.requestAuthentication(jwks) + d.authorization(addresses) +
 		d.maybe(20, manifest("Sidecar", "blue", "default", "egress: [{hosts: ["+d.pick(`"*/*"`, `"shop/*"`, `"edge/*", "shop/`+webHost+`"`)+"]}]",
 			d.maybe(60, "outboundTrafficPolicy: {mode: REGISTRY_ONLY}")))
 }
@@ -98,14 +102,17 @@ func (d dice) destinations(port int, more func() string) string {
 func nothing() string { return "" }
 
 func (d dice) headerChange() string {
-	return d.maybe(25, "headers: {request: "+d.pick("{set: {x-user: alice}}", "{add: {x-mark: added}}", "{set: {x-mark: set}}", "{remove: [x-user]}",
+	return d.maybe(25, "headers: {request: "+d.pick("{set: {x-user: alice}}", "{add: {x-mark: added}}",
+		"{set: {x-mark: set}}", "{remove: [x-user]}",
 		`{set: {x-mark: "%REQ(x-user)%"}}`)+"}")
 }
 
 func (d dice) match(claims bool) string {
 	value := d.pick("{exact: alice}", "{prefix: a}", `{regex: "b.b|al"}`, "{}")
 	conditions := []string{
-		"uri: " + d.pick("{prefix: /api}", "{prefix: /api/}", "{exact: /admin}", "{prefix: /admin}", `{regex: "/api/v[0-9]+/.*"}`, `{regex: "/a"}`) + d.maybe(25, ", ignoreUriCase: true"),
+		"uri: " + d.pick("{prefix: /api}", "{prefix: /api/}", "{exact: /admin}", "{prefix: /admin}",
+			`{regex: "/api/v[0-9]+/.*"}`, `{regex: "/a"}`) +
+			d.maybe(25, ", ignoreUriCase: true"),
 		"headers: {x-user: " + value + "}",
 		"withoutHeaders: {x-user: " + value + "}",
 		"method: " + d.pick("{exact: POST}", `{regex: "GET|DELETE"}`),
@@ -126,7 +133,8 @@ func (d dice) match(claims bool) string {
 func (d dice) action() string {
 	switch d.IntN(14) {
 	case 0:
-		return "redirect: " + d.pick("{uri: /moved}", "{authority: other.example, redirectCode: 302}", "{scheme: https, redirectCode: 308}", "{uri: /x, port: 81}")
+		return "redirect: " + d.pick("{uri: /moved}", "{authority: other.example, redirectCode: 302}",
+			"{scheme: https, redirectCode: 308}", "{uri: /x, port: 81}")
 	case 1:
 		return "directResponse: {status: " + d.pick("204", "418", "503") + "}"
 	}
@@ -136,7 +144,8 @@ func (d dice) action() string {
 	}
 	return strings.Trim(mapping(
 		d.destinations(port, d.headerChange), d.headerChange(),
-		d.maybe(25, "rewrite: "+d.pick("{uri: /admin}", "{uri: /}", "{authority: inner.example}", `{uriRegexRewrite: {match: "^/api/([^/]+)", rewrite: '/admin/\1'}}`)),
+		d.maybe(25, "rewrite: "+d.pick("{uri: /admin}", "{uri: /}", "{authority: inner.example}",
+			`{uriRegexRewrite: {match: "^/api/([^/]+)", rewrite: '/admin/\1'}}`)),
 		d.maybe(8, "fault: {abort: {httpStatus: 409, percentage: {value: "+d.pick("100", "50", "0")+"}}}"),
 		d.maybe(10, "corsPolicy: {allowOrigins: [{exact: 'https://good.example'}]"+d.maybe(40, ", unmatchedPreflights: IGNORE")+"}"),
 		d.maybe(10, "retries: {attempts: 0}"), "name: generated", // a plain value last, so that the trim takes one brace
@@ -181,7 +190,8 @@ func (d dice) destinationRule() string {
 	tls := func(percent int) string {
 		return d.maybe(percent, "trafficPolicy: "+d.pick("{tls: {mode: ISTIO_MUTUAL}}", "{tls: {mode: ISTIO_MUTUAL}}", "{tls: {mode: DISABLE}}",
 			"{tls: {mode: ISTIO_MUTUAL, subjectAltNames: ['spiffe://cluster.local/ns/shop/sa/web-v1']}}",
-			"{connectionPool: {http: {h2UpgradePolicy: UPGRADE}}}", "{connectionPool: {http: {useClientProtocol: true}}}", "{loadBalancer: {simple: RANDOM}}"))
+			"{connectionPool: {http: {h2UpgradePolicy: UPGRADE}}}", "{connectionPool: {http: {useClientProtocol: true}}}",
+			"{loadBalancer: {simple: RANDOM}}"))
 	}
 	subset := func(name string) string { return mapping("name: "+name, "labels: {version: "+name+"}", tls(15)) }
 	return manifest("DestinationRule", "shop", "web", "host: "+webHost, tls(25),
@@ -250,5 +260,6 @@ func (d dice) authorization(addresses []string) string {
 	rule := func() string { return d.rule(addresses) }
 	return d.maybe(55, manifest("AuthorizationPolicy", "shop", "allow", d.maybe(70, d.selectWeb()), "rules: "+d.several(1, 4, rule))) +
 		d.maybe(30, manifest("AuthorizationPolicy", "shop", "deny", d.selectWeb(), "action: DENY", "rules: "+d.several(1, 1, rule))) +
-		d.maybe(20, manifest("AuthorizationPolicy", "edge", "gate", selectGate, "action: "+d.pick("ALLOW", "DENY"), "rules: "+d.several(1, 2, rule)))
+		d.maybe(20, manifest("AuthorizationPolicy", "edge", "gate", selectGate,
+			"action: "+d.pick("ALLOW", "DENY"), "rules: "+d.several(1, 2, rule)))
 }

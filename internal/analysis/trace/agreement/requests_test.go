@@ -29,7 +29,8 @@ func (d dice) call(b *bed) call {
 	c := call{from: b.callers[d.IntN(2)], scheme: "http"}
 	switch kind := d.IntN(100); {
 	case kind < 42:
-		c.host, c.ip, c.port = d.pick("web.shop", "web.shop.svc", webHost, "WEB.shop"), webIP, []int{80, 80, 80, 80, 8081, 8081, 9000, 9443}[d.IntN(8)]
+		c.host, c.ip, c.port = d.pick("web.shop", "web.shop.svc", webHost, "WEB.shop"), webIP,
+			[]int{80, 80, 80, 80, 8081, 8081, 9000, 9443}[d.IntN(8)]
 		if c.port == 9443 { // another server name may be passed through to the cluster IP, and there is no kube-proxy here
 			c.host = webHost
 		}
@@ -53,7 +54,8 @@ func (d dice) call(b *bed) call {
 	}
 	c.method = d.pick("GET", "GET", "GET", "POST", "DELETE", "OPTIONS")
 	c.path = d.pick("/", "/api", "/api/", "/api/v1/items", "/api/v22/items/3", "/API/v1/items", "/admin", "/Admin", "/admin/users", "/apiary",
-		d.pick("/x/../admin", "/api//v1/items", "/api/./v1/items", "/%61dmin", "/api%2Fv1/items", "/api/%2e%2e/admin", `/api\v1`, "/admin;x=1", "/api/v1/..", "/a%20b")) +
+		d.pick("/x/../admin", "/api//v1/items", "/api/./v1/items", "/%61dmin", "/api%2Fv1/items",
+			"/api/%2e%2e/admin", `/api\v1`, "/admin;x=1", "/api/v1/..", "/a%20b")) +
 		d.maybe(30, d.pick("?q=a", "?q=ab&q=1", "?q=12", "?z=1&q", "?q=a%20b", "?z=/admin"))
 	c.addHeader(d.maybe(50, "x-user: "+d.pick("alice", "bob", "al", "Alice")))
 	c.addHeader(d.maybe(8, "x-user: carol"))
@@ -105,7 +107,9 @@ func (c call) authority() string {
 }
 
 func (c call) request() trace.Request {
-	return trace.Request{From: c.from.ProxyName(), Method: c.method, URL: c.scheme + "://" + c.authority() + c.path, Headers: c.headers, Address: c.ip}
+	return trace.Request{
+		From: c.from.ProxyName(), Method: c.method, URL: c.scheme + "://" + c.authority() + c.path, Headers: c.headers, Address: c.ip,
+	}
 }
 
 // fate is what can be seen of a request from its two ends.
