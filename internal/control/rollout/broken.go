@@ -70,7 +70,8 @@ func (p *plan) unenforceable(o *resource.Object) []finding.Finding {
 			"telltale cannot attach by targetRef or targetRefs, so this would guard nothing", "pick the workloads with a selector")}
 	case o.Kind == resource.PeerAuthentication && o.Namespace == p.rootNamespace() && len(mesh.Selector(o)) > 0:
 		return []finding.Finding{finding.New(finding.Unenforceable, o.At("spec.selector"),
-			"a PeerAuthentication with a selector has no effect in the root namespace", "remove the selector, or move it to the workload's namespace")}
+			"a PeerAuthentication with a selector has no effect in the root namespace",
+			"remove the selector, or move it to the workload's namespace")}
 	}
 	return nil
 }

@@ -22,19 +22,24 @@ func TestNothingLetsInMoreWhileAGuardInItsFileIsBroken(t *testing.T) {
 			"hosts: [a.example], gateways: [edge], http: [{match: [{uri: {prefix: "+prefix+"}}], route: [{destination: {host: cart}}]}]")
 	}
 	for name, c := range map[string]struct{ before, after, held string }{
-		"a second ALLOW":             {allowA, allowA + allowB, "b guard-broken, "},
-		"a first ALLOW":              {"", allowA, ""},
-		"a wider ALLOW":              {allowA, authz("a", "ALLOW", "/a*"), "a guard-broken, "},
-		"a narrower ALLOW":           {authz("a", "ALLOW", "/a*"), allowA, ""},
-		"a replaced ALLOW":           {allowA, allowB, "a guard-broken, b guard-broken, "},
-		"a wider DENY":               {authz("c", "DENY", "/c"), authz("c", "DENY", "/c, /d"), ""},
-		"a narrower DENY":            {authz("c", "DENY", "/c*"), authz("c", "DENY", "/cart"), "c guard-broken, "},
-		"a dry run":                  {allowA, strings.Replace(allowA, "name: a", "annotations: {istio.io/dry-run: 'true'}, name: a", 1), "a guard-broken, "},
+		"a second ALLOW":   {allowA, allowA + allowB, "b guard-broken, "},
+		"a first ALLOW":    {"", allowA, ""},
+		"a wider ALLOW":    {allowA, authz("a", "ALLOW", "/a*"), "a guard-broken, "},
+		"a narrower ALLOW": {authz("a", "ALLOW", "/a*"), allowA, ""},
+		"a replaced ALLOW": {allowA, allowB, "a guard-broken, b guard-broken, "},
+		"a wider DENY":     {authz("c", "DENY", "/c"), authz("c", "DENY", "/c, /d"), ""},
+		"a narrower DENY":  {authz("c", "DENY", "/c*"), authz("c", "DENY", "/cart"), "c guard-broken, "},
+		"a dry run": {
+			allowA, strings.Replace(allowA, "name: a", "annotations: {istio.io/dry-run: 'true'}, name: a", 1), "a guard-broken, ",
+		},
 		"a wider route on a gateway": {edge("a.example") + public("/shop"), edge("a.example") + public("/"), "a guard-broken, "},
 		"a narrower one":             {edge("a.example") + public("/shop"), edge("a.example") + public("/shop/cart"), ""},
 		"a route's timeout":          {route, strings.Replace(route, "1s", "2s", 1), ""},
 	} {
-		for how, broken := range map[string]string{"invalid": authz("deny", "DENNY", "/admin"), "unenforceable": authz("deny", "DENY", "/admin", byReference)} {
+		for how, broken := range map[string]string{
+			"invalid":       authz("deny", "DENNY", "/admin"),
+			"unenforceable": authz("deny", "DENY", "/admin", byReference),
+		} {
 			t.Run(name+" beside one that is "+how, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					f := startFolder(t, Options{}, deny+c.before)
@@ -86,7 +91,8 @@ func TestARunningProxyIsOfferedItsListenersWithoutAWithheldFilter(t *testing.T) 
 
 func TestARenamedPatchThatClashesWithItsOldSelfTakesOverAtOnce(t *testing.T) {
 	adds := func(name, routes string) string {
-		return object("EnvoyFilter", name, "configPatches: [{applyTo: VIRTUAL_HOST, patch: {operation: ADD, value: {name: "+routes+", domains: [api.example]}}}]")
+		return object("EnvoyFilter", name,
+			"configPatches: [{applyTo: VIRTUAL_HOST, patch: {operation: ADD, value: {name: "+routes+", domains: [api.example]}}}]")
 	}
 	synctest.Test(t, func(t *testing.T) {
 		f := startFolder(t, Options{}, adds("old", "earlier"))

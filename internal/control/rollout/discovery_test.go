@@ -11,7 +11,8 @@ import (
 )
 
 const choosy = `# mesh.yaml
-{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, data: {mesh: "discoverySelectors: [{matchLabels: {mesh: ours}}]"}}`
+{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, ` +
+	`data: {mesh: "discoverySelectors: [{matchLabels: {mesh: ours}}]"}}`
 
 func namespace(name, mesh string) string {
 	return "# " + name + ".yaml\n{apiVersion: v1, kind: Namespace, metadata: {name: " + name + ", labels: {mesh: " + mesh + "}}}"
@@ -20,7 +21,8 @@ func namespace(name, mesh string) string {
 func TestNothingOutsideTheDiscoverySelectorsIsHeldLoggedOrWaitedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
-		p, began := start(t, "", choosy, namespace("shop", "theirs"), service, subsets("", "v1"), routeTo("v1"), policy("DENY", "/admin")), time.Now()
+		p, began := start(t, "",
+			choosy, namespace("shop", "theirs"), service, subsets("", "v1"), routeTo("v1"), policy("DENY", "/admin")), time.Now()
 		p.log = slog.New(slog.NewTextHandler(&log, nil))
 		p.apply(subsets("", "v2"), policy("DENNY", "/other"))
 		p.apply(routeTo("typo"))
@@ -40,10 +42,14 @@ func TestNothingOutsideTheDiscoverySelectorsIsHeldLoggedOrWaitedFor(t *testing.T
 
 func TestObjectsOutsideTheDiscoverySelectorsNeitherKeepNorDefineASubset(t *testing.T) {
 	outside := func(manifest string) string {
-		return strings.NewReplacer("{name: cart}", "{name: cart, namespace: far}", "host: cart", "host: cart.shop.svc.cluster.local").Replace(manifest)
+		return strings.NewReplacer(
+			"{name: cart}", "{name: cart, namespace: far}",
+			"host: cart", "host: cart.shop.svc.cluster.local",
+		).Replace(manifest)
 	}
 	synctest.Test(t, func(t *testing.T) {
-		p := start(t, "", choosy, namespace("far", "theirs"), service, subsets("", "v1", "v2"), outside(routeTo("v2")), outside(subsets("", "v3")))
+		p := start(t, "", choosy, namespace("far", "theirs"), service, subsets("", "v1", "v2"),
+			outside(routeTo("v2")), outside(subsets("", "v3")))
 		p.apply(subsets("", "v1"))
 		p.expectHolds()
 		p.apply(routeTo("v3"))

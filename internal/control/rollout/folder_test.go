@@ -28,11 +28,13 @@ func object(kind, name, spec string) string {
 	if !known {
 		apiVersion = "networking.istio.io/v1"
 	}
-	return fmt.Sprintf("---\napiVersion: %s\nkind: %s\nmetadata: {name: %s, namespace: %s}\nspec: {%s}\n", apiVersion, kind, name, namespace, spec)
+	return fmt.Sprintf("---\napiVersion: %s\nkind: %s\nmetadata: {name: %s, namespace: %s}\nspec: {%s}\n",
+		apiVersion, kind, name, namespace, spec)
 }
 
 func authz(name, action, paths string, more ...string) string {
-	return object("AuthorizationPolicy", name, strings.Join(append(more, "action: "+action, "rules: [{to: [{operation: {paths: ["+paths+"]}}]}]"), ", "))
+	return object("AuthorizationPolicy", name,
+		strings.Join(append(more, "action: "+action, "rules: [{to: [{operation: {paths: ["+paths+"]}}]}]"), ", "))
 }
 
 func mtls(name, mode string, more ...string) string {

@@ -114,7 +114,8 @@ const maxLapses = 100
 func (e *edit) lapse(findings []finding.Finding) {
 	e.locate(findings)
 	for _, f := range findings {
-		e.log.Error("grace period over: requests that need this will fail", "object", f.Object.String(), "at", f.Position.String(), "cause", f.Message)
+		e.log.Error("grace period over: requests that need this will fail",
+			"object", f.Object.String(), "at", f.Position.String(), "cause", f.Message)
 		e.lapses = append(e.lapses, lapse{f, e.now})
 	}
 	e.lapses = e.lapses[max(0, len(e.lapses)-maxLapses):]

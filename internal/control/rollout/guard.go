@@ -20,7 +20,10 @@ import (
 
 // mayGuard reports whether an object is of a kind that exists to keep requests or edits out.
 func mayGuard(o *resource.Object) bool {
-	return o != nil && (resource.IsSecurityPolicy(o.Kind) || o.AddsRequiredFilter() || o.Ref == resource.MeshConfigRef || admission.IsRule(o))
+	if o == nil {
+		return false
+	}
+	return resource.IsSecurityPolicy(o.Kind) || o.AddsRequiredFilter() || o.Ref == resource.MeshConfigRef || admission.IsRule(o)
 }
 
 // isGuard is mayGuard for a version that takes effect.

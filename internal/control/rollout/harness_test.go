@@ -130,14 +130,16 @@ const service = `# service.yaml
 {apiVersion: v1, kind: Service, metadata: {name: cart}, spec: {clusterIP: 10.96.0.1, ports: [{name: http, port: 80}]}}`
 
 func routeTo(subset string) string {
-	return istio("networking.istio.io/v1", "VirtualService", "{hosts: [cart], http: [{route: [{destination: {host: cart, subset: "+subset+"}}]}]}")
+	return istio("networking.istio.io/v1", "VirtualService",
+		"{hosts: [cart], http: [{route: [{destination: {host: cart, subset: "+subset+"}}]}]}")
 }
 
 func subsets(policy string, names ...string) string {
 	for i, name := range names {
 		names[i] = fmt.Sprintf("{name: %s, labels: {version: %[1]s}}", name)
 	}
-	return istio("networking.istio.io/v1", "DestinationRule", "{host: cart, trafficPolicy: {"+cmp.Or(policy, "loadBalancer: {simple: RANDOM}")+"}, subsets: ["+strings.Join(names, ",")+"]}")
+	return istio("networking.istio.io/v1", "DestinationRule",
+		"{host: cart, trafficPolicy: {"+cmp.Or(policy, "loadBalancer: {simple: RANDOM}")+"}, subsets: ["+strings.Join(names, ",")+"]}")
 }
 
 func policy(action, path string) string {

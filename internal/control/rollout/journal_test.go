@@ -14,8 +14,10 @@ import (
 
 // Version 1 as released. Every later telltale must read it.
 const version1 = `{"format":"telltale-last-good","version":1}
-[{"resource":{"kind":"Sidecar","namespace":"shop","name":"a"},"file":"a.yaml","good":{"n":1}},{"resource":{"kind":"Sidecar","namespace":"shop","name":"b"},"good":{"n":2}}]
-[{"resource":{"kind":"Sidecar","namespace":"shop","name":"a"},"file":"a.yaml","good":{"n":3},"untried":true,"fallback":{"n":1}},{"resource":{"kind":"Sidecar","namespace":"shop","name":"b"}}]
+[{"resource":{"kind":"Sidecar","namespace":"shop","name":"a"},"file":"a.yaml","good":{"n":1}},` +
+	`{"resource":{"kind":"Sidecar","namespace":"shop","name":"b"},"good":{"n":2}}]
+[{"resource":{"kind":"Sidecar","namespace":"shop","name":"a"},"file":"a.yaml","good":{"n":3},"untried":true,"fallback":{"n":1}},` +
+	`{"resource":{"kind":"Sidecar","namespace":"shop","name":"b"}}]
 `
 
 var refA = finding.Ref{Kind: "Sidecar", Namespace: "shop", Name: "a"}
@@ -31,7 +33,8 @@ func journalOf(t *testing.T, content string) *Journal {
 
 func TestVersion1Opens(t *testing.T) {
 	all, err := journalOf(t, version1).Load()
-	if a := all[refA]; err != nil || len(all) != 1 || string(a.Good) != `{"n":3}` || string(a.Fallback) != `{"n":1}` || a.File != "a.yaml" || !a.Untried {
+	if a := all[refA]; err != nil || len(all) != 1 || string(a.Good) != `{"n":3}` || string(a.Fallback) != `{"n":1}` ||
+		a.File != "a.yaml" || !a.Untried {
 		t.Errorf("got %v, %v", all, err)
 	}
 }

@@ -30,8 +30,10 @@ func TestAnInvalidEditLeavesTheLastGoodVersionAcrossRestarts(t *testing.T) {
 
 func TestAVersionTakenOverFromIstiodIsGoodAfterARestartToo(t *testing.T) {
 	sloppy := func(name string) *resource.Object {
-		o, err := resource.FromJSON([]byte(`{"apiVersion": "networking.istio.io/v1", "kind": "VirtualService", "metadata": {"name": "cart", "namespace": "shop"},
-			"spec": {"hosts": ["cart"], "http": [{"name": "`+name+`", "retries": {"attempts": 0, "perTryTimeout": "1s"}, "route": [{"destination": {"host": "cart"}}]}]}}`), resource.Options{})
+		o, err := resource.FromJSON([]byte(`{"apiVersion": "networking.istio.io/v1", "kind": "VirtualService", `+
+			`"metadata": {"name": "cart", "namespace": "shop"},
+			"spec": {"hosts": ["cart"], "http": [{"name": "`+name+`", "retries": {"attempts": 0, "perTryTimeout": "1s"}, `+
+			`"route": [{"destination": {"host": "cart"}}]}]}}`), resource.Options{})
 		if err != nil || !o.Invalid {
 			t.Fatalf("the sample must be readable and invalid: %v", err)
 		}
@@ -102,7 +104,8 @@ func TestPatchesAppliedWithNoProxyConnectedKeepTheirFallback(t *testing.T) {
 func TestAnotherObjectsEditCanEndARejection(t *testing.T) {
 	extraHost := istio("networking.istio.io/v1alpha3", "EnvoyFilter",
 		"{configPatches: [{applyTo: VIRTUAL_HOST, patch: {operation: ADD, value: {name: extra, domains: [api.example]}}}]}")
-	entry := istio("networking.istio.io/v1", "ServiceEntry", "{hosts: [api.example], resolution: DNS, ports: [{number: 80, name: http, protocol: HTTP}]}")
+	entry := istio("networking.istio.io/v1", "ServiceEntry",
+		"{hosts: [api.example], resolution: DNS, ports: [{number: 80, name: http, protocol: HTTP}]}")
 	synctest.Test(t, func(t *testing.T) {
 		p := start(t, "", service, extraHost).connect()
 		p.apply(entry)

@@ -41,7 +41,8 @@ var pairs = map[string]struct{ provider, user, from, to string }{
 	},
 	"a Secret": {
 		"{apiVersion: v1, kind: Secret, metadata: {name: @}, stringData: {tls.crt: x, tls.key: x}}",
-		object("Gateway", "user", "servers: [{port: {number: 443, name: tls, protocol: HTTPS}, hosts: ['*'], tls: {mode: SIMPLE, credentialName: @}}]"),
+		object("Gateway", "user",
+			"servers: [{port: {number: 443, name: tls, protocol: HTTPS}, hosts: ['*'], tls: {mode: SIMPLE, credentialName: @}}]"),
 		"blue", "green",
 	},
 	"an authorizer": {
@@ -88,7 +89,8 @@ func TestARenamedTLSGatewayAndAllItsRoutesMoveTogether(t *testing.T) {
 		return object("Gateway", name, "servers: [{port: {number: 443, name: tls, protocol: HTTPS}, hosts: ['*'], tls: {mode: ISTIO_MUTUAL}}]")
 	}
 	bound := func(name, gateway string) string {
-		return object("VirtualService", name, "hosts: ["+name+".example], gateways: ["+gateway+"], http: [{route: [{destination: {host: cart}}]}]")
+		return object("VirtualService", name,
+			"hosts: ["+name+".example], gateways: ["+gateway+"], http: [{route: [{destination: {host: cart}}]}]")
 	}
 	synctest.Test(t, func(t *testing.T) {
 		f := startFolder(t, Options{}, gateway("old"))
@@ -103,7 +105,8 @@ func TestARenamedTLSGatewayAndAllItsRoutesMoveTogether(t *testing.T) {
 
 func TestAHostThatIsKeptStillLosesItsEndpointsAtOnce(t *testing.T) {
 	entry := func(hosts, endpoints string) string {
-		return object("ServiceEntry", "db", "hosts: ["+hosts+"], resolution: STATIC, endpoints: ["+endpoints+"], ports: [{number: 80, name: http, protocol: HTTP}]")
+		return object("ServiceEntry", "db",
+			"hosts: ["+hosts+"], resolution: STATIC, endpoints: ["+endpoints+"], ports: [{number: 80, name: http, protocol: HTTP}]")
 	}
 	synctest.Test(t, func(t *testing.T) {
 		f := startFolder(t, Options{}, entry("a.example, b.example", "{address: 10.1.0.1}, {address: 10.1.0.2}"))

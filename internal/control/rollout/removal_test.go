@@ -33,41 +33,57 @@ func TestOnlyARemovalThatLetsInMoreWaits(t *testing.T) {
 		return object("Gateway", "edge", "servers: [{port: {number: 80, name: http, protocol: HTTP}, hosts: [a.example]"+tls+"}]")
 	}
 	for name, c := range map[string]struct{ before, after, held string }{
-		"a DENY":                            {deny, "", "deny missing"},
-		"a path of a DENY":                  {deny, authz("deny", "DENY", "/admin"), "deny missing"},
-		"the end of a DENY's path":          {deny, authz("deny", "DENY", "/admin, /deb"), "deny missing"},
-		"a DENY's action":                   {deny, strings.Replace(deny, "action: DENY, ", "", 1), "deny missing"},
-		"a DENY that is renamed":            {deny, authz("other", "DENY", "/debug, /admin*"), ""},
-		"a DENY that is rewritten":          {deny, authz("deny", "DENY", "/secret"), ""},
-		"the only ALLOW":                    {allowA, "", "a missing"},
-		"one ALLOW of two":                  {allowA + allowB, allowB, ""},
-		"both ALLOWs":                       {allowA + allowB, "", "a missing, b missing"},
-		"a path of an ALLOW":                {authz("a", "ALLOW", "/a, /b"), allowA, ""},
-		"an ALLOW's condition":              {allowA, object("AuthorizationPolicy", "a", "action: ALLOW, rules: [{}]"), "a missing"},
-		"an ALLOW beside a wider one":       {authz("istio-system/all", "ALLOW", "/") + allowA, authz("istio-system/all", "ALLOW", "/"), ""},
-		"an ALLOW beside a DENY":            {allowA + deny, deny, "a missing"},
-		"an ALLOW beside another's":         {allowA + authz("b", "ALLOW", "/b", selects("app: db")), authz("b", "ALLOW", "/b", selects("app: db")), "a missing"},
-		"an AUDIT policy":                   {authz("audit", "AUDIT", "/"), "", ""},
-		"STRICT":                            {strict, "", "strict missing"},
-		"STRICT under STRICT":               {strict + mtls("istio-system/all", "STRICT"), mtls("istio-system/all", "STRICT"), ""},
-		"an exception to STRICT":            {strict + mtls("lax", "PERMISSIVE", exception), strict, ""},
-		"token rules":                       {tokens, "", "tokens missing"},
-		"a patch":                           {authPatch, "", "cart missing"},
-		"a patch that is renamed":           {authPatch, strings.Replace(authPatch, "name: cart", "name: new", 1), ""},
-		"a route":                           {route, "", ""},
-		"a route that refuses":              {object("VirtualService", "v", "hosts: [cart], http: [{directResponse: {status: 403}}]"), "", "v missing"},
-		"a confined Sidecar":                {object("Sidecar", "s", "outboundTrafficPolicy: {mode: REGISTRY_ONLY}"), "", "s missing"},
-		"a Sidecar's confinement":           {object("Sidecar", "s", "outboundTrafficPolicy: {mode: REGISTRY_ONLY}, "+egress), object("Sidecar", "s", egress), "s missing"},
-		"a route's refusal":                 {strings.Replace(route, "http: [", "http: [{match: [{uri: {prefix: /admin}}], directResponse: {status: 403}}, ", 1), route, "route missing"},
+		"a DENY":                      {deny, "", "deny missing"},
+		"a path of a DENY":            {deny, authz("deny", "DENY", "/admin"), "deny missing"},
+		"the end of a DENY's path":    {deny, authz("deny", "DENY", "/admin, /deb"), "deny missing"},
+		"a DENY's action":             {deny, strings.Replace(deny, "action: DENY, ", "", 1), "deny missing"},
+		"a DENY that is renamed":      {deny, authz("other", "DENY", "/debug, /admin*"), ""},
+		"a DENY that is rewritten":    {deny, authz("deny", "DENY", "/secret"), ""},
+		"the only ALLOW":              {allowA, "", "a missing"},
+		"one ALLOW of two":            {allowA + allowB, allowB, ""},
+		"both ALLOWs":                 {allowA + allowB, "", "a missing, b missing"},
+		"a path of an ALLOW":          {authz("a", "ALLOW", "/a, /b"), allowA, ""},
+		"an ALLOW's condition":        {allowA, object("AuthorizationPolicy", "a", "action: ALLOW, rules: [{}]"), "a missing"},
+		"an ALLOW beside a wider one": {authz("istio-system/all", "ALLOW", "/") + allowA, authz("istio-system/all", "ALLOW", "/"), ""},
+		"an ALLOW beside a DENY":      {allowA + deny, deny, "a missing"},
+		"an ALLOW beside another's": {
+			allowA + authz("b", "ALLOW", "/b", selects("app: db")), authz("b", "ALLOW", "/b", selects("app: db")), "a missing",
+		},
+		"an AUDIT policy":         {authz("audit", "AUDIT", "/"), "", ""},
+		"STRICT":                  {strict, "", "strict missing"},
+		"STRICT under STRICT":     {strict + mtls("istio-system/all", "STRICT"), mtls("istio-system/all", "STRICT"), ""},
+		"an exception to STRICT":  {strict + mtls("lax", "PERMISSIVE", exception), strict, ""},
+		"token rules":             {tokens, "", "tokens missing"},
+		"a patch":                 {authPatch, "", "cart missing"},
+		"a patch that is renamed": {authPatch, strings.Replace(authPatch, "name: cart", "name: new", 1), ""},
+		"a route":                 {route, "", ""},
+		"a route that refuses": {
+			object("VirtualService", "v", "hosts: [cart], http: [{directResponse: {status: 403}}]"), "", "v missing",
+		},
+		"a confined Sidecar": {object("Sidecar", "s", "outboundTrafficPolicy: {mode: REGISTRY_ONLY}"), "", "s missing"},
+		"a Sidecar's confinement": {
+			object("Sidecar", "s", "outboundTrafficPolicy: {mode: REGISTRY_ONLY}, "+egress), object("Sidecar", "s", egress), "s missing",
+		},
+		"a route's refusal": {
+			strings.Replace(route, "http: [", "http: [{match: [{uri: {prefix: /admin}}], directResponse: {status: 403}}, ", 1),
+			route, "route missing",
+		},
 		"a route's timeout":                 {route, strings.Replace(route, "timeout: 1s, ", "", 1), ""},
 		"a Gateway's redirect":              {edge(", tls: {httpsRedirect: true}"), edge(""), "edge missing"},
 		"the label that discovers a DENY":   {discovery + shop("mesh: x") + deny, discovery + shop("") + deny, "shop missing"},
 		"the label that discovers no guard": {discovery + shop("mesh: x"), discovery + shop(""), ""},
 		"another label of a namespace":      {discovery + shop("mesh: x, a: b") + deny, discovery + shop("mesh: x") + deny, ""},
-		"path normalization":                {meshConfig("mesh", "pathNormalization: {normalization: MERGE_SLASHES}"), meshConfig("mesh", ""), "istio missing"},
-		"a misspelt mesh setting":           {meshConfig("mesh", "pathNormalization: {normalization: MERGE_SLASHES}"), meshConfig("mesh", "pathNormalisation: {normalization: MERGE_SLASHES}"), "istio missing"},
-		"a misspelt label":                  {endpoint + authz("d", "DENY", "/", selects("app: web")), endpoint + authz("d", "DENY", "/", selects("app: wbe")), "d missing"},
-		"a mesh setting that is inert":      {meshConfig("mesh", "accessLogFile: /dev/stdout"), meshConfig("mesh", ""), ""},
+		"path normalization": {
+			meshConfig("mesh", "pathNormalization: {normalization: MERGE_SLASHES}"), meshConfig("mesh", ""), "istio missing",
+		},
+		"a misspelt mesh setting": {
+			meshConfig("mesh", "pathNormalization: {normalization: MERGE_SLASHES}"),
+			meshConfig("mesh", "pathNormalisation: {normalization: MERGE_SLASHES}"), "istio missing",
+		},
+		"a misspelt label": {
+			endpoint + authz("d", "DENY", "/", selects("app: web")), endpoint + authz("d", "DENY", "/", selects("app: wbe")), "d missing",
+		},
+		"a mesh setting that is inert": {meshConfig("mesh", "accessLogFile: /dev/stdout"), meshConfig("mesh", ""), ""},
 		"an ALLOW whose workloads another selects by other labels": {
 			endpoint + authz("a", "ALLOW", "/a", selects("app: web")) + authz("b", "ALLOW", "/b", selects("tier: front")),
 			endpoint + authz("b", "ALLOW", "/b", selects("tier: front")), "",
@@ -109,14 +125,17 @@ func TestInAClusterARemovalIsLoggedAndDoesNotWait(t *testing.T) {
 		p := start(t, "", service, policy("DENY", "/admin"))
 		p.delete(resource.AuthorizationPolicy, "cart")
 		p.expectHolds()
-		if want := `"guard removed" object="AuthorizationPolicy shop/cart" opens="requests that it refuses`; !strings.Contains(p.logged.String(), want) {
+		want := `"guard removed" object="AuthorizationPolicy shop/cart" opens="requests that it refuses`
+		if !strings.Contains(p.logged.String(), want) {
 			t.Errorf("the log has %q", p.logged)
 		}
 	})
 }
 
 func TestLostMeshConfigStaysUntilItIsReplaced(t *testing.T) {
-	for text, held := range map[string]string{"": "istio missing", meshConfig("meshNetworks", ""): "istio missing", meshConfig("mseh", ""): "istio invalid"} {
+	for text, held := range map[string]string{
+		"": "istio missing", meshConfig("meshNetworks", ""): "istio missing", meshConfig("mseh", ""): "istio invalid",
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			f := startFolder(t, Options{}, meshConfig("mesh", "accessLogFile: /dev/marker"))
 			f.write("subject.yaml", text)

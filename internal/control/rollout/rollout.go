@@ -71,7 +71,8 @@ type Rollout struct {
 	ready      bool
 }
 
-// track is the versions of one object.
+// track is the versions of one object: what the source has, the last good one, and what the engine has.
+// The three are the same unless the object is held.
 type track struct {
 	ref    finding.Ref
 	wanted *resource.Object // the source's; nil once deleted

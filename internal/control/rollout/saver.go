@@ -106,7 +106,7 @@ func (s *saver) busy() bool {
 
 func (s *saver) run(ctx context.Context) {
 	if closer, ok := s.store.(io.Closer); ok {
-		defer closer.Close() //nolint:errcheck // each Save has had its own say
+		defer closer.Close() //nolint:errcheck // each Save has already reported its own error
 	}
 	defer s.flush()
 	wake, again := s.wake, (<-chan time.Time)(nil)

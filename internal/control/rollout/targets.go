@@ -123,7 +123,8 @@ func subsetNamed(rule *resource.Object, name string) *networking.Subset {
 }
 
 // retained returns the version to keep in effect while the references still need the old one. next is nil if it
-// was deleted. Endpoints never wait, so a service takes those of next; and a DestinationRule takes all but its subsets.
+// was deleted. Endpoints never wait, so a kept service gets next's endpoints. A kept DestinationRule gets all of next
+// except its subsets.
 func retained(old, next *resource.Object, dropped []reference, options mesh.Options) *resource.Object {
 	if rule := ruleOf(old); next == nil && rule != nil {
 		bare := &networking.DestinationRule{Host: rule.GetHost(), ExportTo: rule.GetExportTo(), WorkloadSelector: rule.GetWorkloadSelector()}
