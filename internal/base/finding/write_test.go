@@ -20,7 +20,8 @@ func written(t *testing.T, format string) string {
 	first.Related = []Related{{web.At("spec"), Position{"b.yaml", 2, 1}, "the other end"}}
 	second := New(UnsupportedField, web.At("spec.x"), "from no file", "")
 	var out strings.Builder
-	if err := Write(&out, format, Report{Findings: []Finding{first, second}, Checked: []Ref{web, {Kind: "Namespace", Name: "shop"}}}); err != nil {
+	report := Report{Findings: []Finding{first, second}, Checked: []Ref{web, {Kind: "Namespace", Name: "shop"}}}
+	if err := Write(&out, format, report); err != nil {
 		t.Fatal(err)
 	}
 	return out.String()
@@ -37,7 +38,8 @@ func TestTextAndGitHubKeepAUsersTextOnItsLine(t *testing.T) {
 
 VirtualService shop/web spec.x: warning: from no file [unsupported-field]
 `,
-		"github": `::error file=my dir/a%2Cb.yaml,line=9,col=6,title=invalid-resource::a <b> & "c" 100%25\n::error::\x1b[31m%0Anote: it matters%0Asee: b.yaml:2:1: the other end%0Ahelp: mend it
+		"github": `::error file=my dir/a%2Cb.yaml,line=9,col=6,title=invalid-resource::a <b> & "c" 100%25\n::error::\x1b[31m` +
+			`%0Anote: it matters%0Asee: b.yaml:2:1: the other end%0Ahelp: mend it
 ::warning title=unsupported-field::VirtualService shop/web spec.x: from no file
 `,
 	} {
@@ -49,7 +51,8 @@ VirtualService shop/web spec.x: warning: from no file [unsupported-field]
 
 func TestStructuredFormatsReadBack(t *testing.T) {
 	var plain struct{ Findings []Finding }
-	if err := json.Unmarshal([]byte(written(t, "json")), &plain); err != nil || plain.Findings[0].Message != awkward || plain.Findings[0].Related[0].Line != 2 {
+	if err := json.Unmarshal([]byte(written(t, "json")), &plain); err != nil ||
+		plain.Findings[0].Message != awkward || plain.Findings[0].Related[0].Line != 2 {
 		t.Errorf("JSON: %+v, %v", plain, err)
 	}
 	var junit struct {

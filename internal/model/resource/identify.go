@@ -110,7 +110,10 @@ func checkType(n *tree.Node, apiVersion, kind string) *tree.Error {
 	})
 	switch {
 	case apiVersion == "" && miscased >= 0:
-		return &tree.Error{At: n.Children[miscased].KeyAt, Message: "the object has no apiVersion", Fix: "write apiVersion, kind, metadata and spec in just that case"}
+		return &tree.Error{
+			At: n.Children[miscased].KeyAt, Message: "the object has no apiVersion",
+			Fix: "write apiVersion, kind, metadata and spec in just that case",
+		}
 	case known && apiVersion == "" && hasBody:
 		return &tree.Error{At: n.At, Message: "the " + kind + " has no apiVersion", Fix: "add apiVersion: " + info.apiVersion()}
 	case kind == "" && (istio || apiVersion != "" && n.Get("metadata", "name") != nil):
@@ -119,7 +122,8 @@ func checkType(n *tree.Node, apiVersion, kind string) *tree.Error {
 		return nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(kinds)) {
-		if kinds[name].group == group && apiVersion != "" && hasBody && distance(strings.ToLower(name), strings.ToLower(kind)) <= min(len(name)/3, 2) {
+		candidate := kinds[name].group == group && apiVersion != "" && hasBody
+		if candidate && distance(strings.ToLower(name), strings.ToLower(kind)) <= min(len(name)/3, 2) {
 			return unknownKind(n, fmt.Sprintf("did you mean %q?", name))
 		}
 	}

@@ -52,18 +52,19 @@ func inUTF16(text string, order binary.AppendByteOrder) string {
 func TestFilesAsPeopleHaveThem(t *testing.T) {
 	crlf := strings.ReplaceAll(route, "\n", "\r\n")
 	for name, text := range map[string]string{
-		"clean":            route,
-		"CRLF and BOM":     "\ufeff" + crlf,
-		"BOM after cat":    "---\n\ufeff" + route,
-		"PowerShell":       inUTF16("\ufeff"+crlf, binary.LittleEndian),
-		"UTF-16BE":         inUTF16("\ufeff"+route, binary.BigEndian),
-		"empty documents":  "---\n--- # Source: chart/a.yaml\n# nothing\n---\n" + route + "...\n---\nnull\n",
-		"directive":        "%YAML 1.2\n---\n" + route,
-		"JSON":             "\t" + strings.ReplaceAll(routeJSON, "😀", `\ud83d\ude00`),
-		"JSON stream":      `{"a": 1}` + "\n" + routeJSON + `[]`,
-		"JSON array":       "[" + routeJSON + "]",
-		"List":             "apiVersion: v1\nkind: List\nitems:\n- " + strings.ReplaceAll(route, "\n", "\n  "),
-		"typed list":       "apiVersion: networking.istio.io/v1\nkind: VirtualServiceList\nitems:\n- {" + routeJSON[strings.Index(routeJSON, `"metadata"`):],
+		"clean":           route,
+		"CRLF and BOM":    "\ufeff" + crlf,
+		"BOM after cat":   "---\n\ufeff" + route,
+		"PowerShell":      inUTF16("\ufeff"+crlf, binary.LittleEndian),
+		"UTF-16BE":        inUTF16("\ufeff"+route, binary.BigEndian),
+		"empty documents": "---\n--- # Source: chart/a.yaml\n# nothing\n---\n" + route + "...\n---\nnull\n",
+		"directive":       "%YAML 1.2\n---\n" + route,
+		"JSON":            "\t" + strings.ReplaceAll(routeJSON, "😀", `\ud83d\ude00`),
+		"JSON stream":     `{"a": 1}` + "\n" + routeJSON + `[]`,
+		"JSON array":      "[" + routeJSON + "]",
+		"List":            "apiVersion: v1\nkind: List\nitems:\n- " + strings.ReplaceAll(route, "\n", "\n  "),
+		"typed list": "apiVersion: networking.istio.io/v1\nkind: VirtualServiceList\nitems:\n- {" +
+			routeJSON[strings.Index(routeJSON, `"metadata"`):],
 		"merge key":        strings.Replace(route, "- timeout: 5m", "- <<: [&first {timeout: 5m}, {timeout: 1s}, *first]", 1),
 		"YAML 1.1 numbers": strings.Replace(route, "90", "0132", 1),
 		"other YAML": "replicas: 3\n---\n- a\n---\nwords\n---\n{apiVersion: v2, name: chart}\n---\n" +
@@ -107,9 +108,13 @@ func TestEveryServedVersionDecodes(t *testing.T) {
 
 func TestOtherKindsAreKept(t *testing.T) {
 	for text, want := range map[string]finding.Ref{
-		"apiVersion: gateway.networking.k8s.io/v1, kind: Gateway":           {Kind: "Gateway.gateway.networking.k8s.io", Namespace: "shop", Name: "a"},
-		"apiVersion: policy.linkerd.io/v1alpha1, kind: AuthorizationPolicy": {Kind: "AuthorizationPolicy.policy.linkerd.io", Namespace: "shop", Name: "a"},
-		"apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole":       {Kind: "ClusterRole", Name: "a"},
+		"apiVersion: gateway.networking.k8s.io/v1, kind: Gateway": {
+			Kind: "Gateway.gateway.networking.k8s.io", Namespace: "shop", Name: "a",
+		},
+		"apiVersion: policy.linkerd.io/v1alpha1, kind: AuthorizationPolicy": {
+			Kind: "AuthorizationPolicy.policy.linkerd.io", Namespace: "shop", Name: "a",
+		},
+		"apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole": {Kind: "ClusterRole", Name: "a"},
 	} {
 		if o := parseOne(t, "{"+text+", metadata: {name: a}}"); o.Ref != want || o.Spec != nil || o.JSON == nil || o.Invalid {
 			t.Errorf("%s: got %+v", text, o)
@@ -127,11 +132,14 @@ func TestAMisspeltKindIsNotPassedOverAsForeign(t *testing.T) {
 }
 
 func TestASlipNeverWidensASecurityPolicy(t *testing.T) {
-	const policy = "{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: a}, spec: {rules: [{from: [{source: {namespaces: [a]}}]}]}}"
+	const policy = "{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: a}, " +
+		"spec: {rules: [{from: [{source: {namespaces: [a]}}]}]}}"
 	if o := parseOne(t, policy); o.Invalid {
 		t.Fatal(o.Findings)
 	}
-	for right, wrong := range map[string]string{"from": "form", "spec": "specs", "security.istio.io": "security.isito.io", "security": "networking"} {
+	for right, wrong := range map[string]string{
+		"from": "form", "spec": "specs", "security.istio.io": "security.isito.io", "security": "networking",
+	} {
 		if o := parseOne(t, strings.Replace(policy, right, wrong, 1)); !o.Invalid || o.Kind != AuthorizationPolicy {
 			t.Errorf("with %s the policy is %+v", wrong, o)
 		}
@@ -180,7 +188,8 @@ func TestRunawayInputIsRefused(t *testing.T) {
 
 func TestLocate(t *testing.T) {
 	web := parseOne(t, "# top\n---\n"+route)
-	mesh := parseOne(t, "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: istio, namespace: istio-system}\ndata:\n  mesh: |\n    # comment\n    defaultConfig:\n      concurrency: 2\n")
+	mesh := parseOne(t, "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: istio, namespace: istio-system}\n"+
+		"data:\n  mesh: |\n    # comment\n    defaultConfig:\n      concurrency: 2\n")
 	bare := ParseMeshConfig("mesh.yaml", []byte("defaultConfig:\n  concurrency: 2\n"))
 	for _, c := range []struct {
 		o           *Object

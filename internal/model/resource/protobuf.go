@@ -137,7 +137,8 @@ func (d *protoDecoder) value(n *tree.Node, field protoreflect.FieldDescriptor, e
 		if field.Kind() == protoreflect.BytesKind {
 			d.refuse(path, tree.LastField(path)+" is not base64", "encode it with base64")
 		} else {
-			d.refuse(path, fmt.Sprintf("%s cannot be %s: its type is %s", tree.LastField(path), n.Text, field.Kind()), "write "+description+" in range")
+			d.refuse(path, fmt.Sprintf("%s cannot be %s: its type is %s", tree.LastField(path), n.Text, field.Kind()),
+				"write "+description+" in range")
 		}
 		return empty, false
 	}
@@ -190,7 +191,8 @@ func (d *protoDecoder) enum(n *tree.Node, values protoreflect.EnumValueDescripto
 	if n.Kind == tree.String {
 		written = strconv.Quote(n.Text)
 	}
-	d.refuse(path, fmt.Sprintf("%s cannot be %s", tree.LastField(path), written), cmp.Or(didYouMean(n.Text, names), "use one of "+strings.Join(names, ", ")))
+	d.refuse(path, fmt.Sprintf("%s cannot be %s", tree.LastField(path), written),
+		cmp.Or(didYouMean(n.Text, names), "use one of "+strings.Join(names, ", ")))
 	return empty, false
 }
 

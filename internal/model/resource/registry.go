@@ -45,6 +45,8 @@ var (
 	specTemplate       = []string{"spec", "template"}
 )
 
+// kinds says how each kind is decoded. A new kind also needs its name in kinds.go, and its row in traits.go if a control plane
+// is to watch it. One of Istio's needs its fields listed in package compile/fields too.
 var kinds = map[string]kindInfo{
 	AuthorizationPolicy:   {group: securityGroup, versions: securityVersions, message: (*security.AuthorizationPolicy)(nil)},
 	DestinationRule:       {group: networkingGroup, versions: networkingVersions, message: (*networking.DestinationRule)(nil)},

@@ -242,7 +242,9 @@ func TestAFolderThatVanishesDeletesNothing(t *testing.T) {
 func TestARescanEndsWithWhatAFreshLoadGives(t *testing.T) {
 	w := newWatched(t)
 	w.start(brief)
-	for _, step := range [][2]string{{"b.yaml", "x=1 y=1"}, {"a.yaml", "x=2 z=1"}, {"c/d.yaml", "y=2"}, {"b.yaml", ""}, {"a.yaml", "x=3 x=4"}} {
+	for _, step := range [][2]string{
+		{"b.yaml", "x=1 y=1"}, {"a.yaml", "x=2 z=1"}, {"c/d.yaml", "y=2"}, {"b.yaml", ""}, {"a.yaml", "x=3 x=4"},
+	} {
 		w.write(step[0], "# A comment is what empties a file on purpose.\n"+manifests(step[1]))
 		w.rescan()
 		fresh, err := Load([]string{w.dir}, nil, resource.Options{})

@@ -114,7 +114,8 @@ func (in *input) reportRepeats(out *manifest.Output, refused bool) (found bool) 
 			out.Fail(in.doc.At(repeat.Last), fmt.Sprintf("Kustomize refuses a key that is written twice: %q", repeat.Key), fix)
 			continue
 		}
-		f := finding.New(finding.DuplicateKey, finding.Origin{}, fmt.Sprintf("key %q is written twice, and only one value counts", repeat.Key), fix)
+		f := finding.New(finding.DuplicateKey, finding.Origin{},
+			fmt.Sprintf("key %q is written twice, and only one value counts", repeat.Key), fix)
 		in.doc.At(repeat.Last).Pin(&f)
 		out.Findings = append(out.Findings, f)
 	}

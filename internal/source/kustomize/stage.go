@@ -114,7 +114,8 @@ func (s *staging) stage(source *Kustomization, given []*manifest.Doc, inherited 
 	)
 	k.Components = f.include("components", source.Components)
 	f.level = s.rigour[source.Dir]
-	if lacksSome := len(s.out.Findings) > problems || f.hasRemoteChart() || source.Kind == types.ComponentKind && s.out.Incomplete; lacksSome {
+	incompleteComponent := source.Kind == types.ComponentKind && s.out.Incomplete
+	if len(s.out.Findings) > problems || f.hasRemoteChart() || incompleteComponent {
 		f.level = max(f.level, lenient) // a patch may be for what is missing
 	}
 	s.used[source.Dir] = f.level

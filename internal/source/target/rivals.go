@@ -10,6 +10,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
@@ -90,7 +91,7 @@ func isShared(ref finding.Ref) bool {
 
 // meshLabels returns the labels of a Namespace that put it in the mesh.
 func meshLabels(o *resource.Object) [3]string {
-	return [...]string{o.Labels["istio-injection"], o.Labels["istio.io/rev"], o.Labels["istio.io/dataplane-mode"]}
+	return [...]string{o.Labels[mesh.NamespaceInjectLabel], o.Labels[mesh.RevisionLabel], o.Labels[mesh.DataplaneLabel]}
 }
 
 func conflict(a, b holder) bool {

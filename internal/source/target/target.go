@@ -1,7 +1,7 @@
 // Package target finds what a repo deploys, as sets of objects that are to be checked together.
 //
 // It works in three steps. The finder turns the paths into units: a cluster of Flux, an overlay, a chart with its values,
-// or a plain file. What another unit is made of, such as a base or a patch, is none. Then it follows each Flux and
+// or a plain file. A base, a patch or any other part of a unit is not a unit itself. Then it follows each Flux and
 // Argo CD object to the unit that it deploys. Last, it groups the units into targets, and keeps alternatives apart.
 package target
 
