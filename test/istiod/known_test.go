@@ -1,6 +1,7 @@
 package istiod
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -21,6 +22,8 @@ var knownDifferences = []knownDifference{
 	{"Routes or servers that come to the same chain match", inListenerWithEqualChains},
 	{"Through an HTTP proxy port, a VirtualService's host", isNameWithoutPort},
 	{"Without capture or under a `bind`, a port that a sniffed service shares", onSharedLoopbackPort},
+	{"`preserveHttp1HeaderCase` beside `useClientProtocol`", isHeaderCaseOfClientProtocol},
+	{"Several `source.principal` conditions in one rule", isRepeatedPrincipal},
 }
 
 // explain compares two configs. It returns the differences that are not known, and the names of the known ones that it met.
@@ -90,6 +93,39 @@ func onSharedLoopbackPort(istiod, telltale config, d difference) bool {
 	return services > 1 && sniffed
 }
 
+func isHeaderCaseOfClientProtocol(_, _ config, d difference) bool {
+	return d.istiod == nil && strings.HasSuffix(d.path, ".useDownstreamProtocolConfig.httpProtocolOptions.headerKeyFormat")
+}
+
+// isRepeatedPrincipal explains a difference in a list of alternative principals that goes away once repeats are dropped.
+func isRepeatedPrincipal(istiod, telltale config, d difference) bool {
+	const alternatives = ".orIds.ids["
+	return strings.Contains(d.path, alternatives) && !slices.ContainsFunc(
+		compareValues("", withoutRepeatedPrincipals(istiod), withoutRepeatedPrincipals(telltale)),
+		func(left difference) bool { return strings.Contains(left.path, alternatives) })
+}
+
+func withoutRepeatedPrincipals(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		copied := map[string]any{}
+		for name, inner := range value {
+			copied[name] = withoutRepeatedPrincipals(inner)
+		}
+		return copied
+	case []any:
+		var kept []any
+		for _, item := range value {
+			same := func(earlier any) bool { return compact(earlier) == compact(item) }
+			if field(item, "authenticated") == nil || !slices.ContainsFunc(kept, same) {
+				kept = append(kept, withoutRepeatedPrincipals(item))
+			}
+		}
+		return kept
+	}
+	return value
+}
+
 // routeTableOf returns the name of the table that routes a filter chain's requests, or "".
 func routeTableOf(chain any) string {
 	filters := field(chain, "filters")
@@ -103,6 +139,52 @@ func TestEachKnownDifferenceIsDocumented(t *testing.T) {
 	for _, known := range knownDifferences {
 		if !strings.Contains(string(page), known.name) {
 			t.Errorf("docs/differences.md has no case that starts with %q", known.name)
+		}
+	}
+}
+
+func TestKnownDifferencesExplainNothingElse(t *testing.T) {
+	const (
+		sniffed     = `{"filters": [{"typedConfig": {"rds": {"routeConfigName": "a:80"}}}]}`
+		oneService  = `"clusters": [{"name": "outbound|80||a"}]`
+		twoServices = `"clusters": [{"name": "outbound|80||a"}, {"name": "outbound|80||b"}]`
+	)
+	listener := func(name, chains string) string {
+		return `"listeners": [{"name": "` + name + `", "filterChains": [` + chains + `]}]`
+	}
+	table := func(name, domains string) string {
+		return `"routes": [{"name": "` + name + `", "virtualHosts": [{"name": "a:80", "domains": [` + domains + `]}]}]`
+	}
+	principals := func(names ...string) string {
+		ids := `{"authenticated": "` + strings.Join(names, `"}, {"authenticated": "`) + `"}`
+		return listener("l", `{"orIds": {"ids": [`+ids+`]}}`)
+	}
+	for name, c := range map[string]struct {
+		istiod, telltale string
+		known            bool
+	}{
+		"a match that istiod repeats":   {listener("l", "{}, {}"), listener("l", "{}"), true},
+		"a match that telltale repeats": {listener("l", "{}"), listener("l", "{}, {}"), false},
+		"a bare name through a proxy":   {table("http_proxy", `"a:80"`), table("http_proxy", `"a:80", "a"`), true},
+		"a bare name that is missing":   {table("http_proxy", `"a:80", "a"`), table("http_proxy", `"a:80"`), false},
+		"a bare name on a plain port":   {table("80", `"a:80"`), table("80", `"a:80", "a"`), false},
+		"a repeated principal":          {principals("a", "a", "b"), principals("a", "b"), true},
+		"a missing principal":           {principals("a", "a", "b"), principals("a"), false},
+		"a shared loopback port": {
+			twoServices + "," + listener("127.0.0.1_80", sniffed), twoServices + "," + listener("127.0.0.1_80", "{}"), true,
+		},
+		"a loopback port of one service": {
+			oneService + "," + listener("127.0.0.1_80", sniffed), oneService + "," + listener("127.0.0.1_80", "{}"), false,
+		},
+		"a captured port": {
+			twoServices + "," + listener("10.96.0.9_80", sniffed), twoServices + "," + listener("10.96.0.9_80", "{}"), false,
+		},
+	} {
+		var istiod, telltale config
+		testbed.Must(t, json.Unmarshal([]byte("{"+c.istiod+"}"), &istiod))
+		testbed.Must(t, json.Unmarshal([]byte("{"+c.telltale+"}"), &telltale))
+		if unexplained, known := explain(istiod, telltale); (len(known) > 0) != c.known || (len(unexplained) > 0) == c.known {
+			t.Errorf("%s: known %q, unexplained %v", name, known, unexplained)
 		}
 	}
 }

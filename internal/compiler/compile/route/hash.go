@@ -43,13 +43,14 @@ func hashes(policy *networking.TrafficPolicy) bool {
 // hashingRule returns a host's rule only if some rule for it hashes, so that edits to the others disturb no route.
 // As in Istio, a route to an ExternalName Service takes the rule of that name, and not the rule of its target.
 func hashingRule(c *memo.Ctx, client mesh.Client, host string) *mesh.DestinationRule {
-	if !hashingInUse.Get(c, struct{}{}).covers(c, host) || !mesh.InScope(c, client.Scope, mesh.Unalias(c, client.Scope, host)) {
+	if !hashingInUse.Get(c, struct{}{}).covers(c, host) {
 		return nil
 	}
-	if service := mesh.ServiceOrAlias(c, client.Scope, host); service != nil {
-		return mesh.DestinationRuleFor(c, client, service.ServiceID)
+	service := mesh.ServiceOrAlias(c, client.Scope, host)
+	if service == nil || service.ExternalName == "" && !mesh.InScope(c, client.Scope, host) {
+		return nil
 	}
-	return nil
+	return mesh.DestinationRuleFor(c, client, service.ServiceID)
 }
 
 func (use hashingUse) covers(c *memo.Ctx, host string) bool {
