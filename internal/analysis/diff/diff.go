@@ -153,7 +153,7 @@ func Compare(old, next resource.Update, options Options) (*Report, error) {
 	}
 	onBoth(func(which int) { sides[which] = newSide(inputs[which].Upserts, assumed, options.Check.Mesh) })
 	edits, pairs := editsBetween(sides), pairUp(sides)
-	report.Unjudged = unjudgedOf(edits, sides)
+	report.Unjudged = append(unjudgedOf(edits, sides), editedSettings(options.Unknown)...)
 	report.Findings = compareFindings(inputs, sides, options)
 
 	var traffic []*trafficChange

@@ -2,12 +2,15 @@ package diff
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/compiler/compile/fields"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/internal/source/unknown"
 )
 
 // Unjudged is an edit that may change traffic in a way that the rest of the report cannot show.
@@ -40,10 +43,28 @@ func unjudgedOf(all *edits, sides [2]*side) []Unjudged {
 	return found
 }
 
+// editedSettings returns the edits to what shapes a remote base, or a path of another repository.
+func editedSettings(sides [2]unknown.Set) (found []Unjudged) {
+	const reason = "the edit is for something that the input lacks, so its effect is unknown"
+	for _, which := range []int{after, before} {
+		for _, setting := range sides[which].Settings {
+			others := lists.Filter(sides[1-which].Settings, func(other unknown.Setting) bool { return other.Of == setting.Of })
+			isKept := slices.ContainsFunc(others, func(other unknown.Setting) bool { return other.Text == setting.Text })
+			if !isKept && !slices.ContainsFunc(found, func(u Unjudged) bool { return u.Object == setting.Of }) {
+				found = append(found, Unjudged{Cause{finding.Origin{Object: setting.Of}, setting.At, Changed}, reason})
+			}
+		}
+	}
+	return found
+}
+
 func (e *edit) whyUnjudged(which int, ambient map[string]bool) string {
 	o := e.inEffect[which]
 	if o == nil {
 		return ""
+	}
+	if len(o.Releases) > 0 {
+		return "the chart is not in this repository, so what the edit does to its objects is unknown"
 	}
 	if reason := mesh.Unmodelled(o); reason != "" {
 		return reason

@@ -18,6 +18,7 @@ import (
 	"telltale/internal/source/kustomize"
 	"telltale/internal/source/manifest"
 	"telltale/internal/source/repo"
+	"telltale/internal/source/unknown"
 )
 
 // Deployment is what one Kustomization, HelmRelease or Application puts in a cluster.
@@ -68,7 +69,15 @@ func (f Follower) Follow(o *resource.Object) []Deployment {
 	if err != nil {
 		return nil
 	}
-	return followers[kindOf(o)](f, object{o, root})
+	deployer := object{o, root}
+	deployments := followers[kindOf(o)](f, deployer)
+	for i, d := range deployments {
+		if isRemote := d.Path == "" && d.Incomplete; isRemote {
+			setting := unknown.Setting{Of: o.Ref, Text: deployer.text("spec"), At: deployer.at("spec").Position}
+			deployments[i].Settings = append(slices.Clip(d.Settings), setting)
+		}
+	}
+	return deployments
 }
 
 // object is one that deploys others.

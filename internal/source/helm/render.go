@@ -24,6 +24,7 @@ import (
 	"telltale/internal/model/resource/tree"
 	"telltale/internal/source/manifest"
 	"telltale/internal/source/repo"
+	"telltale/internal/source/unknown"
 )
 
 // Release is one installation of a chart.
@@ -157,7 +158,11 @@ func (r *rendering) explain(err error) (name string, at resource.Spot, cause str
 // collect cuts the output into documents.
 func (r *rendering) collect() {
 	for _, name := range slices.Sorted(maps.Keys(r.output)) {
-		for i, part := range tree.Split(tree.Text([]byte(r.output[name]))) {
+		text := tree.Text([]byte(r.output[name]))
+		if strings.Contains(text, unknown.Withheld) { // it may stand between [ ] or { }
+			text = unknown.Parenthesize(text)
+		}
+		for i, part := range tree.Split(text) {
 			d := &manifest.Doc{Text: part.Text, Origin: fmt.Sprint(r.tree.Show(r.dir), ":", name, ":", i)}
 			rendered := renderedDoc{r, r.templates[name], d, part.Line}
 			d.Blame, d.Excuse = rendered.blame, rendered.excuse

@@ -3,13 +3,16 @@ package kustomize
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/resid"
 
+	"telltale/internal/base/finding"
 	"telltale/internal/model/resource/tree"
 	"telltale/internal/source/manifest"
+	"telltale/internal/source/unknown"
 )
 
 // patch is something that a kustomization lays over the objects of a kind and name. It serves only to find the line
@@ -96,10 +99,21 @@ func (f *folder) addPatch(p types.Patch, pathField, textField string) (staged []
 			entry.Target = &types.Selector{ResId: id}
 		}
 		f.notePatch(applies, d)
+		f.noteIfUnapplied(applies, d)
 		entry.Path = f.write(what, d.Text)
 		staged = append(staged, entry)
 	}
 	return staged
+}
+
+// noteIfUnapplied records a patch that is for none of the known objects, in a folder that lacks some.
+func (f *folder) noteIfUnapplied(p patch, d *manifest.Doc) {
+	isTarget := func(in *input) bool { return p.appliesTo(in.base.Value, in.base.Value) }
+	if f.level < lenient || slices.ContainsFunc(f.inputs, isTarget) {
+		return
+	}
+	of := finding.Ref{Kind: cmp.Or(p.kind, "*"), Name: cmp.Or(p.name, "*")}
+	f.out.Settings = append(f.out.Settings, unknown.Setting{Of: of, Text: string(d.Root().JSON()), At: d.Blame("", false).Position})
 }
 
 // notePatch records a strategic merge patch, or each operation of a JSON patch that gives a value.

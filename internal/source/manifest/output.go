@@ -28,6 +28,8 @@ type Output struct {
 	Incomplete bool
 	// Open are the namespaces that the missing documents may be in, which may include Beside.
 	Open []string
+	// Settings are for the missing documents.
+	Settings []unknown.Setting
 	// Used are the real names of the files and folders that went into it.
 	Used []string
 	// Tools are those that the user would build it with.
@@ -50,6 +52,7 @@ func (o *Output) Add(other Output) {
 func (o *Output) Inherit(other Output) {
 	o.Findings, o.Used = slices.Concat(o.Findings, other.Findings), slices.Concat(o.Used, other.Used)
 	o.Incomplete, o.Open = o.Incomplete || other.Incomplete, slices.Concat(o.Open, other.Open)
+	o.Settings = slices.Concat(o.Settings, other.Settings)
 	o.Tools = slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.Tools, other.Tools))))
 }
 

@@ -77,6 +77,7 @@ func (f *finder) findRivals(units []*unit, areSamples bool) rivalry {
 		}
 	}
 	f.addSiblings(r, units)
+	f.addUnbuilt(r, units)
 	return r
 }
 
@@ -143,6 +144,22 @@ func (f *finder) addSiblings(r rivalry, units []*unit) {
 				}
 			}
 			byOrigin[origin] = append(byOrigin[origin], a)
+		}
+	}
+}
+
+// addUnbuilt finds the rivals of each overlay that fails to build or is all remote. Only its path can show them.
+func (f *finder) addUnbuilt(r rivalry, units []*unit) {
+	isFailure := func(problem finding.Finding) bool { return problem.Code == finding.BuildFailed }
+	for _, a := range units {
+		if a.kind != build || a.isEmpty() || len(a.objects) > 0 && !slices.ContainsFunc(a.findings, isFailure) {
+			continue
+		}
+		for _, b := range units {
+			isBeside := b.kind == build && a.at != b.at && path.Dir(a.at) == path.Dir(b.at)
+			if isBeside && areEnvironments(f.stepsOf(a), f.stepsOf(b)) {
+				r.add(f, a, b)
+			}
 		}
 	}
 }

@@ -87,7 +87,7 @@ func (f *finder) read(u *unit, out manifest.Output, namespace string) {
 		return parsed{objects, unreadable}
 	})
 	u.tools, u.used, u.origins = out.Tools, out.Used, map[string]finding.Ref{}
-	u.findings = slices.Clone(out.Findings)
+	u.findings, u.unknown.Settings = slices.Clone(out.Findings), out.Settings
 	for i, d := range out.Docs {
 		f.parsed[parseKey{d, namespace}] = results[i]
 		u.addDoc(d, results[i], namespace)
@@ -228,13 +228,25 @@ func (f *finder) readFile(u *unit, data []byte) {
 // blank matches the refusal of a value such as APP_NAME.
 var blank = regexp.MustCompile(`cannot be "[^"]*[A-Z]{2,}_[A-Z]{2,}`)
 
+// yttDirective matches the comments that make a file a template of ytt, though it is valid YAML.
+var yttDirective = regexp.MustCompile(`(?m)^\s*#@ ?(load\(|overlay/)|[:-] #@ `)
+
+// templateSpot returns where a plain file shows that it is a template, if it does.
+func (u *unit) templateSpot(text string) (at resource.Spot, isTemplate bool) {
+	if i := slices.IndexFunc(u.findings, func(f finding.Finding) bool { return f.Code == finding.UnrenderedTemplate }); i >= 0 {
+		return resource.Spot{Position: u.findings[i].Position, Excerpt: u.findings[i].Excerpt}, true
+	}
+	if strings.Contains(text, "#@") && yttDirective.MatchString(text) {
+		return manifest.WholeFile(u.from.Tree, u.at), true
+	}
+	return at, false
+}
+
 // dropFragments notes what a folder holds that is not applied as it is: a template of some other tool, or a patch.
 func (u *unit) dropFragments(text string, objects []*resource.Object) []*resource.Object {
-	isTemplate := func(f finding.Finding) bool { return f.Code == finding.UnrenderedTemplate }
 	if !manifest.Plausible(text) {
 		u.findings = nil
-	} else if i := slices.IndexFunc(u.findings, isTemplate); i >= 0 {
-		at := resource.Spot{Position: u.findings[i].Position, Excerpt: u.findings[i].Excerpt}
+	} else if at, isTemplate := u.templateSpot(text); isTemplate {
 		message := u.name + " is a template outside any chart, so what it holds is unknown"
 		u.findings = []finding.Finding{unknown.Note(at, message, manifest.RenderIt)}
 		for _, o := range objects {

@@ -28,6 +28,15 @@ type Set struct {
 	Objects map[finding.Ref]string
 	// Namespaces may hold more than the input shows.
 	Namespaces []string
+	// Settings are what the repo says of things that it does not hold.
+	Settings []Setting
+}
+
+// Setting is a text that shapes something unknown, such as a patch for an object of a remote base. No object shows an edit to it.
+type Setting struct {
+	Of   finding.Ref
+	Text string
+	At   finding.Position
 }
 
 // Note returns the finding that says what is unknown.
@@ -47,6 +56,7 @@ func (s *Set) Add(other Set) {
 		s.Doubt(ref, reason)
 	}
 	s.Open(other.Namespaces...)
+	s.Settings = slices.Concat(s.Settings, other.Settings)
 }
 
 // Doubt records that an object may differ in any field.

@@ -19,8 +19,10 @@ var braced = regexp.MustCompile(`\$?\$\{([A-Za-z_][\w.-]*?)(?:[:=,^#%/](?:\$\{[^
 // bracketed also matches $(NAME).
 var bracketed = regexp.MustCompile(braced.String() + `|\$\(([A-Za-z_][\w.-]*)\)`)
 
-// anyForm also matches $NAME, <name> and __NAME__. Those may be meant as they are written, unless that makes an object invalid.
-var anyForm = regexp.MustCompile(bracketed.String() + `|\$([A-Z][A-Z0-9_]+)\b|<+_*([A-Za-z][\w.-]*?)_*>+|\b__([A-Z]\w*?)__\b`)
+// anyForm also matches $NAME, <some name>, ${some name} and __NAME__. Those may be meant as they are written, unless that
+// makes an object invalid.
+var anyForm = regexp.MustCompile(bracketed.String() +
+	`|\$([A-Z][A-Z0-9_]+)\b|<+_*([A-Za-z][\w. -]*?)_*>+|\$\{([A-Za-z][\w. -]*)\}|\b__([A-Z]\w*?)__\b`)
 
 // bracketedOrWhole also matches a value that is nothing but $NAME.
 var bracketedOrWhole = regexp.MustCompile(bracketed.String() + `|^\$[A-Z][A-Z0-9_]+$`)
