@@ -80,36 +80,38 @@ func (p *plan) rootNamespace() string { return mesh.Config(p.c).GetRootNamespace
 
 // brokenGuard is a guard that is not in effect as it is written.
 type brokenGuard struct {
-	ref     finding.Ref // zero for a document that could not be identified
-	file    string
-	what    string // such as "EnvoyFilter shop/auth is invalid"
-	absent  bool   // running proxies have no version of it
-	loading bool   // it may come into effect by itself
+	ref      finding.Ref // zero for a document that could not be identified
+	file     string
+	what     string // such as "EnvoyFilter shop/auth is invalid"
+	absent   bool   // running proxies may have no version of it
+	unloaded bool   // it is a sound plugin whose module the proxies do not run
+	loading  bool   // it may come into effect by itself
 }
 
 func (p *plan) findBrokenGuards() {
-	add := func(t *track, state string, absent, loading bool) {
+	add := func(t *track, state string, guard brokenGuard) {
 		if discovered(p.c, t.ref) {
-			p.brokenGuards = append(p.brokenGuards, brokenGuard{t.ref, t.wanted.File(), t.ref.String() + " is " + state, absent, loading})
+			guard.ref, guard.file, guard.what = t.ref, t.wanted.File(), t.ref.String()+" is "+state
+			p.brokenGuards = append(p.brokenGuards, guard)
 		}
 	}
 	for _, s := range p.order {
 		if s.broken && mayGuard(s.wanted) {
-			add(s.track, string(s.hold.Reason), s.hold.Effect == Withholding, false)
+			add(s.track, string(s.hold.Reason), brokenGuard{absent: s.hold.Effect == Withholding})
 		} else if _, known := p.unloaded[s.track]; !known && p.needsLoading(s.wanted) && !sameContent(s.wanted, s.before.effect) {
-			add(s.track, "still loading", s.before.effect == nil, true)
+			add(s.track, "still loading", brokenGuard{absent: s.before.effect == nil, unloaded: true, loading: true})
 		}
 	}
 	for _, t := range p.heldTracks() {
 		if p.steps[t] == nil && !t.deferred && mayGuard(t.wanted) {
-			add(t, string(t.hold.Reason), t.hold.Effect == Withholding, false)
+			add(t, string(t.hold.Reason), brokenGuard{absent: t.hold.Effect == Withholding})
 		}
 	}
 	for t, plugin := range p.unloaded {
 		if t.wanted != nil && plugin.failed {
-			add(t, "failing to load", true, false)
+			add(t, "failing to load", brokenGuard{absent: true, unloaded: true})
 		} else if t.wanted != nil {
-			add(t, "still loading", true, true)
+			add(t, "still loading", brokenGuard{absent: true, unloaded: true, loading: true})
 		}
 	}
 	for _, f := range p.unreadable {
@@ -139,7 +141,9 @@ func (p *plan) holdBehindBrokenGuard(s *step) {
 
 // covers reports whether the guard shares a file with the step's object, or is a new filter that may be meant to replace it.
 func (g brokenGuard) covers(s *step) bool {
-	if g.ref == s.ref {
+	// Plugins that waited for each other to load never would. A proxy keeps a plugin's old module until it has the new one.
+	pluginAfterPlugin := g.unloaded && s.ref.Kind == resource.WasmPlugin && isGuard(s.wanted)
+	if g.ref == s.ref || pluginAfterPlugin {
 		return false
 	}
 	sameFile := g.file != "" && (g.file == s.wanted.File() || g.file == s.before.effect.File())

@@ -122,3 +122,18 @@ func TestWhatLetsInMoreWaitsForThePluginBesideIt(t *testing.T) {
 		f.expectHeld("")
 	})
 }
+
+func TestPluginsDoNotWaitForEachOther(t *testing.T) {
+	plugins := func(version string) (text string) {
+		for _, name := range []string{"a", "b"} {
+			text += object("WasmPlugin", name, "url: 'https://modules.example/"+version+".wasm'")
+		}
+		return text
+	}
+	synctest.Test(t, func(t *testing.T) {
+		f := startFolder(t, Options{PluginProgress: func(finding.Ref) (bool, bool) { return false, true }}, plugins("dead"))
+		endGrace()
+		f.write("subject.yaml", plugins("mended"))
+		f.expectHeld("")
+	})
+}

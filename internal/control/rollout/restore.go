@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	networking "istio.io/api/networking/v1alpha3"
+
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
 )
@@ -27,13 +29,19 @@ func (r *Rollout) restore(now time.Time) (absent []*track) {
 		t.effect, t.fallback = t.good, r.revive(saved.Fallback, saved.File)
 		t.onTrial = t.fallback != nil || saved.Untried && t.good == t.wanted
 		// The file's earlier text is not known, so only the object can show that it was cut short.
-		t.lost = t.lost || r.options.Folder && isCut(t.good, t.wanted)
+		t.lost = t.lost || r.options.Folder && isCut(t.good, t.wanted) && !dropsTargets(t.good, t.wanted)
 		r.expectLoad(t, now.Add(r.options.Grace)) // proxies take a while to come back and tell
 		inForce.Upserts = append(inForce.Upserts, t.good)
 	}
 	r.saved = nil
 	r.engine.Apply(inForce)
 	return absent
+}
+
+// dropsTargets reports whether an edit takes out subsets, which references protect, or endpoints, which never wait.
+func dropsTargets(old, next *resource.Object) bool {
+	endpoints := func(o *resource.Object) int { return len(resource.Spec[*networking.ServiceEntry](o).GetEndpoints()) }
+	return len(ruleOf(next).GetSubsets()) < len(ruleOf(old).GetSubsets()) || endpoints(next) < endpoints(old)
 }
 
 func (r *Rollout) revive(document json.RawMessage, file string) *resource.Object {
