@@ -12,6 +12,7 @@ import (
 	security "istio.io/api/security/v1beta1"
 
 	"telltale/internal/analysis/trace"
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
@@ -30,7 +31,7 @@ func ruleSamples(c *memo.Ctx, namespace string, labels mesh.Labels) (samples []s
 		}
 	}
 	for _, o := range mesh.AudienceOf(c, resource.AuthorizationPolicy, namespace, labels).Policies(c) {
-		for _, rule := range resource.Spec[*security.AuthorizationPolicy](o).GetRules() {
+		for _, rule := range mesh.AuthzRulesOf(o) {
 			for _, s := range vary(choicesOf(rule)) {
 				samples = append(samples, s.signedBy(issuers))
 			}
@@ -74,13 +75,18 @@ func vary(choices []choice) (samples []sample) {
 	return samples
 }
 
-// ways turns the values that a field lists, and those that its negation lists, into a choice.
-func ways(values, negated []string, way func(value string) sample) (c choice) {
-	if len(values) == 0 && len(negated) > 0 {
-		c = append(c, sample{})
-	}
-	for _, value := range slices.Concat(values, negated) {
-		c = append(c, way(value))
+// ways turns a rule's conditions on one attribute into a choice. A value that is excluded is a way to miss it.
+func ways(conditions []mesh.AuthzCondition, key string) (c choice) {
+	for _, condition := range conditions {
+		if condition.Key != key {
+			continue
+		}
+		if condition.Negated && c == nil {
+			c = append(c, sample{})
+		}
+		for _, value := range condition.Values {
+			c = append(c, conditionSample(key, value))
+		}
 	}
 	return c
 }
@@ -88,23 +94,18 @@ func ways(values, negated []string, way func(value string) sample) (c choice) {
 // fillWildcards returns an example of a text that a value with a wildcard matches.
 var fillWildcards = strings.NewReplacer("{**}", "x/x", "{*}", "x", "*", "x").Replace
 
-func choicesOf(rule *security.Rule) []choice {
+func choicesOf(rule mesh.AuthzRule) []choice {
 	var operations, sources choice
-	for _, to := range rule.GetTo() {
-		operations = append(operations, vary(operationChoices(to.GetOperation()))...)
+	for _, to := range rule.To {
+		operations = append(operations, vary(nonEmpty(methodWays(to), ways(to, mesh.KeyPath), ways(to, mesh.KeyHost)))...)
 	}
-	for _, from := range rule.GetFrom() {
-		s := from.GetSource()
-		sources = append(sources, vary(nonEmpty(
-			ways(s.GetRequestPrincipals(), s.GetNotRequestPrincipals(), principalSample),
-			ways(s.GetIpBlocks(), s.GetNotIpBlocks(), sourceSample), ways(s.GetRemoteIpBlocks(), s.GetNotRemoteIpBlocks(), sourceSample),
-		))...)
+	for _, from := range rule.From {
+		known := nonEmpty(ways(from, mesh.KeyRequestPrincipal), ways(from, mesh.KeySourceIP), ways(from, mesh.KeyRemoteIP))
+		sources = append(sources, vary(known)...)
 	}
 	choices := []choice{operations, sources}
-	for _, when := range rule.GetWhen() {
-		choices = append(choices, ways(when.GetValues(), when.GetNotValues(), func(value string) sample {
-			return conditionSample(when.GetKey(), value)
-		}))
+	for _, when := range lists.FirstOfEach(rule.When, func(c mesh.AuthzCondition) string { return c.Key }) {
+		choices = append(choices, ways(rule.When, when.Key))
 	}
 	// Leaving out a condition is a way to miss it. An operation that is left out is the plain GET / that is always tried.
 	for i := 1; i < len(choices); i++ {
@@ -119,23 +120,15 @@ func nonEmpty(choices ...choice) []choice {
 	return slices.DeleteFunc(choices, func(c choice) bool { return len(c) == 0 })
 }
 
-func operationChoices(o *security.Operation) []choice {
-	methods := ways(o.GetMethods(), o.GetNotMethods(), func(method string) sample { return sample{method: strings.Trim(method, "*")} })
+// methodWays adds to the methods that are listed one that is not.
+func methodWays(operation []mesh.AuthzCondition) choice {
+	methods := ways(operation, mesh.KeyMethod)
 	for _, other := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete, http.MethodPatch} {
 		if len(methods) > 0 && !slices.Contains(methods, sample{method: other}) {
-			methods = append(methods, sample{method: other})
-			break
+			return append(methods, sample{method: other})
 		}
 	}
-	return nonEmpty(methods,
-		ways(o.GetPaths(), o.GetNotPaths(), func(path string) sample {
-			if prefix, wild := strings.CutSuffix(path, "*"); wild {
-				return sample{path: pathBelow(prefix)}
-			}
-			return sample{path: fillWildcards(path)}
-		}),
-		ways(o.GetHosts(), o.GetNotHosts(), func(host string) sample { return sample{authority: strings.TrimRight(host, ":.*")} }),
-	)
+	return methods
 }
 
 func sourceSample(block string) sample {
@@ -161,13 +154,22 @@ func conditionSample(key, value string) sample {
 		return sample{claims: claimAt(claim, fillWildcards(value))}
 	}
 	switch key {
-	case "request.auth.principal":
+	case mesh.KeyMethod:
+		return sample{method: strings.Trim(value, "*")}
+	case mesh.KeyHost:
+		return sample{authority: strings.TrimRight(value, ":.*")}
+	case mesh.KeyPath:
+		if prefix, wild := strings.CutSuffix(value, "*"); wild {
+			return sample{path: pathBelow(prefix)}
+		}
+		return sample{path: fillWildcards(value)}
+	case mesh.KeyRequestPrincipal:
 		return principalSample(value)
 	case "request.auth.audiences":
 		return sample{claims: claimAt("aud", fillWildcards(value))}
 	case "request.auth.presenter":
 		return sample{claims: claimAt("azp", fillWildcards(value))}
-	case "source.ip", "remote.ip":
+	case mesh.KeySourceIP, mesh.KeyRemoteIP:
 		return sourceSample(value)
 	}
 	return sample{}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
@@ -74,7 +75,7 @@ func chartGateway(r release) gateway {
 		namespace: r.Namespace, name: name, image: "auto", env: r.values.get("env"),
 		serviceAccount: account.get("name").or(name).text(),
 		selector:       merge(of(byName), labels.only("app", "istio")),
-		labels:         merge(of(fields{injectLabel: "true", revisionLabel: r.values.get("revision").or(nil)}), labels),
+		labels:         merge(of(fields{mesh.InjectLabel: "true", mesh.RevisionLabel: r.values.get("revision").or(nil)}), labels),
 		annotations:    merge(of(fields{"inject.istio.io/templates": "gateway"}), r.values.get("podAnnotations")),
 		serviceType:    r.values.get("service", "type").or("LoadBalancer"),
 		ports:          r.values.get("service", "ports").or(list{statusPort(), port("http2", 80, 80), port("https", 443, 443)}),
@@ -110,7 +111,7 @@ func classicGateway(direction, namespace string, values *value) gateway {
 		namespace: namespace, name: name, serviceAccount: name.text() + "-service-account",
 		image:       strings.TrimSuffix("proxyv2:"+values.get("global", "tag").text(), ":"),
 		selector:    merge(of(fields{"app": standardName, "istio": direction + "gateway"}), settings.get("labels")),
-		labels:      of(fields{injectLabel: "false"}),
+		labels:      of(fields{mesh.InjectLabel: "false"}),
 		annotations: settings.get("podAnnotations"), env: settings.get("env"),
 		serviceType: settings.get("type").or(serviceType), ports: settings.get("ports").or(ports),
 	}

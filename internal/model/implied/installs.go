@@ -6,14 +6,13 @@ import (
 	"slices"
 	"strings"
 
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
 const (
 	defaultRevision  = "default"
 	defaultNamespace = "istio-system"
-	revisionLabel    = "istio.io/rev"
-	injectLabel      = "sidecar.istio.io/inject"
 )
 
 // form is how a control plane's settings are kept. Where one revision has several, the earliest form here is the one
@@ -41,7 +40,7 @@ type install struct {
 func (in install) revision() string {
 	if in.form == configMapForm {
 		suffix := strings.TrimPrefix(strings.TrimPrefix(in.by.Name, "istio"), "-")
-		return cmp.Or(in.by.Labels[revisionLabel], suffix, defaultRevision)
+		return cmp.Or(in.by.Labels[mesh.RevisionLabel], suffix, defaultRevision)
 	}
 	return in.values.get("revision").or(defaultRevision).text()
 }
@@ -101,7 +100,7 @@ func (s *set) installs(releases []release) (all []install) {
 // isRevisionConfigMap reports whether an object is the ConfigMap of some revision of Istio: istio, or istio-REVISION.
 func isRevisionConfigMap(o *resource.Object) bool {
 	named := o.Name == resource.MeshConfigRef.Name || strings.HasPrefix(o.Name, resource.MeshConfigRef.Name+"-")
-	return named && resource.HoldsMeshConfig(o) && (o.Namespace == defaultNamespace || o.Labels[revisionLabel] != "")
+	return named && resource.HoldsMeshConfig(o) && (o.Namespace == defaultNamespace || o.Labels[mesh.RevisionLabel] != "")
 }
 
 func istioNamespace(values *value) string {
@@ -153,10 +152,10 @@ func (r release) isIstiod() bool {
 
 // addIstiod adds the control plane's own workload and Service, to which an east-west gateway has routes.
 func (s *set) addIstiod(in install) {
-	labels := fields{"app": "istiod", "istio": "pilot", revisionLabel: in.revision(), injectLabel: "false"}
+	labels := fields{"app": "istiod", "istio": "pilot", mesh.RevisionLabel: in.revision(), mesh.InjectLabel: "false"}
 	selector := fields{"app": "istiod", "istio": "pilot"}
 	if in.revision() != defaultRevision {
-		labels["istio"], selector = "istiod", fields{"app": "istiod", revisionLabel: in.revision()}
+		labels["istio"], selector = "istiod", fields{"app": "istiod", mesh.RevisionLabel: in.revision()}
 	}
 	name := of(in.istiodName())
 	pod := fields{"serviceAccountName": name, "containers": list{fields{"name": "discovery", "image": "pilot"}}}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 	"telltale/internal/model/resource/tree"
 )
@@ -157,19 +158,19 @@ func (s *set) usersByRevision(installs []install) map[string]int {
 	}
 	for _, webhook := range s.ofKind("admissionregistration.k8s.io", "MutatingWebhookConfiguration") {
 		if tag := webhook.Labels["istio.io/tag"]; tag != "" {
-			tags[tag] = webhook.Labels[revisionLabel]
+			tags[tag] = webhook.Labels[mesh.RevisionLabel]
 		}
 	}
 	users := map[string]int{}
 	for _, o := range s.objects {
 		var asked string
 		switch template := resource.Spec[*resource.PodTemplate](o); {
-		case o.Kind == resource.Namespace && o.Labels["istio-injection"] == "enabled":
+		case o.Kind == resource.Namespace && o.Labels[mesh.NamespaceInjectLabel] == "enabled":
 			asked = defaultRevision
 		case o.Kind == resource.Namespace || o.Kind == resource.Pod:
-			asked = o.Labels[revisionLabel]
-		case template != nil && template.Template.Labels[injectLabel] != "false":
-			asked = template.Template.Labels[revisionLabel]
+			asked = o.Labels[mesh.RevisionLabel]
+		case template != nil && template.Template.Labels[mesh.InjectLabel] != "false":
+			asked = template.Template.Labels[mesh.RevisionLabel]
 		}
 		users[cmp.Or(tags[asked], asked)]++
 	}

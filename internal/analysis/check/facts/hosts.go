@@ -42,9 +42,8 @@ func SplitHost(c *memo.Ctx, host string) (name, namespace string, ok bool) {
 // MissingHost says whether a host that no service has is surely missing, and which was likely meant.
 // home is the namespace of the object that names it.
 func MissingHost(c *memo.Ctx, host, home string) (meant string, sure bool) {
-	suffix := ".svc." + mesh.OptionsOf(c).Domain
-	for _, longer := range []string{host + suffix, host + strings.TrimPrefix(suffix, ".svc")} {
-		if len(mesh.ServicesNamed(c, longer)) > 0 {
+	for _, longer := range mesh.OptionsOf(c).SearchPath(host, home) {
+		if longer != host && len(mesh.ServicesNamed(c, longer)) > 0 {
 			return longer, true
 		}
 	}
