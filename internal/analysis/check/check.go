@@ -87,7 +87,12 @@ func Run(objects []*resource.Object, options Options) Result {
 	byRef := make(map[finding.Ref]*resource.Object, len(objects))
 	for _, o := range objects {
 		byRef[o.Ref] = o
-		found = append(found, fields.Unsupported(o)...)
+		for _, f := range fields.Unsupported(o) {
+			if mesh.ForAnotherController(compiled, o) {
+				f.Severity, f.Fix = finding.Info, "nothing, since it is for another controller than the mesh's"
+			}
+			found = append(found, f)
+		}
 	}
 	found = slices.Concat(found, judged, lint.Findings(slices.DeleteFunc(slices.Clone(objects), (*resource.Object).IsImplied)))
 	resource.Locate(found, func(ref finding.Ref) *resource.Object { return byRef[ref] })

@@ -66,6 +66,8 @@ type foreignRoute struct {
 		ParentRefs       []struct{ Kind, Namespace, Name string }
 		Hostnames        []string
 		IngressClassName string
+		GatewayClassName string
+		ControllerName   string
 		Rules            []struct{ Host string }
 	}
 }
@@ -78,6 +80,29 @@ func readForeignRoute(o *resource.Object) (route foreignRoute) {
 func (r foreignRoute) isIstios() bool {
 	return cmp.Or(r.Spec.IngressClassName, r.Metadata.Annotations["kubernetes.io/ingress.class"]) == "istio"
 }
+
+// ForAnotherController reports whether a Gateway API object is known to be for a controller other than the mesh's.
+func ForAnotherController(c *memo.Ctx, o *resource.Object) bool {
+	if o == nil || !o.IsGatewayAPI() {
+		return false
+	}
+	spec := readForeignRoute(o).Spec
+	if class := Object(c, finding.Ref{Kind: "GatewayClass", Name: spec.GatewayClassName}); class != nil {
+		spec = readForeignRoute(class).Spec
+	}
+	if owner := cmp.Or(spec.ControllerName, spec.GatewayClassName); owner != "" {
+		return !strings.Contains(owner, "istio")
+	}
+	for _, parent := range spec.ParentRefs {
+		gateway := Object(c, finding.Ref{Kind: gatewayAPIGateway, Namespace: cmp.Or(parent.Namespace, o.Namespace), Name: parent.Name})
+		if cmp.Or(parent.Kind, resource.Gateway) != resource.Gateway || o.Kind == gatewayAPIGateway || !ForAnotherController(c, gateway) {
+			return false
+		}
+	}
+	return len(spec.ParentRefs) > 0
+}
+
+const gatewayAPIGateway = "Gateway.gateway.networking.k8s.io"
 
 // atAnEdge files the routes that take traffic from outside, whichever gateway they name.
 var atAnEdge = finding.Ref{Kind: resource.Gateway}

@@ -60,15 +60,18 @@ func (h hop) grpc(pool mesh.Pool) {
 		return
 	}
 	onlyGRPC := lists.All(facts.GatewayCallers(h.Ctx, h.vs), func(from facts.Caller) bool { return from.Server.Protocol == mesh.GRPC })
-	matchesGRPC := func(m mesh.Match) bool {
+	hasGRPCType := func(m mesh.Match) bool {
 		contentType, _ := m.Counterpart(mesh.RequestMatch{Part: mesh.Header, Name: "content-type"})
-		path := m.On(mesh.Path).As(mesh.Exact, mesh.Prefix)
-		return grpcPath.MatchString(path) || contentType.As(mesh.Exact, mesh.Prefix) == "application/grpc"
+		return contentType.As(mesh.Exact, mesh.Prefix) == "application/grpc"
 	}
-	if h.route.Kind == mesh.HTTPRules && onlyGRPC || slices.ContainsFunc(h.route.Matches, matchesGRPC) {
+	// Connect and gRPC-Web have such paths too, and work over HTTP/1.1.
+	hasGRPCPath := func(m mesh.Match) bool { return grpcPath.MatchString(m.On(mesh.Path).As(mesh.Exact, mesh.Prefix)) }
+	sure := h.route.Kind == mesh.HTTPRules && onlyGRPC || slices.ContainsFunc(h.route.Matches, hasGRPCType)
+	if sure || slices.ContainsFunc(h.route.Matches, hasGRPCPath) {
 		h.Report(finding.PortProtocol, pool.Port.Origin,
 			"a gateway routes gRPC to this port, and uses HTTP/1.1 since it is declared %s", words.Protocol(pool.Port.Protocol)).
-			Note("every call fails").See(h.route.Origin, "the route").Help("name the port grpc, or set appProtocol: grpc").As(finding.Error)
+			Note("every gRPC call fails").See(h.route.Origin, "the route").Help("name the port grpc, or set appProtocol: grpc").
+			AsIf(finding.Error, sure)
 	}
 }
 

@@ -92,7 +92,7 @@ func (r *report) inside(path string, field protoreflect.FieldDescriptor, value p
 func (r *report) wholeKind() {
 	switch group, _, _ := strings.Cut(r.object.APIVersion, "/"); {
 	case group == "gateway.networking.k8s.io" || group == "gateway.networking.x-k8s.io":
-		r.add("kind", "the Gateway API", "the object has no effect; Istio's Gateway and VirtualService do")
+		r.add("kind", "the Gateway API", "what the object does to traffic is not judged, and serve ignores it")
 	case group == "extensions.istio.io" && r.object.Kind == "TrafficExtension":
 		r.add("kind", "TrafficExtension", "the object has no effect; WasmPlugin and EnvoyFilter do")
 	}
