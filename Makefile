@@ -18,8 +18,9 @@ build:
 demo: build
 	examples/demo.sh
 
+# Most tests with real Envoys spend their time waiting, so more run at once than there may be cores.
 test: build tools
-	TELLTALE_BIN=$(CURDIR)/bin/telltale go test -timeout 30m ./...
+	TELLTALE_BIN=$(CURDIR)/bin/telltale go test -timeout 30m -parallel 6 ./...
 
 race: tools
 	go test -race -short -timeout 30m $(CONCURRENT)

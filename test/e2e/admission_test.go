@@ -38,7 +38,7 @@ func TestTheFolderGateGuardsTraffic(t *testing.T) {
 	held := func(pattern string) {
 		t.Helper()
 		testbed.Eventually(t, func() error {
-			if out, err := y.Ask("wait", "--timeout", "1m"); err == nil || !regexp.MustCompile(pattern).MatchString(out+err.Error()) {
+			if out, err := y.Ask("wait", "--drain=false", "--timeout", "1m"); err == nil || !regexp.MustCompile(pattern).MatchString(out+err.Error()) {
 				return fmt.Errorf("telltale wait does not say %q: %s %w", pattern, out, err)
 			}
 			return nil

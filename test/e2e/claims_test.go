@@ -76,7 +76,11 @@ var withoutEffect = map[string][]finding.Code{
 		finding.UnsupportedField, finding.NotDiscovered, finding.PatchChangesNothing, finding.TelemetryInert,
 	},
 	"it is the network plugin's doing, and no proxy's": {finding.CallerBlocked, finding.ControlPlaneBlocked},
-	"it is Envoy's own word":                           {finding.EnvoyRejected},
+	"it is about what Kustomize, Helm, Flagger, Argo Rollouts or istiod does": {
+		finding.BuildFailed, finding.CanaryConflict, finding.PrimaryNotSelected, finding.RolloutReference, finding.RefusedByIstio,
+	},
+	"it is trace's word, which trace/agreement shows to real Envoys": {finding.CallFails},
+	"it is Envoy's own word": {finding.EnvoyRejected},
 }
 
 func TestEveryClaimOfBrokenTrafficHasACase(t *testing.T) {
@@ -224,7 +228,7 @@ func (c court) hear(t *testing.T, claim claim, mistaken bool) {
 		t.Errorf("with the mistake: %v; check says:\n%s", mistaken, output)
 	}
 
-	status, err := c.Ask("wait", "--timeout", testbed.Patience.String())
+	status, err := c.Ask("wait", "--drain=false", "--timeout", testbed.Patience.String())
 	if !mistaken || claim.Refusal == "" {
 		testbed.Must(t, err)
 	} else if !strings.Contains(status, claim.Refusal) {

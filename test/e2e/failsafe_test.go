@@ -61,7 +61,7 @@ func (y yard) syncBoth(t *testing.T) {
 	t.Helper()
 	y.target.WaitReady()
 	y.peer.WaitReady()
-	_, err := y.Ask("wait", "--timeout", "1m", "--proxies", "2")
+	_, err := y.Ask("wait", "--drain=false", "--timeout", "1m", "--proxies", "2")
 	testbed.Must(t, err)
 }
 
@@ -157,7 +157,9 @@ func (y yard) suffer(t *testing.T, b breakage) {
 	}()
 	y.Apply("subject.yaml", b.good)
 	y.Write("subject.yaml", b.broken)
-	reported := func() { wantTrouble(t, y.Mesh, "wait --timeout 1m --proxies 2", b.says, `subject.yaml:\d`) }
+	reported := func() {
+		wantTrouble(t, y.Mesh, "wait --drain=false --timeout 1m --proxies 2", b.says, `subject.yaml:\d`)
+	}
 	reported()
 	allHold(t, b.checks...)
 
@@ -206,14 +208,14 @@ func (y yard) wantUnready(t *testing.T) {
 // testUnready has input that a running serve goes on without, and that keeps a new one from answering.
 func (y yard) testUnready(t *testing.T, broken string) {
 	y.Write("subject.yaml", broken)
-	wantTrouble(t, y.Mesh, "wait --timeout 1m", `subject.yaml:\d`)
+	wantTrouble(t, y.Mesh, "wait --drain=false --timeout 1m", `subject.yaml:\d`)
 	y.WaitReady()
 	holdNow(t, y.peer.Expect(200, yardURL))
 
 	y.Serve.Kill()
 	y.StartServe()
 	y.Serve.WaitForLog("subject.yaml")
-	wantTrouble(t, y.Mesh, "wait --timeout 1m", "not ready")
+	wantTrouble(t, y.Mesh, "wait --drain=false --timeout 1m", "not ready")
 	holdNow(t, y.peer.Expect(200, yardURL))
 	y.restartProxies()
 	// The file may hold the mesh config, and so the trust domain.

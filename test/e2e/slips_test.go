@@ -112,7 +112,7 @@ func TestNoSlipInTheFolderOpensTheMesh(t *testing.T) {
 				holdNow(t, checks...)
 			}
 			if !slip.pending {
-				wantTrouble(t, y.Mesh, "wait --timeout 1m", slip.says)
+				wantTrouble(t, y.Mesh, "wait --drain=false --timeout 1m", slip.says)
 			}
 		})
 	}
@@ -182,7 +182,7 @@ func TestAWithheldFilterDelaysNoSecurityPolicy(t *testing.T) {
 			y.Write("deny.yaml", document("security", "AuthorizationPolicy", "action: DENY, rules: [{to: [{operation: {paths: ["+path+"]}}]}]"))
 			allHold(t, y.plain(403, y.target, path), y.plain(403, y.peer, path), y.plain(200, y.target, "/"), y.plain(200, y.peer, "/"))
 		}
-		wantTrouble(t, y.Mesh, "wait --timeout 1m", "auth is held")
+		wantTrouble(t, y.Mesh, "wait --drain=false --timeout 1m", "auth is held")
 	}
 }
 

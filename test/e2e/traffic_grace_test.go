@@ -26,7 +26,7 @@ func canarySubset(name, version string) string {
 func (s *store) restartWith(t *testing.T, grace string) {
 	s.SetArgs("--grace", grace)
 	s.Restart()
-	_, err := s.Ask("wait", "--timeout", "1m", "--proxies", "4")
+	_, err := s.Ask("wait", "--drain=false", "--timeout", "1m", "--proxies", "4")
 	testbed.Must(t, err)
 }
 

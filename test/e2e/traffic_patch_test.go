@@ -110,7 +110,7 @@ func (s *store) testBadPatch(t *testing.T) {
 	t.Cleanup(func() { s.Apply("late.yaml", "") })
 	requests := testbed.StartLoad(t, 1, loadPause, s.reaches("v1", storeURL))
 	s.Write("late.yaml", afterTheRouter(inboundFilter("name: late", "app: store, version: v1", abortFilter(418))))
-	wantTrouble(t, s.Mesh, "wait --timeout 1m", `EnvoyFilter default/late is held`, `late.yaml:11:`)
+	wantTrouble(t, s.Mesh, "wait --drain=false --timeout 1m", `EnvoyFilter default/late is held`, `late.yaml:11:`)
 	wantTrouble(t, s.Mesh, "proxy-status", `v1.default .*WITHHELD`, `late.yaml:11:.*must be last`)
 	s.Serve.WaitForLog("late.yaml:11:")
 	metrics, err := s.Get("/metrics")
@@ -131,7 +131,7 @@ func (s *store) testBadPatch(t *testing.T) {
 	s.Write("late.yaml", afterTheRouter(
 		inboundFilter(`name: late, annotations: {telltale/send-anyway: "true"}`, "version: v1", abortFilter(418)),
 	))
-	wantTrouble(t, s.Mesh, "wait --timeout 1m", `v1.default: LDS .*rejected: .*must be the last filter`, `late.yaml:\d+`)
+	wantTrouble(t, s.Mesh, "wait --drain=false --timeout 1m", `v1.default: LDS .*rejected: .*must be the last filter`, `late.yaml:\d+`)
 	if s.Metric(rejects) == 0 {
 		t.Error("the NACK is not counted")
 	}

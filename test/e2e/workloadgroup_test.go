@@ -61,7 +61,7 @@ func TestAWorkloadGroupFollowsItsMembers(t *testing.T) {
 	load := testbed.StartLoad(t, 1, 5*time.Millisecond, till.Expect(http.StatusOK, ledgerURL))
 	m.StartServe()
 	m.Serve.WaitForLog("registered a workload")
-	_, err := m.Ask("wait", "--timeout", "1m", "--proxies", "2")
+	_, err := m.Ask("wait", "--drain=false", "--timeout", "1m", "--proxies", "2")
 	testbed.Must(t, err)
 	load.StopClean(t)
 

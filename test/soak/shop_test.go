@@ -156,7 +156,7 @@ func (s *shop) awaitRelease(t *testing.T) {
 // sync runs telltale wait, for at least that many proxies.
 func (s *shop) sync(t *testing.T, proxies int) {
 	t.Helper()
-	_, err := s.Ask("wait", "--timeout", (3 * testbed.Patience).String(), "--proxies", strconv.Itoa(proxies))
+	_, err := s.Ask("wait", "--drain=false", "--timeout", (3 * testbed.Patience).String(), "--proxies", strconv.Itoa(proxies))
 	testbed.Must(t, err)
 }
 
