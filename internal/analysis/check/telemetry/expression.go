@@ -101,7 +101,7 @@ func logFilters(p *rule.Pass) {
 		if unfiltered >= 0 && e.GetFilter() != nil && len(e.GetProviders()) == 0 {
 			p.Report(finding.TelemetryInert, p.At("spec.accessLogging[%d].filter", i),
 				"a filter applies only to the providers of its own entry, and this entry names none").
-				Istio("").Note("every request is logged").See(p.At("spec.accessLogging[%d].providers", unfiltered), "the providers").
+				Note("every request is logged").See(p.At("spec.accessLogging[%d].providers", unfiltered), "the providers").
 				Help("remove the dash, so that providers and filter are in one entry")
 		}
 	}
