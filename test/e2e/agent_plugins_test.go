@@ -87,16 +87,20 @@ func TestAPluginThatCannotBeLoadedKeepsNoPolicyFromARunningProxy(t *testing.T) {
 				return err
 			})
 
-			// A plugin that has been loaded goes on guarding, and one that Envoy cannot start blocks nothing.
+			// A plugin that has been loaded goes on guarding, whatever becomes of its next module.
 			plugin("stamp", "url: "+files.URL+"/gone.wasm")
-			plugin("garbled", "url: "+files.URL+"/garbled.wasm")
-			refused("default.garbled: rejected by Envoy")
+			refused("default.stamp: fetching")
 			denyArrives("third")
 			testbed.Must(t, stamped())
 			plugin("stamp", "url: "+files.URL+"/garbled.wasm")
 			refused("default.stamp: rejected by Envoy")
 			denyArrives("fourth")
 			testbed.Must(t, stamped())
+
+			// A new one that Envoy cannot start fails closed.
+			plugin("garbled", "url: "+files.URL+"/garbled.wasm")
+			refused("default.garbled: rejected by Envoy")
+			testbed.Eventually(t, edge.Expect(http.StatusInternalServerError, url))
 
 			// A proxy that has never served without the plugin does not start to.
 			edge.Agent.Stop()

@@ -36,7 +36,7 @@ type claim struct {
 	Headers []string
 	Gets    string // a status, "through" for gRPC and TCP, or "nothing"
 	Says    string // a part of the answer's body or headers
-	// Refusal is a part of what wait reports, if a proxy refuses something with the mistake.
+	// Refusal is a part of what wait reports, if it fails with the mistake.
 	Refusal string
 }
 

@@ -3,7 +3,6 @@ package wasm
 import (
 	"cmp"
 	"context"
-	"os"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -49,12 +48,6 @@ func (f *filter) failsOpen() bool {
 func (f *filter) localize(ctx context.Context, cache *Cache) (*anypb.Any, error) {
 	config := proto.CloneOf(f.config)
 	vm := config.GetConfig().GetVmConfig()
-	// Envoy would reject a missing file itself, and then answer 500 on the listeners that wait for it.
-	if file := vm.GetCode().GetLocal().GetFilename(); file != "" {
-		if _, err := os.Stat(file); err != nil {
-			return nil, err
-		}
-	}
 	variables := vm.GetEnvironmentVariables().GetKeyValues()
 	if remote := vm.GetCode().GetRemote(); remote != nil {
 		path, err := cache.Get(ctx, Source{

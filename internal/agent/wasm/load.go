@@ -63,7 +63,10 @@ func (r *Rewriter) attempt(ctx context.Context, l *load) bool {
 	switch {
 	case err == nil:
 		r.proxy.settle(l.name, loaded)
-	case l.failsOpen() && !errors.Is(err, errRejected):
+	case errors.Is(err, errRejected):
+		// The listener starts all the same. Unless it has an earlier module it answers 500, and so fails closed.
+		r.log.Error("Envoy cannot start a Wasm module", "filter", l.name, "reason", err)
+	case l.failsOpen():
 		r.log.Error("cannot load a Wasm module; traffic passes without it", "filter", l.name, "reason", err)
 		if refusal = r.deliverPassAll(ctx, l); refusal == nil {
 			r.proxy.settle(l.name, bypassed)

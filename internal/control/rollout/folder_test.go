@@ -103,6 +103,8 @@ func (f folderPlane) expectHeld(want string) {
 	if slices.Sort(got); strings.Join(got, ", ") != want {
 		f.t.Errorf("held are %q, want %q", got, want)
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	for ref, t := range f.tracks {
 		if inEffect := f.engine.Object(ref); inEffect != t.effect || t.hold == nil && inEffect != t.wanted {
 			f.t.Errorf("%s is not in effect as rollout says", ref)

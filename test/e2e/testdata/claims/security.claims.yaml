@@ -87,6 +87,7 @@
   objects:
   - 'RequestAuthentication login selector: {matchLabels: {app: web}},
     jwtRules: [{issuer: login, jwksUri: "http://$ISSUER/<<openid-configuration|keys>>"}]'
+  refusal: have never been fetched
   ask: *web
   headers: &reader ["Authorization: Bearer eyJhbGciOiJIUzI1NiJ9.eyJpc3MiOiJsb2dpbiIsInN1YiI6ImFubiIsInNjb3BlIjoicmVhZCB3cml0ZSJ9.gkV5I1qgehes_loLmFscp5nI3A59Eo7_MYzNuadMskE"]
   gets: <<401|200>>
