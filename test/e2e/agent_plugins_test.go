@@ -119,13 +119,13 @@ func TestAPortDoesNotOpenWithoutThePluginThatCameWithIt(t *testing.T) {
 apiVersion: extensions.istio.io/v1alpha1
 kind: WasmPlugin
 metadata: {name: login, namespace: default}
-spec: {url: "file:///no/such/login.wasm"}
+spec: {url: "http://` + testbed.FreeAddr(t) + `/login.wasm"}
 `}}), testbed.FreePort(t)
 	edge := m.Join(testbed.WorkloadOptions{Name: "edge", Router: true})
 	m.Write("gateway.yaml", fmt.Sprintf(pluginGateway, port, edge.IP))
 	testbed.Eventually(t, func() error {
 		_, err := m.Ask("proxy-status")
-		return wantError(err, "/no/such/login.wasm")
+		return wantError(err, "default.login: fetching")
 	})
 	stats, err := edge.Admin.Get("/stats?filter=listener_manager.total")
 	wantInPage(t, stats, err, "total_listeners_active: 0", "total_listeners_warming: 1")
