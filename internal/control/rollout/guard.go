@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -130,7 +129,7 @@ func (s scope) String() string {
 	text := "every workload"
 	if len(s.labels) > 0 {
 		var pairs []string
-		for _, key := range slices.Sorted(maps.Keys(s.labels)) {
+		for _, key := range lists.SortedKeys(s.labels) {
 			pairs = append(pairs, key+"="+s.labels[key])
 		}
 		text = "the workloads with " + strings.Join(pairs, ",")
@@ -174,8 +173,8 @@ func (p *plan) filterOpening(s *step) string {
 }
 
 func containsAll[T proto.Message](all, some []T) bool {
-	return !slices.ContainsFunc(some, func(wanted T) bool {
-		return !slices.ContainsFunc(all, func(item T) bool { return proto.Equal(item, wanted) })
+	return lists.All(some, func(wanted T) bool {
+		return slices.ContainsFunc(all, func(item T) bool { return proto.Equal(item, wanted) })
 	})
 }
 
@@ -196,7 +195,7 @@ func gatewayOpening(old, next *resource.Object) string {
 }
 
 func isSubset[T comparable](some, all []T) bool {
-	return !slices.ContainsFunc(some, func(item T) bool { return !slices.Contains(all, item) })
+	return lists.All(some, func(item T) bool { return slices.Contains(all, item) })
 }
 
 // routeOpening looks for a refusal that is gone, and for requests that a gateway would newly pass on.
