@@ -11,7 +11,10 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
+
+	"sigs.k8s.io/yaml"
 )
 
 // Mark stands for what was removed, as it does in Envoy's own dumps.
@@ -25,15 +28,22 @@ var (
 		"privatekey": true, "password": true, "pkcs12": true, "privatekeyprovider": true, "sessionticketkeys": true,
 		"genericsecret": true, "clientsecret": true, "secretaccesskey": true, "accesstoken": true, "authpassword": true,
 		"apikey": true, "token": true, "secret": true, "credentials": true,
-		"istiometawasmimagepullsecret": true,
+		"kubectl.kubernetes.io/lastappliedconfiguration": true, // in a node's metadata it has the application's environment
 	}
 	// These refer to a secret, or are public, even inside one.
 	harmlessFields = map[string]bool{
 		"@type": true, "name": true, "filename": true, "secretname": true, "sdsconfig": true, "watcheddirectory": true,
 		"certificatechain": true, "validationcontext": true,
 	}
-	secretHeaders = map[string]bool{"authorization": true, "proxyauthorization": true, "xapikey": true}
-	secretValue   = regexp.MustCompile(`PRIVATE KEY-----|"kty"\s*:\s*"oct"|"kty"[^}]*"d"\s*:|"d"\s*:[^}]*"kty"`)
+	// These give or match the value of the header or variable that a "key" or a "name" beside them names.
+	valueFields = []string{"value", "rawvalue", "values", "notvalues", "stringmatch", "exactmatch"}
+
+	credentialName = regexp.MustCompile(`(authorization|(api|access|license|secret)key|token|secret|password|honeycombteam)\]?$`)
+	secretValue    = regexp.MustCompile(`PRIVATE KEY-----|"kty"\s*:\s*"oct"|"kty"[^}]*"d"\s*:|"d"\s*:[^}]*"kty"`)
+	urlPassword    = regexp.MustCompile(`(://[^/:@\s"]*:)[^/@\s"]+@`)
+	urlToken       = regexp.MustCompile(`(?i)([?&][\w-]*(?:token|key|secret|password|sig|signature)=)[^&\s"]+`)
+	loggedHeader   = regexp.MustCompile(`(?i)('[\w-]*(?:authorization|cookie|key|token|secret|password)', ')[^']*`)
+	bearerToken    = regexp.MustCompile(`(?i)(bearer )[\w.~+/=-]{8,}`)
 )
 
 // JSON returns the document without its secrets.
@@ -66,7 +76,7 @@ func walk(value any, field string, secret bool) any {
 	case map[string]any:
 		for key, inner := range v {
 			name := normal(key)
-			holdsSecret := secret || secretFields[name] || secretHeaders[name] || isSecretHeaderValue(v, name)
+			holdsSecret := secret || secretFields[name] || isCredentialKey(key) || isCredentialValue(v, name)
 			v[key] = walk(inner, name, holdsSecret && !harmlessFields[name])
 		}
 	case []any:
@@ -85,22 +95,61 @@ func walk(value any, field string, secret bool) any {
 		if secret && !isKeyPath || looksSecret {
 			return Mark
 		}
+		if field == "mesh" || field == "proxy.istio.io/config" || field == "value" && strings.HasPrefix(v, "{") {
+			return embedded(v)
+		}
+		if strings.Contains(v, "://") {
+			return inURLs(v)
+		}
 	}
 	return value
 }
 
+// embedded redacts a document that is kept as text, as the mesh config is. One with no secret stays as it was written.
+func embedded(text string) string {
+	document, err := yaml.YAMLToJSON([]byte(text))
+	if err != nil {
+		return Text(text)
+	}
+	tree, _ := Decode(document) // it has just been written as JSON
+	before, _ := json.Marshal(tree)
+	if after, _ := json.Marshal(Tree(tree)); !bytes.Equal(before, after) {
+		return string(after)
+	}
+	return text
+}
+
+// inURLs leaves a URL that can still be parsed.
+func inURLs(text string) string {
+	return urlToken.ReplaceAllString(urlPassword.ReplaceAllString(text, "${1}redacted@"), "${1}redacted")
+}
+
+// Text returns a log without the credentials that it has in URLs, in bearer tokens and in Envoy's lists of headers.
+func Text(log string) string {
+	return bearerToken.ReplaceAllString(loggedHeader.ReplaceAllString(inURLs(log), "${1}"+Mark), "${1}"+Mark)
+}
+
 // Header returns a header's value, unless it is a credential.
 func Header(name, value string) string {
-	if secretHeaders[normal(name)] {
+	if credentialName.MatchString(normal(name)) {
 		return Mark
 	}
 	return value
 }
 
-// isSecretHeaderValue recognises Envoy's {key: Authorization, value: ...}.
-func isSecretHeaderValue(header map[string]any, field string) bool {
-	key, _ := header["key"].(string)
-	return (field == "value" || field == "rawvalue") && secretHeaders[normal(key)]
+// isCredentialKey recognises a key that names a header or a variable, such as x-api-key or DD_API_KEY.
+// A field such as imagePullSecret only refers to a secret, and so may an annotation.
+func isCredentialKey(key string) bool {
+	name := normal(key)
+	isNoField := name == "authorization" || strings.Contains(key, "-") && !strings.Contains(key, "/") || key == strings.ToUpper(key)
+	return isNoField && credentialName.MatchString(name)
+}
+
+// isCredentialValue recognises such as {key: Authorization, value: ...} and {key: "request.headers[x-api-key]", values: [...]}.
+func isCredentialValue(pair map[string]any, field string) bool {
+	key, _ := pair["key"].(string)
+	name, _ := pair["name"].(string)
+	return slices.Contains(valueFields, field) && (credentialName.MatchString(normal(key)) || credentialName.MatchString(normal(name)))
 }
 
 var separators = strings.NewReplacer("_", "", "-", "")

@@ -17,6 +17,13 @@ func TestSecretsGo(t *testing.T) {
 		`{"inline_bytes": "` + base64.StdEncoding.EncodeToString([]byte(pem)) + `"}`,
 		`{"header": {"key": "Authorization", "value": "Bearer hunter2"}}`,
 		`{"headers": {"request": {"set": {"x-api-key": "hunter2"}}}}`,
+		`{"mesh": "extensionProviders:\n- opentelemetry: {http: {headers: [{name: x-honeycomb-team, value: hunter2}]}}"}`,
+		`{"annotations": {"proxy.istio.io/config": "proxyMetadata: {DD_API_KEY: hunter2}"}}`,
+		`{"env": [{"name": "PROXY_CONFIG", "value": "{\"proxyMetadata\": {\"VAULT_TOKEN\": \"hunter2\"}}"}]}`,
+		`{"httpHeaders": [{"name": "Authorization", "value": "Basic hunter2"}]}`,
+		`{"when": [{"key": "request.headers[x-auth-token]", "values": ["hunter2"]}]}`,
+		`{"header": {"name": "x-api-key", "string_match": {"exact": "hunter2"}}}`,
+		`{"ANNOTATIONS": {"kubectl.kubernetes.io/last-applied-configuration": "{\"env\": \"hunter2\"}"}}`,
 		`{"jwks": "{\"keys\": [{\"k\": \"hunter2\", \"kty\": \"oct\"}]}"}`,
 	} {
 		got, err := JSON([]byte(document))
@@ -33,10 +40,28 @@ func TestWhatOnlyRefersToASecretStays(t *testing.T) {
 		`{"private_key":{"filename":"/etc/certs/key.pem"}}`,
 		`{"secret":{"name":"default","tls_certificate":{"certificate_chain":{"inline_bytes":"cHVibGlj"}}}}`,
 		`{"jwks":"{\"keys\":[{\"kty\":\"RSA\",\"n\":\"abc\"}]}"}`,
+		`{"imagePullSecret":"registry","url":"oci://registry.example:5000/filter@sha256:0f"}`,
+		`{"mesh":"# ours\ntrustDomain: corp"}`,
 		`{"name":"token","serial":18446744073709551615}`,
 	} {
 		if got, err := JSON([]byte(document)); string(got) != document {
 			t.Errorf("%s became %s, %v", document, got, err)
 		}
+	}
+}
+
+func TestCredentialsInURLsAndLogsGo(t *testing.T) {
+	for text, want := range map[string]string{
+		"https://ci:hunter2@host/m.wasm?v=1&X-Amz-Signature=hunter2": "https://ci:redacted@host/m.wasm?v=1&X-Amz-Signature=redacted",
+		`"GET /cart?access_token=hunter2 HTTP/1.1" 200`:              `"GET /cart?access_token=redacted HTTP/1.1" 200`,
+		"':path', '/'\n'cookie', 'id=hunter2'\n":                     "':path', '/'\n'cookie', '[redacted]'\n",
+		"refused Bearer hunter2.hunter2":                             "refused Bearer [redacted]",
+	} {
+		if got := Text(text); got != want {
+			t.Errorf("%s became %s", text, got)
+		}
+	}
+	if got, err := JSON([]byte(`{"url": "https://ci:hunter2@host"}`)); err != nil || strings.Contains(string(got), "hunter2") {
+		t.Errorf("a URL became %s, %v", got, err)
 	}
 }
