@@ -41,7 +41,7 @@ existingMeshConfigMap: ""
 # NAMESPACE/NAME of a Secret with a CA to sign with, such as istiod's istio-system/istio-ca-secret. It is only read.
 existingCASecret: ""
 # NAMESPACE/NAME that the Service of a removed istiod had, such as istio-system/istiod. Istio's own agents are then served under
-# that name, and their tokens accepted. See docs/guides/migrate.md.
+# that name, their tokens accepted, and gatewayAPI.istioClass is on. See docs/guides/migrate.md.
 replaceIstiod: ""
 # PEM certificates to trust, beside the public ones, when fetching a JWT issuer's keys. Try --set-file jwksCA=ca.pem.
 jwksCA: ""

@@ -55,7 +55,7 @@ spec:
         {{- end }}
         - --opted-in-status={{ not (or .Values.injection.default .Values.validation.allNamespaces) }}
         - --manual-gateways={{ not (.Values.gatewayAPI).deploy }}
-        - --istio-gateway-class={{ (.Values.gatewayAPI).istioClass | default false }}
+        - --istio-gateway-class={{ or (.Values.gatewayAPI).istioClass (not (empty .Values.replaceIstiod)) }}
         - --xds-addr=
         - --xds-tls-addr=:15012
         - --http-addr=:15014

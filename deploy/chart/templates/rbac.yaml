@@ -73,10 +73,18 @@ kind: Role
 metadata:
   {{- include "telltale.metadata" . | nindent 2 }}
 rules:
-# The Secrets of last good versions grow in number with the mesh, so they cannot be named here.
+# A POST cannot be held to a name, and changes no Secret that exists.
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [create, patch, delete]
+  verbs: [create]
+# Every name that a Secret of last good versions can have. The namespace may also hold Istio's CA.
+{{- $shards := list }}
+{{- range $i := until 16 }}{{ $shards = append $shards (printf "%s-last-good-%x" $.Values.revision $i) }}{{ end }}
+{{- range $i := until 256 }}{{ $shards = append $shards (printf "%s-last-good-%02x" $.Values.revision $i) }}{{ end }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: {{ toJson $shards }}
+  verbs: [patch, delete]
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [{{ .Values.revision }}-ca, {{ .Values.revision }}-install]

@@ -12,6 +12,9 @@ import (
 // An edit rewrites one shard, so a shard is split when its documents outgrow this. A Secret could hold 1 MiB, compressed.
 const largestShard = 256 << 10
 
+// mostDigits bounds a shard's name, so that the chart's Role can list every Secret that may be written. A shard with so many only grows.
+const mostDigits = 2
+
 // shard is the content of one Secret.
 type shard struct {
 	objects map[finding.Ref]rollout.Saved
@@ -31,8 +34,7 @@ func sizeOf(saved rollout.Saved) int { return len(saved.Good) + len(saved.Fallba
 
 // put stores an object's versions, or forgets the object if it has no good one.
 func (all shards) put(saved rollout.Saved) {
-	hash := hashOf(saved.Object)
-	name, s := all.find(hash)
+	name, s := all.find(hashOf(saved.Object))
 	old, known := s.objects[saved.Object]
 	if !known && saved.Good == nil || reflect.DeepEqual(old, saved) {
 		return
@@ -41,7 +43,7 @@ func (all shards) put(saved rollout.Saved) {
 	if s.objects[saved.Object] = saved; saved.Good == nil {
 		delete(s.objects, saved.Object)
 	}
-	if s.size > largestShard && len(s.objects) > 1 && name != hash {
+	if s.size > largestShard && len(s.objects) > 1 && len(name) < mostDigits {
 		all[name] = nil
 		for _, moved := range s.objects {
 			all.put(moved)
