@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"telltale/internal/base/lists"
@@ -114,7 +115,8 @@ func (w *watch) blame() {
 		if blame.Injected = len(w.Injected) > 0 && !uninjected.fails(f); !blame.Injected {
 			continue
 		}
-		if install := w.cluster.injector(); install.ImageAssumed && !w.namesProxyImage() && !ownImage.fails(f) {
+		pod, _ := w.typed(w.object).(*corev1.Pod) // it has been injected, so it is one
+		if install := w.cluster.injectorFor(pod); install.ImageAssumed && !w.namesProxyImage() && !ownImage.fails(f) {
 			blame.Assumed = AssumedImage
 		} else if install.Assumed {
 			blame.Assumed = AssumedInstall

@@ -24,8 +24,8 @@ import (
 type injector struct {
 	implied.Injector
 	mesh *memo.Ctx
-	// revisions has the options of each control plane, if there are several.
-	revisions map[string]inject.Options
+	// revisions has each control plane, if there are several. The one that answers to istio-injection is also under "".
+	revisions map[string]implied.Injector
 }
 
 func (c *Cluster) readInjector() *injector {
@@ -34,10 +34,13 @@ func (c *Cluster) readInjector() *injector {
 	mesh.NewStore(graph, mesh.Options{}).Apply(resource.Batch{Upserts: lists.Filter(objects, func(o *resource.Object) bool {
 		return !o.Invalid && (o.Kind == resource.Namespace || o.Kind == resource.ProxyConfig || o.Ref == resource.MeshConfigRef)
 	})})
-	in := &injector{c.withFlags(install), graph.Read(), map[string]inject.Options{}}
+	in := &injector{c.withFlags(install), graph.Read(), map[string]implied.Injector{}}
 	if several := implied.InjectorsByRevision(objects); len(several) > 1 {
 		for revision, own := range several {
-			in.revisions[revision] = c.withFlags(own).Options
+			in.revisions[revision] = c.withFlags(own)
+		}
+		if own, found := in.revisions[implied.DefaultRevision(objects)]; found {
+			in.revisions[""] = own
 		}
 	}
 	return in
@@ -53,13 +56,17 @@ func (c *Cluster) withFlags(install implied.Injector) implied.Injector {
 	return install
 }
 
-// injectionFor returns the options of the control plane that the pod's namespace, or else the pod, names.
-func (c *Cluster) injectionFor(pod *corev1.Pod) inject.Options {
-	revision := cmp.Or(c.namespaceOf(pod).Labels[mesh.RevisionLabel], pod.Labels[mesh.RevisionLabel])
+// injectorFor returns the control plane that the pod's namespace, or else the pod, asks for. istio-injection overrides a revision.
+func (c *Cluster) injectorFor(pod *corev1.Pod) implied.Injector {
+	labels := c.namespaceOf(pod).Labels
+	revision := cmp.Or(labels[mesh.RevisionLabel], pod.Labels[mesh.RevisionLabel])
+	if labels[mesh.NamespaceInjectLabel] != "" {
+		revision = ""
+	}
 	if own, ok := c.injector().revisions[revision]; ok {
 		return own
 	}
-	return c.injector().Options
+	return c.injector().Injector
 }
 
 func (c *Cluster) namespaceOf(pod *corev1.Pod) *resource.Object {
@@ -97,7 +104,7 @@ func (w *watch) inject(object *unstructured.Unstructured) error {
 		return nil
 	}
 	in, before := w.cluster.injector(), containersOf(object)
-	result, err := inject.Pod(in.mesh, pod, w.cluster.injectionFor(pod))
+	result, err := inject.Pod(in.mesh, pod, w.cluster.injectorFor(pod).Options)
 	if err == nil && result.Skipped != "" {
 		return nil
 	} else if err == nil {

@@ -60,6 +60,17 @@ func InjectorsByRevision(objects []*resource.Object) map[string]Injector {
 	return all
 }
 
+// DefaultRevision returns that of the control plane of telltale's whose webhook answers to istio-injection=enabled, or "".
+func DefaultRevision(objects []*resource.Object) string {
+	isDefault := func(webhook *value) bool { return webhook.get("name").text() == "default-namespace.inject.telltale" }
+	for _, o := range newSet(objects).ofKind("admissionregistration.k8s.io", "MutatingWebhookConfiguration") {
+		if slices.ContainsFunc(read(o).get("webhooks").list(), isDefault) {
+			return o.Name
+		}
+	}
+	return ""
+}
+
 // injectorValues are those of istiod's chart, in each form that the input has them.
 func (s *set) injectorValues(releases []release) (all []*value) {
 	for _, in := range s.installs(releases) {
