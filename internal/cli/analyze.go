@@ -1,15 +1,11 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
-
-	"telltale/internal/control/debugapi"
-	"telltale/internal/model/implied"
-	"telltale/internal/model/resource"
 )
 
 // analyzeCommand is check with the flags that istioctl users type.
@@ -23,9 +19,10 @@ func analyzeCommand() *cobra.Command {
 	k.output.Allow("log")
 	k.output.Allow("yaml")
 	list := flags.BoolP("list-analyzers", "L", false, "list the codes of the findings, and check nothing")
-	flags.StringVarP(&k.input.controlPlane.Namespace, "istioNamespace", "i", "",
-		"judge by the mesh config of the control plane in this `namespace`")
-	flags.StringVarP(&k.input.controlPlane.Revision, "revision", "r", "", "judge by the mesh config of this `revision`")
+	k.input.addRevisionFlags(cmd)
+	flags.Duration("timeout", time.Minute, "accepted; the analysis always runs to its end")
+	refuseFlags(cmd, "every rule runs; --suppress hides a code, and -L lists them", "analyzer")
+	refuseFlags(cmd, "telltale reads one cluster; run it once for each, with --context", "remote-contexts")
 	flags.Bool("color", true, "accepted; NO_COLOR turns colour off")
 	flags.BoolP("verbose", "v", false, "accepted; the summary always says what was checked")
 	files := flags.StringSliceP("filename", "f", nil, "a file or folder to check, or - for standard input")
@@ -59,23 +56,7 @@ func analyzeCommand() *cobra.Command {
 		}
 		paths = append(paths, *files...)
 		k.input.clusterUnless(cmd, paths)
-		k.input.useRevision(cmd)
 		return k.run(cmd, paths)
 	}
 	return cmd
-}
-
-// useRevision has the cluster's mesh config read from the control plane chosen: one of telltale's, or else Istio's.
-func (in *inputFlags) useRevision(cmd *cobra.Command) {
-	f, chosen := &in.cluster, in.controlPlane
-	if !f.given() || f.meshConfigMap.Name != "" || chosen == (implied.ControlPlane{}) {
-		return
-	}
-	if _, err := f.useControlPlane(cmd, debugapi.Install{Revision: chosen.Revision, Namespace: chosen.Namespace}); err == nil {
-		in.controlPlane = implied.ControlPlane{} // it is none of the installs of Istio that the files may have
-		return
-	}
-	// If the cluster lacks this one too, or cannot be reached, the load says so.
-	f.meshConfigMap.Namespace = cmp.Or(chosen.Namespace, resource.MeshConfigRef.Namespace)
-	f.meshConfigMap.Name = strings.TrimSuffix("istio-"+cmp.Or(chosen.Revision, "default"), "-default")
 }

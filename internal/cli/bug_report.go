@@ -21,9 +21,9 @@ func bugReportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bug-report",
 		Short: "Save the control plane's state and its proxies' config in one archive, without secrets",
-		Long: "Write bug-report.tar.gz, with what `telltale dump` prints and what each proxy's Envoy holds.\n" +
-			"It has no logs, no values of Secrets, no private keys and no application's environment. A password in free text,\n" +
-			"such as a Lua script, cannot be recognised. The exit code is 1 if some proxy did not answer.",
+		Long: "Write bug-report.tar.gz, with what `telltale dump` prints, what each proxy's Envoy holds, and in a cluster the control\n" +
+			"plane's logs. It has no values of Secrets, no private keys and no application's environment or logs. A password in free\n" +
+			"text, such as a Lua script, cannot be recognised. The exit code is 1 if some part could not be had.",
 		Example: "  telltale bug-report\n  telltale bug-report --include shop/cart --output-dir /tmp",
 		Args:    cobra.NoArgs,
 	}
@@ -34,8 +34,14 @@ func bugReportCommand() *cobra.Command {
 	folder := flags.String("output-dir", ".", "the `folder` to write the archive in")
 	dryRun := flags.Bool("dry-run", false, "list the proxies that would be asked, and write nothing")
 	refuseFlags(cmd, "the report never holds a secret", "full-secrets")
-	refuseFlags(cmd, "the report has no logs, since they can hold credentials; use `kubectl logs --since`",
-		"duration", "start-time", "end-time", "critical-errs", "ignore-errs")
+	var logs debugapi.Logs
+	flags.DurationVar(&logs.Since, "duration", 0, "how far back the logs go (default their last 10,000 lines)")
+	flags.BoolVar(&logs.OfProxies, "proxy-logs", false, "also save the logs of the proxies, which may show their users' requests")
+	refuseFlags(cmd, "--duration says how far back the logs go", "start-time", "end-time")
+	refuseFlags(cmd, "the logs are saved whole, and not ranked", "critical-errs", "ignore-errs")
+	refuseFlags(cmd, "--output-dir names the folder", "dir")
+	refuseFlags(cmd, "--include chooses the proxies", "namespace,n", "filename,f")
+	refuseFlags(cmd, "four requests are made at a time, and each has its own limit", "timeout", "rq-concurrency")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		for _, filter := range slices.Concat(*include, *exclude) {
 			if _, err := path.Match(filter, ""); err != nil || strings.Count(strings.TrimRight(filter, "/"), "/") > 2 {
@@ -65,7 +71,11 @@ func bugReportCommand() *cobra.Command {
 			return printRows(cmd.OutOrStdout(), rows)
 		}
 		var archive bytes.Buffer
-		missing, err := c.WriteReport(cmd.Context(), &archive, debugapi.Report{Version: command.Version, Dump: dump, Proxies: proxies})
+		if !c.HasLogs() {
+			cmd.PrintErrln("note: the report has no logs, since only a cluster keeps them; add what serve has printed")
+		}
+		report := debugapi.Report{Version: command.Version, Dump: dump, Proxies: proxies, Logs: logs}
+		missing, err := c.WriteReport(cmd.Context(), &archive, report)
 		if err != nil {
 			return err
 		}

@@ -28,8 +28,8 @@ type clusterFlags struct {
 	meshConfigMap       objectName
 	// usual asks for the cluster that kubectl would use.
 	usual bool
-	// partial is set once a load has had to leave some kinds out.
-	partial bool
+	// forbidden are the kinds that the first load to lack any had to leave out.
+	forbidden []string
 }
 
 func (f *clusterFlags) add(cmd *cobra.Command) {
@@ -40,14 +40,14 @@ func (f *clusterFlags) add(cmd *cobra.Command) {
 }
 
 func (f *clusterFlags) addConnection(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.kubeconfig, "kubeconfig", "", "read the cluster of this kubeconfig `file`")
+	cmd.Flags().StringVarP(&f.kubeconfig, "kubeconfig", "c", "", "read the cluster of this kubeconfig `file`")
 	cmd.Flags().StringVar(&f.context, "context", "", "read the cluster of this kubeconfig context")
 }
 
 func (f *clusterFlags) given() bool { return f.kubeconfig != "" || f.context != "" || f.usual }
 
 // whole reports whether all of a cluster has been read, so that what is missing does not exist.
-func (f *clusterFlags) whole() bool { return f.given() && !f.partial }
+func (f *clusterFlags) whole() bool { return f.given() && f.forbidden == nil }
 
 func (f *clusterFlags) connect() (*kube.Client, error) { return kube.Connect(f.kubeconfig, f.context) }
 
@@ -160,8 +160,8 @@ func (f *clusterFlags) read(cmd *cobra.Command, load func(*kube.Client) (kube.Sn
 		return nil, err
 	}
 	snapshot, err := load(client)
-	if err == nil && len(snapshot.Forbidden) > 0 && !f.partial {
-		f.partial = true
+	if err == nil && len(snapshot.Forbidden) > 0 && f.forbidden == nil {
+		f.forbidden = snapshot.Forbidden
 		cmd.PrintErrln("warning: you may not read these kinds, so the answer leaves them out:", strings.Join(snapshot.Forbidden, ", "))
 	}
 	return snapshot.Objects, err

@@ -7,7 +7,7 @@ import (
 )
 
 func commands() []*cobra.Command {
-	return []*cobra.Command{
+	return append(equivalents(),
 		admitCommand(),
 		agentcmd.New(),
 		checkCommand(),
@@ -35,5 +35,5 @@ func commands() []*cobra.Command {
 		kubeInjectCommand(),
 		dashboardCommand(),
 		bugReportCommand(),
-	}
+	)
 }

@@ -67,6 +67,7 @@ func dashboardCommand() *cobra.Command {
 	}
 	envoy := podDashboard("envoy ([TYPE/]NAME[.NAMESPACE] | --selector LABELS)", "a proxy's admin pages", "default", "", envoyAdminPort)
 	envoy.Aliases, envoy.Args = []string{"proxy"}, cobra.MaximumNArgs(1)
+	refuseFlags(envoy, "give the port as --ui-port", "proxy-admin-port")
 	cmd.AddCommand(envoy,
 		equivalent("controlz", "`telltale dashboard` opens the control plane's page, and serve's --log-level sets its logging"),
 		equivalent("istiod-debug", "`telltale dashboard` opens the control plane's page, and `telltale dump` prints its state"))

@@ -16,12 +16,6 @@ import (
 	"telltale/internal/source/load"
 )
 
-func addWorkloadFlags(cmd *cobra.Command) *inputFlags {
-	input := addInputFlags(cmd)
-	cmd.Flags().BoolVarP(&input.cluster.usual, "use-kube", "k", false, "read the cluster that kubectl would use (default with no PATH)")
-	return input
-}
-
 // askWorkload loads the paths after a workload's name, or else the cluster, and puts a question about that workload.
 // clean is false if the input has errors.
 func (in *inputFlags) askWorkload(cmd *cobra.Command, args []string, ask func(*memo.Ctx, *mesh.Workload)) (clean bool, err error) {
@@ -50,7 +44,7 @@ func describeCommand() *cobra.Command {
 		Example: "  telltale x describe pod cart-7d9c5-x2k4f -n shop\n  telltale describe pod cart.shop manifests/",
 		Args:    cobra.MinimumNArgs(1),
 	}
-	input, output := addWorkloadFlags(pod), outputFlag(pod)
+	input, output := addIstioctlInputFlags(pod), outputFlag(pod)
 	pod.Flags().Bool("ignoreUnmeshed", false, "accepted; a workload with no proxy is never an error")
 	pod.RunE = func(cmd *cobra.Command, args []string) error {
 		var report describe.Report
@@ -100,7 +94,8 @@ func authzCommand() *cobra.Command {
 		Example: "  telltale x authz check deployment/cart -n shop\n" +
 			"  telltale pc all cart-7d9c5-x2k4f.shop -o json | telltale x authz check -f -",
 	}
-	input, output := addWorkloadFlags(check), outputFlag(check)
+	input, output := addIstioctlInputFlags(check), outputFlag(check)
+	refuseFlags(check, "the policies are read from the cluster or from files; give a saved dump with --file", "proxy-admin-port")
 	file := check.Flags().StringP("file", "f", "", "list those in a saved /config_dump, or - for standard input")
 	check.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var policies []describe.Policy

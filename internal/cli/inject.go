@@ -29,7 +29,7 @@ type installFlags struct {
 
 func (f *installFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.inject.Revision, "revision", "telltale",
+	flags.StringVarP(&f.inject.Revision, "revision", "r", "telltale",
 		"the installation's name: its istio.io/rev, its Service, and the audience of its tokens")
 	flags.StringVar(&f.systemNamespace, "system-namespace", "telltale-system", "the namespace that the control plane is installed in")
 	flags.StringVar(&f.inject.Image, "proxy-image", "", "the image with the agent and Envoy, for injected pods")

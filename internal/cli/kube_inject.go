@@ -32,7 +32,9 @@ func kubeInjectCommand() *cobra.Command {
 	output := flags.StringP("output", "o", "", "the `file` to write, in place of standard output")
 	flags.StringVar(&input.meshConfig, "meshConfigFile", "", "--mesh-config")
 	refuseFlags(cmd, "telltale has no injection templates; give --proxy-image, --proxy-resources, --cni and --native-sidecars",
-		"injectConfigFile", "valuesFile", "operatorFileName")
+		"injectConfigFile", "valuesFile", "operatorFileName", "injectConfigMapName")
+	refuseFlags(cmd, "--revision and --system-namespace choose the cluster's control plane, and --mesh-configmap its mesh config",
+		"istioNamespace,i", "webhookConfig", "meshConfigMapName")
 	cobra.CheckErr(cmd.MarkFlagRequired("filename"))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		options, err := install.resolve()

@@ -39,14 +39,17 @@ func precheckCommand() *cobra.Command {
 The exit code is 1 if a finding is as bad as --fail-on, and 2 if there was nothing to check.`,
 		Example: "  telltale precheck --use-kube\n  telltale precheck --in shop --fail-on warning manifests/",
 	}
-	input, output, flags := addInputFlags(cmd), outputFlag(cmd), cmd.Flags()
+	input, output, flags := addIstioctlInputFlags(cmd), outputFlag(cmd, "yaml"), cmd.Flags()
+	refuseFlags(cmd, "this checks a move to telltale, and not an upgrade of Istio", "from-version", "skip-controlplane")
 	cobra.CheckErr(flags.MarkHidden("proxy-build")) // a moved pod always runs stock Envoy
-	flags.BoolVarP(&input.cluster.usual, "use-kube", "k", false, "read the cluster that kubectl would use")
 	failOn := choiceFlag(cmd, "fail-on", "", "the mildest severity that makes the exit code 1", "error", "warning")
 	only := flags.StringSlice("in", nil, "report only on these `namespaces`")
 	accept := flags.StringArrayP("suppress", "S", nil, "accept a `CODE`, or CODE='KIND NAMESPACE/NAME' with * as a wildcard")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) (err error) {
 		input.clusterUnless(cmd, paths)
+		if len(paths) == 0 && len(*only) == 0 && flags.Changed("namespace") { // as for istioctl; with files, -n is for the objects in them
+			*only = []string{input.namespace}
+		}
 		var options precheck.Options
 		if options.Accept, err = survey.Suppressions(*accept, settings.File{}); err != nil {
 			return err
@@ -55,7 +58,7 @@ The exit code is 1 if a finding is as bad as --fail-on, and 2 if there was nothi
 		if err != nil {
 			return err
 		}
-		if options.Unwatched, err = input.cluster.unwatched(cmd); err != nil {
+		if options.Cluster, err = input.cluster.forPrecheck(cmd); err != nil {
 			return err
 		}
 		options.Check = check.Options{Mesh: input.options(), Complete: input.isComplete()}
@@ -69,8 +72,8 @@ The exit code is 1 if a finding is as bad as --fail-on, and 2 if there was nothi
 		if reports, err = narrowed(reports, *only); err != nil {
 			return err
 		}
-		if output.value == "json" {
-			err = printJSON(cmd.OutOrStdout(), map[string][]precheck.Report{"targets": reports})
+		if output.value != "text" {
+			err = printStructured(cmd.OutOrStdout(), map[string][]precheck.Report{"targets": reports}, output.value)
 		} else {
 			err = printPrechecks(cmd, reports, loaded.Remarks)
 		}
@@ -83,8 +86,8 @@ The exit code is 1 if a finding is as bad as --fail-on, and 2 if there was nothi
 	return cmd
 }
 
-// unwatched returns the Ingresses and the ConfigMaps of Istio's injector in the cluster, if one is named.
-func (f *clusterFlags) unwatched(cmd *cobra.Command) (objects []*resource.Object, err error) {
+// forPrecheck returns what a load of the cluster has left out, or nil if no cluster is named.
+func (f *clusterFlags) forPrecheck(cmd *cobra.Command) (*precheck.Cluster, error) {
 	if !f.given() {
 		return nil, nil
 	}
@@ -92,17 +95,20 @@ func (f *clusterFlags) unwatched(cmd *cobra.Command) (objects []*resource.Object
 	if err != nil {
 		return nil, err
 	}
+	cluster := &precheck.Cluster{Forbidden: slices.Clone(f.forbidden)}
 	for _, kind := range []struct {
-		schema.GroupVersionResource
+		name string
+		at   schema.GroupVersionResource
+		// Only the objects with these labels, and with names that begin so, are wanted.
 		selector, prefix string
 	}{
-		{corev1.SchemeGroupVersion.WithResource("configmaps"), mesh.RevisionLabel, implied.InjectorConfigMap},
-		{networkingv1.SchemeGroupVersion.WithResource("ingresses"), "", ""},
+		{resource.ConfigMap, corev1.SchemeGroupVersion.WithResource("configmaps"), mesh.RevisionLabel, implied.InjectorConfigMap},
+		{resource.Secret, corev1.SchemeGroupVersion.WithResource("secrets"), precheck.MultiClusterLabel, ""},
+		{"Ingress", networkingv1.SchemeGroupVersion.WithResource("ingresses"), "", ""},
 	} {
-		selected := metav1.ListOptions{LabelSelector: kind.selector}
-		list, err := client.Dynamic.Resource(kind.GroupVersionResource).List(cmd.Context(), selected)
+		list, err := client.Dynamic.Resource(kind.at).List(cmd.Context(), metav1.ListOptions{LabelSelector: kind.selector})
 		if apierrors.IsForbidden(err) {
-			cmd.PrintErrf("warning: you may not read %s, so the answer leaves them out\n", kind.Resource)
+			cluster.Forbidden = append(cluster.Forbidden, kind.name)
 			continue
 		} else if err != nil {
 			return nil, err
@@ -119,10 +125,10 @@ func (f *clusterFlags) unwatched(cmd *cobra.Command) (objects []*resource.Object
 			if err != nil {
 				return nil, err
 			}
-			objects = append(objects, o)
+			cluster.Unwatched = append(cluster.Unwatched, o)
 		}
 	}
-	return objects, nil
+	return cluster, nil
 }
 
 // narrowed keeps the namespaces named, and the targets that have one. A misspelt name would otherwise pass for ever.
@@ -149,7 +155,7 @@ func printPrechecks(cmd *cobra.Command, reports []precheck.Report, remarks []str
 		if err := printPrecheck(cmd.OutOrStdout(), r); err != nil {
 			return err
 		}
-		if !r.IstiodShown {
+		if !r.IstiodShown { // for a cluster there is a finding too
 			cmd.PrintErrln("note: the input does not show istiod, so its flags and templates are not judged")
 		}
 		if r.LeftToCheck > 0 {

@@ -62,7 +62,8 @@ func proxyConfigCommand() *cobra.Command {
 		cmd.AddCommand(view.command())
 		all.filters = append(all.filters, view.filters...)
 	}
-	cmd.AddCommand(all.command(), proxyLogCommand())
+	cmd.AddCommand(all.command(), proxyLogCommand(),
+		equivalent("rootca-compare", "`telltale proxy-config secret` shows the root of each proxy"))
 	return cmd
 }
 

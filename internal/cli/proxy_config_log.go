@@ -70,6 +70,8 @@ func proxyLogCommand() *cobra.Command {
 	address := flags.String("admin-addr", "", "the admin port of an Envoy that is no pod's, as `HOST:PORT`")
 	written := flags.String("level", "", "a `LEVEL` for all loggers, or a list of LOGGER:LEVEL")
 	reset := flags.BoolP("reset", "r", false, "go back to the levels that Envoy started with")
+	port := flags.Int32("proxy-admin-port", envoyAdminPort, "the port of a pod's admin pages")
+	flags.StringP("istioNamespace", "i", "", "accepted; the control plane is not asked")
 	cmd.MarkFlagsMutuallyExclusive("level", "reset")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var levels []debugapi.LogLevel
@@ -84,7 +86,7 @@ func proxyLogCommand() *cobra.Command {
 		} else if *address != "" {
 			admins[*address] = debugapi.Admin{Addr: *address, Transport: &http.Transport{}}
 		} else {
-			tunnels, err := pods.tunnels(cmd, args, envoyAdminPort)
+			tunnels, err := pods.tunnels(cmd, args, *port)
 			if err != nil {
 				return err
 			}

@@ -24,8 +24,10 @@ func remoteFlags(cmd *cobra.Command) func() (debugapi.Client, error) {
 	var install debugapi.Install
 	cluster.addConnection(cmd)
 	flags.BoolVarP(&cluster.usual, "use-kube", "k", false, "ask the control plane in the cluster that kubectl would use")
-	flags.StringVar(&install.Revision, "revision", "", "which control plane, if the cluster has several")
+	flags.StringVarP(&install.Revision, "revision", "r", "", "which control plane, if the cluster has several")
 	flags.StringVar(&install.Namespace, "system-namespace", "", "the namespace of the cluster's control plane (default any)")
+	refuseFlags(cmd, "the control plane is found in any namespace, and --system-namespace chooses among several",
+		"istioNamespace,i", "istio-namespace")
 	return func() (debugapi.Client, error) {
 		switch {
 		case cluster.given() && (flags.Changed("server") || *tokenFile != ""):

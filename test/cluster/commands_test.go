@@ -34,7 +34,7 @@ func (in *installation) testHabits() {
 	defer in.MustKubectl("delete", "ingress", "old", "-n", in.legacy.Name) // it would block the precheck of any other test
 	in.must(
 		holds(run("precheck", "--in", in.shop.Name+","+in.legacy.Name, meshConfig),
-			"VERDICT", in.shop.Name, "does not serve an Ingress", "does not have neverInjectSelector"),
+			"VERDICT", in.shop.Name, "does not serve an Ingress", "neverInjectSelector matches"),
 		holds(run("x", "describe", "pod", in.shop.Pod("web").Name, "-n", in.shop.Name, meshConfig),
 			"STRICT", "PeerAuthentication "+in.shop.Name),
 		holds(run("analyze", "--revision", in.release.Revision, "-n", in.shop.Name, "-o", "yaml"), "findings:"),

@@ -39,6 +39,15 @@ func TestTheTableHasEachCaseOfThePage(t *testing.T) {
 	}
 }
 
+func TestADifferenceThatCannotBeFoundIsStated(t *testing.T) {
+	manual := read(t, "../../../docs/precheck.md")
+	for _, d := range differences {
+		if d.find == nil && d.byCheck == "" && (d.says == "" || !strings.Contains(manual, "- "+d.doc)) {
+			t.Errorf("nothing finds %q, so it needs a note to print, and a place among the limits of docs/precheck.md", d.doc)
+		}
+	}
+}
+
 // In the file, a comment names by their beginnings the cases that are to be found on its line. No other may be found.
 func TestEachDifferenceIsFoundAtItsLine(t *testing.T) {
 	text := read(t, "testdata/differences.yaml")

@@ -6,6 +6,7 @@
 package precheck
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -26,8 +27,16 @@ type Options struct {
 	Check check.Options
 	// Accept hides findings. What an annotation or the settings hide from check is still reported, since it was hidden for Istio's sake.
 	Accept []check.Suppression
-	// Unwatched are the cluster's objects that istiod reads and the loader does not: Ingresses, and the injector's ConfigMaps.
+	// Cluster is nil unless one was read.
+	Cluster *Cluster
+}
+
+// Cluster is what is known of one beside the objects that the loader gives.
+type Cluster struct {
+	// Unwatched are what istiod reads and the loader leaves out: Ingresses, the injector's ConfigMaps, and the labels of Secrets.
 	Unwatched []*resource.Object
+	// Forbidden are the kinds that the user may not read.
+	Forbidden []string
 }
 
 // input is what the rules read, and where they put what they find.
@@ -40,15 +49,56 @@ type input struct {
 	workload  map[finding.Ref]*mesh.Workload
 	// Each of these reports whether it holds for any of the workloads.
 	capturesDNS, preservesHeaderCase, hasProxyless func() bool
+	// These three are of telltale's installations in the input, or else of one with the chart's defaults.
+	revisions       []string
+	systemNamespace string
+	ownCNI          bool
 
 	drafts []*finding.Draft
-	// ofInstallation are the places of the findings about Istio itself, which count for every namespace.
-	ofInstallation []finding.Origin
+	// everywhere has the findings that count for every namespace, wherever they are written.
+	everywhere map[cause]bool
 }
+
+// cause tells one finding from another.
+type cause struct {
+	at      finding.Origin
+	message string
+}
+
+func causeOf(f finding.Finding) cause { return cause{f.Origin, f.Message} }
 
 func (in *input) report(code finding.Code, at finding.Origin, format string, args ...any) *finding.Draft {
 	in.drafts = append(in.drafts, finding.Draftf(code, at, format, args...).Istio(""))
 	return in.drafts[len(in.drafts)-1]
+}
+
+// reportLoss reports something of Istio's that telltale lacks.
+func (in *input) reportLoss(at finding.Origin, a advice, format string, args ...any) *finding.Draft {
+	return in.report(finding.UnsupportedField, at, format, args...).Help("%s", a.help).As(a.severity)
+}
+
+// reportInstallation is reportLoss for a setting of Istio itself.
+func (in *input) reportInstallation(at finding.Origin, a advice, format string, args ...any) {
+	in.countEverywhere(in.reportLoss(at, a, format, args...))
+}
+
+func (in *input) countEverywhere(d *finding.Draft) { in.everywhere[causeOf(d.Finding)] = true }
+
+func newInput(objects []*resource.Object) *input {
+	usual := implied.InjectorOf(nil)
+	in := &input{
+		objects: objects, byRef: map[finding.Ref]*resource.Object{}, everywhere: map[cause]bool{},
+		revisions: []string{usual.Revision}, systemNamespace: usual.Namespace,
+	}
+	for _, o := range objects {
+		in.byRef[o.Ref] = o
+	}
+	installed := implied.InjectorsByRevision(objects)
+	for _, revision := range lists.SortedKeys(installed) {
+		own := installed[revision]
+		in.revisions, in.systemNamespace, in.ownCNI = append(in.revisions, revision), own.Namespace, in.ownCNI || own.CNI
+	}
+	return in
 }
 
 func (in *input) lookup(ref finding.Ref) *resource.Object { return in.byRef[ref] }
@@ -74,10 +124,7 @@ func (in *input) readWorkloads(c *memo.Ctx) {
 // Run judges one target.
 func Run(t *target.Target, options Options) (report Report) {
 	options.Check.Mesh.Build, options.Check.Open = mesh.Upstream, t.Unknown.Namespaces
-	in := &input{objects: slices.Concat(options.Unwatched, t.Upserts), byRef: map[finding.Ref]*resource.Object{}}
-	for _, o := range in.objects {
-		in.byRef[o.Ref] = o
-	}
+	in := newInput(slices.Concat(cmp.Or(options.Cluster, &Cluster{}).Unwatched, t.Upserts))
 	var found []finding.Finding
 	for _, f := range t.Unknown.Weigh(slices.Concat(check.Run(t.Upserts, options.Check).Findings, t.Unreadable), in.lookup) {
 		if caused, bears := causedByMove(f); bears {
@@ -90,9 +137,10 @@ func Run(t *target.Target, options Options) (report Report) {
 	offline.Load(t.Upserts, offline.Options(options.Check.Mesh), true).Read(func(c *memo.Ctx) {
 		in.readWorkloads(c)
 		in.istiodFlags(istiod.Env)
-		in.injector(istiod)
-		in.proxies()
-		in.notBuilt()
+		in.chartValues(istiod.Values)
+		in.pods()
+		in.leftToIstiod()
+		in.unseen(options.Cluster, istiod.Shown)
 		in.differences()
 		own := lists.Map(in.drafts, func(d *finding.Draft) finding.Finding { return d.Finding })
 		resource.Locate(own, in.lookup)
@@ -105,6 +153,21 @@ func Run(t *target.Target, options Options) (report Report) {
 	return report
 }
 
+// unseen keeps a namespace from being ready when a cluster has not shown all that could block it.
+func (in *input) unseen(cluster *Cluster, istiodShown bool) {
+	if cluster == nil {
+		return
+	}
+	if len(cluster.Forbidden) > 0 {
+		in.report(finding.UnknownInput, finding.Origin{}, "you may not read these kinds, which may hold what blocks a move: %s",
+			strings.Join(lists.Distinct(cluster.Forbidden), ", ")).Help("ask as a user who may list them").As(finding.Warning)
+	}
+	if !istiodShown {
+		in.report(finding.UnknownInput, finding.Origin{}, "the cluster has no pod of istiod, so its flags and its CA are not known").
+			Help("if it runs elsewhere, as a managed one does, make sure that you can give telltale its CA").As(finding.Warning)
+	}
+}
+
 // causedByMove returns a finding of check's as it bears on a move, or false if Istio's users have the same problem.
 func causedByMove(f finding.Finding) (finding.Finding, bool) {
 	with := func(severity finding.Severity, fix string) (finding.Finding, bool) {
@@ -114,8 +177,10 @@ func causedByMove(f finding.Finding) (finding.Finding, bool) {
 	entry, _ := finding.Lookup(f.Code)
 	ofMesh := resource.Validated.Of(f.Object.Kind) || f.Object == resource.MeshConfigRef
 	switch {
+	case f.Code == finding.UnsupportedField && f.Field == "data.mesh.serviceScopeConfigs":
+		return f, false // the profile ambient writes it, and it has no effect on what can move
 	case f.Code == finding.UnsupportedField && f.Severity != finding.Info:
-		return with(finding.Error, "do without it, or leave what needs it on Istio")
+		return with(doWithout.severity, doWithout.help)
 	case f.Code == finding.PatchDiffersByBuild:
 		return with(finding.Error, "a moved pod runs stock Envoy, the upstream build; use only filters that both builds have")
 	case f.Code == finding.DiffersOnIstio:

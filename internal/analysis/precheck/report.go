@@ -103,7 +103,7 @@ var inherited = []string{
 func (in *input) reach(f finding.Finding) []string {
 	o := in.lookup(f.Object)
 	switch {
-	case o == nil || o.Ref == resource.MeshConfigRef || slices.Contains(in.ofInstallation, f.Origin):
+	case o == nil || o.Ref == resource.MeshConfigRef || in.everywhere[causeOf(f)]:
 		return nil
 	case o.Kind == resource.Namespace:
 		return []string{o.Name}
@@ -179,19 +179,15 @@ func (r Report) Findings() []finding.Finding {
 
 // WriteFindings prints each finding once, with the namespaces that it counts for.
 func (r Report) WriteFindings(w io.Writer) error {
-	type cause struct {
-		at      finding.Origin
-		message string
-	}
 	countsFor := map[cause][]string{}
 	for _, n := range r.Namespaces {
 		for _, f := range n.Findings {
-			countsFor[cause{f.Origin, f.Message}] = append(countsFor[cause{f.Origin, f.Message}], n.Name)
+			countsFor[causeOf(f)] = append(countsFor[causeOf(f)], n.Name)
 		}
 	}
 	for _, f := range r.Findings() {
 		where := "every namespace"
-		if names := countsFor[cause{f.Origin, f.Message}]; len(names) > 0 {
+		if names := countsFor[causeOf(f)]; len(names) > 0 {
 			where = finding.FirstFew(names)
 		}
 		f.Notes = append(slices.Clip(f.Notes), "counts for "+where)

@@ -21,9 +21,10 @@ var gatewayAPICodes = []Entry{
 	},
 	{
 		Code: DiffersOnIstio, Severity: Warning, Class: Risky,
-		Summary: "Istio would not do what an object of the Gateway API says",
-		Detail: "telltale follows the Gateway API here, and istiod 1.29 does not. It is reported for the class istio, and for " +
-			"routes and policies on services unless every Gateway is of telltale's class. Suppress it if you run telltale.",
+		Summary: "Istio and telltale would treat an object differently",
+		Detail: "In check it is about the Gateway API, which telltale follows where istiod 1.29 does not. It is reported for the class " +
+			"istio, and for routes and policies on services unless every Gateway is of telltale's class. Suppress it if you run telltale. " +
+			"In precheck it is about any object or pod for which a move from Istio changes something.",
 	},
 	{
 		Code: GrantMissing, Severity: Error, Class: Risky,

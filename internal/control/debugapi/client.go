@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"telltale/internal/control/health"
+	"telltale/internal/source/kube"
 )
 
 // DefaultAddr is where serve listens for HTTP unless told otherwise.
@@ -36,6 +37,9 @@ type Client struct {
 	Token   string   // needed off loopback
 
 	tunnel *http.Transport // leads to a replica's loopback address, whatever the server is called; see InCluster
+	// These two are set by InCluster, for reading logs.
+	cluster *kube.Client
+	install Install
 }
 
 // replicas returns a client of every replica that answers, each reached through a server that knows it.

@@ -46,7 +46,7 @@ func InCluster(ctx context.Context, cluster *kube.Client, wanted Install) (Clien
 		return Client{}, err
 	}
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return install.dial(ctx, cluster) }
-	return Client{Servers: []string{install.String()}, tunnel: &http.Transport{DialContext: dial}}, nil
+	return Client{Servers: []string{install.String()}, tunnel: &http.Transport{DialContext: dial}, cluster: cluster, install: install}, nil
 }
 
 func (i Install) find(ctx context.Context, cluster *kube.Client) (Install, error) {

@@ -24,12 +24,19 @@ type Report struct {
 	Version string // of the command
 	Dump    Dump
 	Proxies []health.Proxy // those to ask for their config
+	Logs    Logs
+}
+
+// part is one file of the archive.
+type part struct {
+	file  string
+	fetch func() ([]byte, error)
 }
 
 // proxiesAtOnce bounds the dumps that a report has in memory, and the load that it puts on the control plane.
 const proxiesAtOnce = 4
 
-// WriteReport writes a .tar.gz, and returns a line for each page that could not be had. The server has taken the secrets out of each part.
+// WriteReport writes a .tar.gz, and returns a line for each part that could not be had. The server has taken the secrets out of each page.
 func (c Client) WriteReport(ctx context.Context, w io.Writer, report Report) (missing []string, err error) {
 	compressed := gzip.NewWriter(w)
 	archive := tar.NewWriter(compressed)
@@ -45,22 +52,30 @@ func (c Client) WriteReport(ctx context.Context, w io.Writer, report Report) (mi
 	if err = errors.Join(err, add("version.txt", []byte(report.Version+"\n")), add("dump.json", dump)); err != nil {
 		return nil, err
 	}
+	parts, err := c.logParts(ctx, report)
+	if err != nil {
+		missing = append(missing, "the control plane's logs: "+err.Error())
+	}
+	for _, p := range lists.FirstOfEach(report.Proxies, health.Proxy.String) {
+		for _, page := range []tap.Page{tap.ConfigDump, tap.Clusters} {
+			file := fmt.Sprintf("proxies/%s.%s.json", url.PathEscape(p.String()), page) // a proxy chooses its own name
+			parts = append(parts, part{file, func() ([]byte, error) { return c.AdminPage(ctx, p.Name, p.Namespace, string(page)) }})
+		}
+	}
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(proxiesAtOnce)
-	for _, p := range lists.FirstOfEach(report.Proxies, health.Proxy.String) {
-		for _, page := range []tap.Page{tap.ConfigDump, tap.Clusters} {
-			group.Go(func() error {
-				body, err := c.AdminPage(ctx, p.Name, p.Namespace, string(page))
-				mu.Lock()
-				defer mu.Unlock()
-				if err != nil {
-					missing = append(missing, fmt.Sprintf("%s of %s: %v", page, p, err))
-					return nil
-				}
-				return add(fmt.Sprintf("proxies/%s.%s.json", url.PathEscape(p.String()), page), body) // a proxy chooses its own name
-			})
-		}
+	for _, p := range parts {
+		group.Go(func() error {
+			body, err := p.fetch()
+			mu.Lock()
+			defer mu.Unlock()
+			if err != nil {
+				missing = append(missing, fmt.Sprintf("%s: %v", p.file, err))
+				return nil
+			}
+			return add(p.file, body)
+		})
 	}
 	err = group.Wait()
 	if missing = lists.Distinct(missing); err == nil && len(missing) > 0 {

@@ -1,6 +1,7 @@
 package implied
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -9,9 +10,10 @@ import (
 	"telltale/internal/base/lists"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
+	"telltale/internal/model/resource/tree"
 )
 
-// Setting is something that an installation of Istio is told, and where. Value is empty if it is not written out as a scalar.
+// Setting is something that an installation of Istio is told, and where. The Value of a list or a mapping is its JSON.
 type Setting struct {
 	Name, Value string
 	Origin      finding.Origin
@@ -21,27 +23,34 @@ type Setting struct {
 type Istiod struct {
 	// Shown is set if the input has istiod's workload, or the values that install it.
 	Shown bool
-	// Env has its environment variables. One with no name stands for a whole ConfigMap or Secret of them.
+	// Env has its environment variables. One with no name stands for any number that cannot be seen.
 	Env []Setting
-	// Templates are the injection templates of the user's own, and Injector the other values of sidecarInjectorWebhook that are not empty.
-	Templates, Injector []Setting
+	// Values are those of its chart that are not empty, at every depth. Each is named by its path, such as global.proxy.image,
+	// less any "pilot." in front. An item of a list has the list's path and "[]".
+	Values []Setting
 }
+
+// InjectorConfigMap is the name of the ConfigMap of Istio's injector, before any revision.
+const InjectorConfigMap = "istio-sidecar-injector"
+
+// notShown is the Value of what is taken from another object.
+const notShown = "(not shown)"
 
 // IstiodOf reads istiod's settings from its workload, its injector's ConfigMap, an IstioOperator or the values of its chart.
 func IstiodOf(objects []*resource.Object) (d Istiod) {
 	s := newSet(objects)
 	for _, in := range inEffect(lists.Filter(s.installs(s.releases()), func(in install) bool { return in.form != configMapForm })) {
-		d.Shown = true
-		d.Env = append(d.Env, settingsIn(merge(in.values.get("env"), in.values.get("pilot", "env")), in.by.AtName())...)
-		for _, variable := range read(in.by).get("spec", "components", "pilot", "k8s", "env").list() {
-			name := variable.get("name")
-			d.Env = append(d.Env, Setting{name.text(), variable.get("value").text(), name.at(in.by.AtName())})
+		d.readInstall(in.values, in.by)
+	}
+	for _, o := range s.operators() {
+		if spec := read(o).get("spec"); spec.get("profile").text() == "remote" { // it installs no istiod, and uses another cluster's
+			d.readInstall(operatorValues(spec), o)
 		}
-		d.readInjector(in.values, in.by.AtName())
 	}
 	for _, o := range s.where(func(o *resource.Object) bool { return !o.IsImplied() }) {
 		if rendered := resource.Spec[*corev1.ConfigMap](o); rendered != nil && strings.HasPrefix(o.Name, InjectorConfigMap) {
-			d.readInjector(decode([]byte(rendered.Data["values"]), origin{}), o.At("data.values"))
+			d.readValues(decode([]byte(rendered.Data["values"]), origin{}), o.At("data.values"))
+			d.readValues(injectorConfigValues(rendered.Data["config"]), o.At("data.config"))
 		}
 		if pod := mesh.PodOf(o); pod != nil && pod.Labels["app"] == "istiod" {
 			d.readWorkload(o, pod)
@@ -50,8 +59,81 @@ func IstiodOf(objects []*resource.Object) (d Istiod) {
 	return d
 }
 
-// InjectorConfigMap is the name of the ConfigMap of Istio's injector, before any revision.
-const InjectorConfigMap = "istio-sidecar-injector"
+// readInstall reads the chart's values, and what only an IstioOperator has.
+func (d *Istiod) readInstall(values *value, by *resource.Object) {
+	spec, fallback := read(by).get("spec"), by.AtName()
+	ofOperator := fields{"compatibilityVersion": spec.get("compatibilityVersion"), "cni": spec.get("components", "cni").only("enabled")}
+	values = merge(values, of(ofOperator), values.get("pilot"))
+	d.Shown = true
+	d.readValues(values, fallback)
+
+	k8s, env := spec.get("components", "pilot", "k8s"), merge(chartEnv(values), values.get("env"))
+	for _, name := range lists.SortedKeys(env.entries()) {
+		if v := env.get(name); v.text() != "" {
+			d.Env = append(d.Env, Setting{name, v.text(), v.at(fallback)})
+		}
+	}
+	for _, variable := range slices.Concat(values.get("envVarFrom").list(), k8s.get("env").list()) {
+		name := variable.get("name")
+		d.Env = append(d.Env, Setting{name.text(), variable.get("value").or(notShown).text(), name.at(fallback)})
+	}
+	if overlays := k8s.get("overlays"); strings.Contains(overlays.json(), ".env") {
+		d.Env = append(d.Env, Setting{Origin: overlays.at(fallback)})
+	}
+}
+
+// chartEnv has the variables that istiod's chart makes of other values.
+func chartEnv(values *value) *value {
+	global, profile, ofProfile := values.get("global"), values.get("profile"), fields{}
+	switch profile.text() {
+	case "demo":
+		ofProfile["PILOT_TRACE_SAMPLING"] = profile.becomes("100")
+	case "ambient", "openshift-ambient":
+		ofProfile["PILOT_ENABLE_AMBIENT"] = profile.becomes("true")
+	}
+	return merge(of(ofProfile), of(fields{
+		"PILOT_TRACE_SAMPLING": values.get("traceSampling"), "PILOT_CERT_PROVIDER": global.get("pilotCertProvider"),
+		"EXTERNAL_ISTIOD": global.get("externalIstiod"), "CLUSTER_ID": global.get("multiCluster", "clusterName"),
+		"PILOT_CA_CERT_CONFIGMAP": global.get("trustBundleName"),
+	}))
+}
+
+// injectorConfigValues returns the values that would give the injector's config, which is often edited by hand.
+// It leaves out the templates, since an edited one cannot be told from that of another release.
+func injectorConfigValues(text string) *value {
+	root, _, err := tree.Parse(text)
+	if err != nil || root == nil {
+		return nil // istiod would not start with it
+	}
+	config := decode(root.JSON(), origin{})
+	return of(fields{
+		"global":                 fields{"proxy": fields{"autoInject": config.get("policy")}},
+		"sidecarInjectorWebhook": config.only("alwaysInjectSelector", "neverInjectSelector", "injectedAnnotations", "defaultTemplates"),
+	})
+}
+
+func (d *Istiod) readValues(values *value, fallback finding.Origin) {
+	var add func(path string, v *value)
+	add = func(path string, v *value) {
+		if v.text() != "" {
+			d.Values = append(d.Values, Setting{path, v.text(), v.at(fallback)})
+		} else if len(v.list())+len(v.entries()) > 0 {
+			d.Values = append(d.Values, Setting{path, v.json(), v.at(fallback)})
+		}
+		for _, item := range v.list() {
+			add(path+"[]", item)
+		}
+		for _, key := range lists.SortedKeys(v.entries()) {
+			add(path+"."+key, v.get(key))
+		}
+	}
+	values = merge(values, values.get("pilot"))
+	for _, key := range lists.SortedKeys(values.entries()) {
+		if key != "pilot" {
+			add(key, values.get(key))
+		}
+	}
+}
 
 func (d *Istiod) readWorkload(o *resource.Object, pod *corev1.Pod) {
 	spec := o.At("spec")
@@ -64,33 +146,20 @@ func (d *Istiod) readWorkload(o *resource.Object, pod *corev1.Pod) {
 		}
 		d.Shown = true
 		for j, variable := range container.Env {
+			if variable.ValueFrom != nil {
+				variable.Value = notShown
+			}
 			d.Env = append(d.Env, Setting{variable.Name, variable.Value, spec.At(".containers[%d].env[%d].name", i, j)})
 		}
 		for j := range container.EnvFrom {
 			d.Env = append(d.Env, Setting{Origin: spec.At(".containers[%d].envFrom[%d]", i, j)})
 		}
 	}
-}
-
-func (d *Istiod) readInjector(values *value, fallback finding.Origin) {
-	webhook := values.get("sidecarInjectorWebhook")
-	d.Templates = append(d.Templates, settingsIn(webhook.get("templates"), fallback)...)
-	for _, name := range lists.SortedKeys(webhook.entries()) {
-		switch v := webhook.get(name); {
-		case name == "defaultTemplates":
-			for _, item := range v.list() {
-				d.Injector = append(d.Injector, Setting{name, item.text(), item.at(fallback)})
-			}
-		case v.text() != "" || len(v.list())+len(v.entries()) > 0:
-			d.Injector = append(d.Injector, Setting{name, v.text(), v.at(fallback)})
+	for i, volume := range pod.Spec.Volumes {
+		if volume.Name == "extracacerts" {
+			d.Values = append(d.Values, Setting{"jwksResolverExtraRootCA", notShown, spec.At(".volumes[%d].name", i)})
 		}
 	}
-}
-
-func settingsIn(mapping *value, fallback finding.Origin) []Setting {
-	return lists.Map(lists.SortedKeys(mapping.entries()), func(name string) Setting {
-		return Setting{name, mapping.get(name).text(), mapping.get(name).at(fallback)}
-	})
 }
 
 // at returns where a value is written, or the fallback if that is not known.

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
@@ -32,20 +34,20 @@ func holdsMeshConfig(m corev1.ConfigMap) bool {
 	return has
 }
 
-// MeshConfigMaps lists the mesh configs of istiod, first, and of each installation of the chart.
+// MeshConfigMaps lists the mesh configs: that of istiod's default revision, those of the chart, and then those of Istio's other revisions.
 func (c *Client) MeshConfigMaps(ctx context.Context) (all []finding.Ref) {
-	charts, err := c.CoreV1().ConfigMaps("").List(ctx, metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=telltale"})
-	if err != nil {
-		return nil
-	}
-	if !c.lacksMeshConfig(ctx, resource.MeshConfigRef) {
-		all = append(all, resource.MeshConfigRef)
-	}
-	for _, m := range charts.Items {
-		ref := finding.Ref{Kind: resource.ConfigMap, Namespace: m.Namespace, Name: m.Name}
-		if holdsMeshConfig(m) && !slices.Contains(all, ref) {
-			all = append(all, ref)
+	for _, options := range []metav1.ListOptions{
+		{FieldSelector: "metadata.namespace=" + resource.MeshConfigRef.Namespace + ",metadata.name=" + resource.MeshConfigRef.Name},
+		{LabelSelector: "app.kubernetes.io/name=telltale"},
+		{LabelSelector: mesh.RevisionLabel},
+	} {
+		found, err := c.CoreV1().ConfigMaps("").List(ctx, options)
+		if err != nil {
+			return nil
+		}
+		for _, m := range lists.Filter(found.Items, holdsMeshConfig) {
+			all = append(all, finding.Ref{Kind: resource.ConfigMap, Namespace: m.Namespace, Name: m.Name})
 		}
 	}
-	return all
+	return lists.Unique(all)
 }
