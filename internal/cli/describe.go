@@ -10,6 +10,7 @@ import (
 
 	"telltale/internal/analysis/describe"
 	"telltale/internal/base/display"
+	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/configdump"
 	"telltale/internal/model/mesh"
@@ -70,10 +71,17 @@ func describeCommand() *cobra.Command {
 	return cmd
 }
 
+func withoutProxy(workload finding.Ref, ambient bool) string {
+	if ambient {
+		return workload.String() + " is in ambient mode, which is not modelled, so the policies that guard it are not listed"
+	}
+	return workload.String() + " has no proxy, so no policy of the mesh guards it"
+}
+
 func printDescription(w io.Writer, report describe.Report) error {
 	headline := fmt.Sprintf("%s has a %s proxy, and runs as %s", report.Workload, report.Proxy, report.Identity)
 	if report.Proxy == "" {
-		headline = fmt.Sprintf("%s has no proxy, so no policy of the mesh guards it", report.Workload)
+		headline = withoutProxy(report.Workload, report.Ambient)
 	}
 	if _, err := fmt.Fprintln(w, display.Line(headline)); err != nil || len(report.Entries) == 0 {
 		return err
@@ -108,7 +116,7 @@ func authzCommand() *cobra.Command {
 		default:
 			clean, err = input.askWorkload(cmd, args, func(c *memo.Ctx, w *mesh.Workload) {
 				if policies = describe.Policies(c, w); w.Proxy == "" {
-					cmd.PrintErrln("note: " + display.Line(w.Object.String()) + " has no proxy, so no policy guards it")
+					cmd.PrintErrln("note: " + display.Line(withoutProxy(w.Object, mesh.IsAmbient(c, w))))
 				}
 			})
 		}

@@ -22,7 +22,9 @@ type Report struct {
 	// Proxy is sidecar, router or grpc, and empty for a workload outside the mesh, which has no Identity either.
 	Proxy    mesh.ProxyType `json:"proxy"`
 	Identity string         `json:"identity"`
-	Entries  []Entry        `json:"entries"`
+	// Ambient is set for a workload that is in the mesh with no proxy of its own. Its policies are not listed.
+	Ambient bool    `json:"ambient"`
+	Entries []Entry `json:"entries"`
 }
 
 // Entry is one thing that applies. It has no origin if it is a default, and no position if it came from a cluster.
@@ -66,7 +68,7 @@ func Workload(c *memo.Ctx, w *mesh.Workload) Report {
 	for _, service := range lists.Unique(lists.Map(targets, func(t mesh.Target) mesh.ServiceID { return t.Service })) {
 		d.routesTo(service, d.subsets(service))
 	}
-	report := Report{Workload: w.Object, Proxy: w.Proxy}
+	report := Report{Workload: w.Object, Proxy: w.Proxy, Ambient: mesh.IsAmbient(c, w)}
 	if w.Proxy != "" {
 		report.Identity = w.Principal(mesh.Config(c).GetTrustDomain())
 		d.listeners()
