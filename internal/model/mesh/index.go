@@ -3,6 +3,7 @@ package mesh
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
@@ -14,27 +15,44 @@ import (
 type Index[K comparable] struct {
 	kinds   []string
 	keys    func(*resource.Object, Options) []K
-	members *memo.Input[K, []finding.Ref]
+	members *memo.Input[K, *members]
+}
+
+// members are the objects under one key, sorted.
+type members struct {
+	refs []finding.Ref
+	// read is set once a reader may hold refs. Until then they are edited in place, or a large load would copy them for each object.
+	read atomic.Bool
 }
 
 type indexer interface {
+	prepare(*Store)
 	update(s *Store, ref finding.Ref, old, next *resource.Object)
 }
 
 // NewIndex declares an index over the given kinds, or over all if none is given. A store builds it on first use.
 func NewIndex[K comparable](name string, keys func(*resource.Object, Options) []K, kinds ...string) *Index[K] {
-	return &Index[K]{kinds, keys, memo.NewInput[K, []finding.Ref](name)}
+	return &Index[K]{kinds, keys, memo.NewInput[K, *members](name)}
 }
 
 // Refs names the objects under key, sorted. An edit that leaves an object's keys alone does not disturb the reader.
 func (ix *Index[K]) Refs(c *memo.Ctx, key K) []finding.Ref {
-	s := storeOf(c)
+	ix.prepare(storeOf(c))
+	found := ix.members.Get(c, key)
+	if found == nil {
+		return nil
+	}
+	found.read.Store(true)
+	return slices.Clip(found.refs)
+}
+
+// prepare builds the index, unless the store has it already.
+func (ix *Index[K]) prepare(s *Store) {
 	build, ok := s.indexes.Load(ix)
 	if !ok {
 		build, _ = s.indexes.LoadOrStore(ix, sync.OnceFunc(func() { ix.build(s) }))
 	}
 	build.(func())()
-	return ix.members.Get(c, key)
 }
 
 // Objects returns the objects under key, oldest first.
@@ -56,20 +74,20 @@ func (ix *Index[K]) covers(kind string) bool {
 }
 
 func (ix *Index[K]) build(s *Store) {
-	members := map[K][]finding.Ref{}
+	byKey := map[K][]finding.Ref{}
 	for kind, ofKind := range s.byKind {
 		if !ix.covers(kind) {
 			continue
 		}
 		for ref, o := range ofKind {
 			for _, key := range ix.keys(o, s.options) {
-				members[key] = append(members[key], ref)
+				byKey[key] = append(byKey[key], ref)
 			}
 		}
 	}
-	for key, refs := range members {
+	for key, refs := range byKey {
 		slices.SortFunc(refs, finding.Ref.Compare)
-		ix.members.Set(s.graph, key, slices.Compact(refs))
+		ix.members.Set(s.graph, key, &members{refs: slices.Compact(refs)})
 	}
 }
 
@@ -94,17 +112,26 @@ func (ix *Index[K]) update(s *Store, ref finding.Ref, old, next *resource.Object
 	}
 }
 
-// setMember copies the list, because readers may still hold the old one.
 func (ix *Index[K]) setMember(g *memo.Graph, key K, ref finding.Ref, member bool) {
-	refs := ix.members.Get(g.Read(), key)
-	switch i, found := slices.BinarySearchFunc(refs, ref, finding.Ref.Compare); {
-	case found == member:
+	old := ix.members.Get(g.Read(), key)
+	if old == nil {
+		old = new(members)
+	}
+	refs := old.refs
+	i, found := slices.BinarySearchFunc(refs, ref, finding.Ref.Compare)
+	if found == member {
+		return
+	}
+	if old.read.Load() {
+		refs = append(make([]finding.Ref, 0, len(refs)+1), refs...)
+	}
+	switch {
 	case member:
-		ix.members.Set(g, key, slices.Concat(refs[:i], []finding.Ref{ref}, refs[i:]))
+		ix.members.Set(g, key, &members{refs: slices.Insert(refs, i, ref)})
 	case len(refs) == 1:
 		ix.members.Delete(g, key)
 	default:
-		ix.members.Set(g, key, slices.Concat(refs[:i], refs[i+1:]))
+		ix.members.Set(g, key, &members{refs: slices.Delete(refs, i, i+1)})
 	}
 }
 
