@@ -10,7 +10,7 @@ import (
 // EgressAliases returns the ExternalName Services that an egress listener imports, oldest first.
 // They have no clusters, but a VirtualService may give them routes of their own.
 func EgressAliases(c *memo.Ctx, scope Scope, egress int) []*Service {
-	return egressAliases.Get(c, egressKey{scope: scope, index: egress})
+	return egressAliases.Get(c, egressKey{scope: ServiceScope(c, scope), index: egress})
 }
 
 var egressAliases = memo.Define("mesh.egressAliases", func(c *memo.Ctx, key egressKey) []*Service {

@@ -92,6 +92,13 @@ func ServicesOfEndpoints(c *memo.Ctx, ref finding.Ref) (ids []ServiceID) {
 	return ids
 }
 
+// IndexEndpoints builds the indexes that questions about endpoints need, so that the first such question is as quick as any.
+func (s *Store) IndexEndpoints() {
+	for _, index := range []indexer{byNamespace, byIndexLabel, byHost, byExternalName, slicesByService, entriesByLabel, workloadsAt} {
+		index.prepare(s)
+	}
+}
+
 func ownerOfSlice(o *resource.Object) finding.Ref {
 	return finding.Ref{Kind: resource.Service, Namespace: o.Namespace, Name: o.Labels[discoveryv1.LabelServiceName]}
 }

@@ -74,15 +74,17 @@ func RouteExported(c *memo.Ctx, route finding.Ref, to string) bool {
 	return Exported(validVirtualService(Object(c, route)).GetExportTo(), defaultRouteExport.Get(c, struct{}{}), route.Namespace, to)
 }
 
+func (b *Binding) export(defaults []string) (home string, exportTo []string) {
+	if len(b.exportTo) == 0 {
+		return b.Namespace, defaults
+	}
+	return b.Namespace, b.exportTo
+}
+
 // visibleBindings keeps the routes that a namespace sees, in order of precedence.
 func visibleBindings(c *memo.Ctx, oldestFirst []*Binding, namespace string) []*Binding {
 	defaults := defaultRouteExport.Get(c, struct{}{})
-	exportOf := func(b *Binding) (string, []string) {
-		if len(b.exportTo) == 0 {
-			return b.Namespace, defaults
-		}
-		return b.Namespace, b.exportTo
-	}
+	exportOf := func(b *Binding) (string, []string) { return b.export(defaults) }
 	return ownRoutesFirst(inExportOrder(oldestFirst, namespace, exportOf), namespace, exportOf)
 }
 
@@ -115,12 +117,12 @@ type egressKey struct {
 
 // EgressBindings returns the routes that an egress listener (Egress.Index) imports, in order of precedence.
 func EgressBindings(c *memo.Ctx, scope Scope, egress int) []*Binding {
-	return egressBindings.Get(c, egressKey{scope, egress, false})
+	return egressBindings.Get(c, egressKey{RouteScope(c, scope), egress, false})
 }
 
 // EgressL4 returns those routes of EgressBindings that have TLS or TCP rules.
 func EgressL4(c *memo.Ctx, scope Scope, egress int) []*Route {
-	return resolveBindings(c, egressBindings.Get(c, egressKey{scope, egress, true}))
+	return resolveBindings(c, egressBindings.Get(c, egressKey{usualOrOwn(c, scope, singledOutByRoutes, true), egress, true}))
 }
 
 func resolveBindings(c *memo.Ctx, bindings []*Binding) []*Route {

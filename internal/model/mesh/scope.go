@@ -82,7 +82,7 @@ type Egress struct {
 }
 
 // Egresses returns the scope's egress listeners, in order.
-func Egresses(c *memo.Ctx, scope Scope) []Egress { return egresses.Get(c, scope) }
+func Egresses(c *memo.Ctx, scope Scope) []Egress { return egresses.Get(c, ServiceScope(c, scope)) }
 
 var egresses = memo.Define("mesh.egresses", func(c *memo.Ctx, scope Scope) []Egress {
 	list := egressListeners(c, scope)

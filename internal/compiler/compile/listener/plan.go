@@ -143,16 +143,43 @@ func (p *planner) addEgress(egress mesh.Egress) {
 	if spec.GetPort() != nil || spec.GetBind() != "" {
 		p.origin = p.client.Sidecar.At("spec.egress[%d]", egress.Index)
 	}
-	for _, service := range egress.Services {
-		if spec.GetPort() != nil {
+	if spec.GetPort() != nil {
+		for _, service := range egress.Services {
 			p.addDeclaredPort(service, spec.GetPort())
-			continue
 		}
-		for _, port := range service.Ports {
-			p.addPort(service, port)
-		}
+		return
+	}
+	for _, at := range portsToPlan.Get(p.c, egressKey{mesh.ServiceScope(p.c, p.client.Scope), egress.Index}) {
+		p.addPort(at.service, at.port)
 	}
 }
+
+type egressKey struct {
+	scope mesh.Scope
+	index int
+}
+
+type servicePort struct {
+	service *mesh.Service
+	port    mesh.Port
+}
+
+// portsToPlan leaves out each HTTP port that repeats an earlier one, since the two share a listener.
+// Most of a mesh is such ports, and most namespaces share the list.
+var portsToPlan = memo.Define("listener.portsToPlan", func(c *memo.Ctx, key egressKey) (ports []servicePort) {
+	egresses, seen := mesh.Egresses(c, key.scope), map[mesh.Port]bool{}
+	if key.index >= len(egresses) {
+		return nil
+	}
+	for _, service := range egresses[key.index].Services {
+		for _, port := range service.Ports {
+			if kind := (mesh.Port{Number: port.Number, Protocol: port.Protocol}); !port.Protocol.IsHTTP() || !seen[kind] {
+				ports, seen[kind] = append(ports, servicePort{service, port}), true
+			}
+		}
+	}
+	return ports
+}, slices.Equal)
 
 func isUnixSocket(bind string) bool { return strings.HasPrefix(bind, "unix://") }
 
@@ -197,13 +224,16 @@ type destination struct {
 }
 
 func (p *planner) addAddresses(service *mesh.Service, port mesh.Port) {
-	wildcard, addresses := p.host.Family.Wildcard(), p.host.AddressesOf(p.c, service, port.Number)
-	switch {
+	wildcard := p.host.Family.Wildcard()
+	if port.Protocol.IsHTTP() { // goes by the Host header, whatever the address
+		p.add(service, port, destination{bind: cmp.Or(p.bind, wildcard)})
+		return
+	}
+	switch addresses := p.host.AddressesOf(p.c, service, port.Number); {
 	case port.Protocol == mesh.UDP:
-	case p.bind.First != "" || port.Protocol.IsHTTP():
-		bind := cmp.Or(p.bind, wildcard)
-		byName := len(addresses) == 0 && bind.First == wildcard.First || slices.ContainsFunc(addresses, isRange)
-		p.add(service, port, destination{bind: bind, byName: byName})
+	case p.bind.First != "":
+		byName := len(addresses) == 0 && p.bind.First == wildcard.First || slices.ContainsFunc(addresses, isRange)
+		p.add(service, port, destination{bind: p.bind, byName: byName})
 	case len(addresses) == 0:
 		p.add(service, port, destination{bind: wildcard, byName: true})
 	default:
