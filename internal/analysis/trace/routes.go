@@ -21,6 +21,7 @@ type table struct {
 	at        place
 	hosts     []*routev3.VirtualHost
 	domains   map[string]int
+	base      *table   // has the domains of the hosts that the two share; may be nil
 	wildcards []string // those with a leading star first, the longest first, and * last
 }
 
@@ -36,7 +37,11 @@ func (f flow) tableOf(manager *hcmv3.HttpConnectionManager, at place) *table {
 }
 
 func (t *Tracer) tableIn(r *compiled.Resource) *table {
-	if t.tables[r] == nil {
+	switch {
+	case t.tables[r] != nil:
+	case r.Base != nil:
+		t.tables[r] = t.variant(r)
+	default:
 		t.tables[r] = newTable(head[routev3.RouteConfiguration](t, r), t.placeOf(r), piecesOf[routev3.VirtualHost](t, r))
 	}
 	return t.tables[r]
@@ -44,14 +49,40 @@ func (t *Tracer) tableIn(r *compiled.Resource) *table {
 
 func newTable(config *routev3.RouteConfiguration, at place, hosts []*routev3.VirtualHost) *table {
 	t := &table{RouteConfiguration: config, at: at, hosts: hosts, domains: make(map[string]int, len(hosts))}
-	for i, host := range hosts {
-		for _, domain := range host.GetDomains() {
-			domain = strings.ToLower(domain)
-			if t.domains[domain] = i; strings.Contains(domain, "*") {
-				t.wildcards = append(t.wildcards, domain)
-			}
+	for i := range hosts {
+		t.index(i)
+	}
+	t.sortWildcards()
+	return t
+}
+
+// variant indexes only the hosts in which a table differs from its base.
+func (t *Tracer) variant(r *compiled.Resource) *table {
+	base := t.tableIn(r.Base)
+	v := &table{
+		RouteConfiguration: base.RouteConfiguration, at: t.placeOf(r), base: base,
+		hosts: slices.Clone(base.hosts), domains: map[string]int{}, wildcards: slices.Clone(base.wildcards),
+	}
+	for i, piece := range r.Pieces {
+		if piece != r.Base.Pieces[i] {
+			v.hosts[i] = decoded[*compiled.Piece, routev3.VirtualHost](t.pieces, piece, piece.Body)
+			v.index(i)
 		}
 	}
+	v.sortWildcards()
+	return v
+}
+
+func (t *table) index(host int) {
+	for _, domain := range t.hosts[host].GetDomains() {
+		domain = strings.ToLower(domain)
+		if t.domains[domain] = host; strings.Contains(domain, "*") {
+			t.wildcards = append(t.wildcards, domain)
+		}
+	}
+}
+
+func (t *table) sortWildcards() {
 	rank := func(domain string) int {
 		if domain != "*" && domain[0] == '*' {
 			return len(domain) + 1<<16
@@ -59,7 +90,15 @@ func newTable(config *routev3.RouteConfiguration, at place, hosts []*routev3.Vir
 		return len(domain)
 	}
 	slices.SortFunc(t.wildcards, func(a, b string) int { return rank(b) - rank(a) })
-	return t
+}
+
+// hostWith returns the index of the virtual host that lists a domain.
+func (t *table) hostWith(domain string) (i int, ok bool) {
+	if i, ok = t.domains[domain]; ok || t.base == nil {
+		return i, ok
+	}
+	i, ok = t.base.domains[domain]
+	return i, ok && t.hosts[i] == t.base.hosts[i]
 }
 
 // hostFor returns the index of the virtual host that takes an authority, or -1.
@@ -68,13 +107,14 @@ func (t *table) hostFor(authority string) int {
 	if t.GetIgnorePortInHostMatching() {
 		name, _ = cutPort(name)
 	}
-	if i, ok := t.domains[name]; ok {
+	if i, ok := t.hostWith(name); ok {
 		return i
 	}
 	for _, domain := range t.wildcards {
 		before, after, _ := strings.Cut(domain, "*")
-		if domain == "*" || len(name) >= len(domain) && strings.HasPrefix(name, before) && strings.HasSuffix(name, after) {
-			return t.domains[domain]
+		matches := domain == "*" || len(name) >= len(domain) && strings.HasPrefix(name, before) && strings.HasSuffix(name, after)
+		if i, ok := t.hostWith(domain); ok && matches {
+			return i
 		}
 	}
 	return -1

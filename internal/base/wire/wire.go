@@ -2,7 +2,10 @@
 package wire
 
 import (
+	"bytes"
+	"encoding/binary"
 	"iter"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -51,4 +54,34 @@ func Value(message []byte, field protowire.Number) (found []byte) {
 func Append[V ~string | ~[]byte](message []byte, field protowire.Number, value V) []byte {
 	message = protowire.AppendTag(message, field, protowire.BytesType)
 	return append(protowire.AppendVarint(message, uint64(len(value))), value...)
+}
+
+// AppendReplaced appends a message to b, with each string that begins with marker replaced, at any depth.
+// A field that has marker further in is taken for a nested message.
+func AppendReplaced(b, message []byte, marker string, replace func(string) string) []byte {
+	for next := bytes.Index(message, []byte(marker)); next >= 0; {
+		field, kind, size := protowire.ConsumeField(message)
+		if size < 0 {
+			break // it is text, and no message
+		}
+		entry := message[:size]
+		if message, next = message[size:], next-size; next >= 0 {
+			b = append(b, entry...)
+			continue
+		}
+		next = bytes.Index(message, []byte(marker))
+		value := Value(entry, field)
+		if kind != protowire.BytesType {
+			b = append(b, entry...)
+		} else if bytes.HasPrefix(value, []byte(marker)) {
+			b = Append(b, field, replace(string(value)))
+		} else {
+			b = protowire.AppendTag(b, field, kind)
+			start := len(b)
+			b = AppendReplaced(b, value, marker, replace)
+			var length [binary.MaxVarintLen64]byte
+			b = slices.Insert(b, start, protowire.AppendVarint(length[:0], uint64(len(b)-start))...)
+		}
+	}
+	return append(b, message...)
 }

@@ -140,7 +140,11 @@ func patched(c *memo.Ctx, key stageKey, plan patch.Plan) (compiled.Layers, *patc
 		added, trail := plan.Extensions(c, names)
 		return append(slices.Clip(layers), added), trail
 	}
-	return plan.Apply(c, key.proxy, key.t, layers)
+	layers, trail := plan.Apply(c, key.proxy, key.t, layers)
+	if key.t == compiled.Listener {
+		layers = named(c, key.proxy, layers)
+	}
+	return layers, trail
 }
 
 func unpatched(c *memo.Ctx, p *mesh.Proxy, t compiled.Type, names []string) compiled.Layers {

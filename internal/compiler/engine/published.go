@@ -69,6 +69,9 @@ func (p *published) commit(batches []resource.Batch, sessions []*Session, outcom
 		}
 		p.applyPreview()
 	}
+	if len(sessions) > 0 { // only a server has any, and so previews
+		p.store.IndexEndpoints()
+	}
 	for i, s := range sessions {
 		p.configs[s] = outcomes[i]
 		s.current.Store(p.previewed(outcomes[i]))

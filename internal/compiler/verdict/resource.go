@@ -5,11 +5,13 @@ import (
 	"math/bits"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
 )
@@ -74,6 +76,9 @@ func (w *walk) adopt(path string, inner *findings) {
 }
 
 func (w *walk) resource(r *compiled.Resource) *findings {
+	if r.Template != nil {
+		r = r.Template // Envoy takes any names
+	}
 	return w.once(r.Hash, func(w *walk) {
 		switch r.Type {
 		case compiled.Listener:
@@ -97,11 +102,12 @@ func (w *walk) listener(r *compiled.Resource) {
 	}
 	w.parts(head)
 	for i, piece := range r.Pieces {
-		found := w.piece(r, i, func(w *walk) {
+		found := w.once(piece.Hash, func(w *walk) {
 			chain := compiled.Unmarshal[*listenerv3.FilterChain](piece.Body())
 			w.root(chain, nil)
 			w.outline = compiled.Any(outline(chain)).GetValue()
 		})
+		w.adoptPiece(r, i, found)
 		head.FilterChains = append(head.FilterChains, compiled.Unmarshal[*listenerv3.FilterChain](found.outline))
 	}
 	w.apply(planOf(head), head)
@@ -120,16 +126,9 @@ func (w *walk) routeTable(r *compiled.Resource) {
 	head := compiled.Unmarshal[*routev3.RouteConfiguration](r.Head)
 	w.constraints(head)
 	w.parts(head)
-	hosts := make([]*findings, len(r.Pieces))
-	for i, piece := range r.Pieces {
-		hosts[i] = w.piece(r, i, func(w *walk) {
-			host := compiled.Unmarshal[*routev3.VirtualHost](piece.Body())
-			w.root(host, nil)
-			w.domains = make([]uint64, len(host.GetDomains()))
-			for i, domain := range host.GetDomains() {
-				w.domains[i] = maphash.String(domainSeed, strings.ToLower(domain)) | 1
-			}
-		})
+	hosts := w.virtualHosts(r)
+	for i, found := range hosts {
+		w.adoptPiece(r, i, found)
 	}
 	all := head.GetValidateClusters().GetValue() || shareDomains(hosts)
 	head.VirtualHosts = make([]*routev3.VirtualHost, len(hosts))
@@ -141,16 +140,50 @@ func (w *walk) routeTable(r *compiled.Resource) {
 	w.apply(planOf(head), head)
 }
 
-func (w *walk) piece(r *compiled.Resource, i int, judge func(*walk)) *findings {
-	found := w.once(r.Pieces[i].Hash, judge)
+// virtualHosts returns the findings of each of a table's hosts. Of a variant of another table it looks up only those that differ.
+func (w *walk) virtualHosts(r *compiled.Resource) []*findings {
+	if r.Base == nil {
+		return lists.Map(r.Pieces, w.virtualHost)
+	}
+	hosts := slices.Clone(baseHosts.Get(w.ctx, baseKey{w.proxy, r.Base}))
+	for i, piece := range r.Pieces {
+		if piece != r.Base.Pieces[i] {
+			hosts[i] = w.virtualHost(piece)
+		}
+	}
+	return hosts
+}
+
+type baseKey struct {
+	proxy Proxy
+	table *compiled.Resource
+}
+
+var baseHosts = memo.Define("verdict.baseHosts", func(c *memo.Ctx, key baseKey) []*findings {
+	return lists.Map(key.table.Pieces, newWalk(c, key.proxy).virtualHost)
+}, nil)
+
+func (w *walk) virtualHost(piece *compiled.Piece) *findings {
+	return w.once(piece.Hash, func(w *walk) {
+		host := compiled.Unmarshal[*routev3.VirtualHost](piece.Body())
+		w.root(host, nil)
+		w.domains = make([]uint64, len(host.GetDomains()))
+		for i, domain := range host.GetDomains() {
+			w.domains[i] = maphash.String(domainSeed, strings.ToLower(domain)) | 1
+		}
+	})
+}
+
+func (w *walk) adoptPiece(r *compiled.Resource, i int, found *findings) {
 	if len(found.faults)+len(found.clusters) > 0 {
 		w.adopt(r.PiecePath(i), found)
 	}
-	return found
 }
 
 // The seed decides only how often the exact comparison runs, never a result.
 var domainSeed = maphash.MakeSeed()
+
+var hashTables = sync.Pool{New: func() any { return new([]uint64) }}
 
 // shareDomains reports whether any hash comes twice. Open addressing is several times faster than a map here.
 func shareDomains(hosts []*findings) bool {
@@ -158,7 +191,10 @@ func shareDomains(hosts []*findings) bool {
 	for _, host := range hosts {
 		n += len(host.domains)
 	}
-	seen := make([]uint64, 1<<bits.Len(uint(n+n/2)))
+	room := hashTables.Get().(*[]uint64)
+	defer hashTables.Put(room)
+	*room = append((*room)[:0], make([]uint64, 1<<bits.Len(uint(n+n/2)))...)
+	seen := *room
 	mask := uint64(len(seen) - 1)
 	for _, host := range hosts {
 		for _, hash := range host.domains {

@@ -14,25 +14,14 @@ type Blamer struct {
 	indexes  map[int]map[string][]finding.Origin // by piece, and then by path
 }
 
-const (
-	headPart = -1
-	// Packed marks of this many bytes are quicker to scan than to index.
-	fewMarks = 4096
-)
+// Packed marks of this many bytes are quicker to scan than to index.
+const fewMarks = 4096
 
 // NewBlamer returns a Blamer for one resource.
 func NewBlamer(r *Resource) *Blamer { return &Blamer{r, map[int]map[string][]finding.Origin{}} }
 
 // Blame returns the origins of the innermost marked part that holds path.
-func (b *Blamer) Blame(path string) []finding.Origin {
-	r := b.resource
-	if i, rest, ok := cutIndex(path, types[r.Type].pieces); ok && i < len(r.Pieces) {
-		if origins := b.within(i, r.Pieces[i].marks, rest); origins != nil {
-			return origins
-		}
-	}
-	return b.within(headPart, r.marks, path)
-}
+func (b *Blamer) Blame(path string) []finding.Origin { return b.resource.blameWith(path, b.within) }
 
 func (b *Blamer) within(part int, marks packedMarks, path string) []finding.Origin {
 	if len(marks) <= fewMarks {

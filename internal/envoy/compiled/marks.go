@@ -89,12 +89,17 @@ func (r *Resource) PiecePath(i int) string { return Index(types[r.Type].pieces, 
 
 // Blame returns the origins of the innermost marked part that holds path.
 func (r *Resource) Blame(path string) []finding.Origin {
+	return r.blameWith(path, func(_ int, marks packedMarks, path string) []finding.Origin { return blame(marks.all, path) })
+}
+
+// blameWith asks the piece that holds path, and then the head. A part is the index of a piece, or -1 for the head.
+func (r *Resource) blameWith(path string, within func(part int, marks packedMarks, path string) []finding.Origin) []finding.Origin {
 	if i, rest, ok := cutIndex(path, types[r.Type].pieces); ok && i < len(r.Pieces) {
-		if origins := blame(r.Pieces[i].marks.all, rest); origins != nil {
+		if origins := within(i, r.Pieces[i].marks, rest); origins != nil {
 			return origins
 		}
 	}
-	return blame(r.marks.all, path)
+	return within(-1, r.marks, path)
 }
 
 // Index is the path of a list's entry.

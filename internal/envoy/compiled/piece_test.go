@@ -10,6 +10,8 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"pgregory.net/rapid"
+
+	"telltale/internal/base/lists"
 )
 
 func httpChain(name, routes string) *listenerv3.FilterChain {
@@ -22,25 +24,36 @@ func httpChain(name, routes string) *listenerv3.FilterChain {
 	return &listenerv3.FilterChain{Filters: []*listenerv3.Filter{{ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: Any(manager)}}}}
 }
 
-func TestAChainInChunksKeepsItsBytes(t *testing.T) {
+func TestANamedListenerIsTheSameAsOneCompiledWithTheNames(t *testing.T) {
+	listener := func(names WorkloadNames) *Resource {
+		head := &listenerv3.Listener{Name: "web", DefaultFilterChain: httpChain(names.Namespace, "80")}
+		chains := []*listenerv3.FilterChain{httpChain(names.Service, "80"), httpChain("plain", "80"), httpChain(names.CanonicalName, "81")}
+		chains[2].Name = names.CanonicalRevision
+		chains[0].Name = "a user's text with " + Placeholders.Service + " in it"
+		return JoinListener(head, nil, lists.Map(chains, func(c *listenerv3.FilterChain) *Piece { return SealChain(c, nil) }))
+	}
+	template := listener(Placeholders)
 	rapid.Check(t, func(t *rapid.T) {
-		chain := httpChain(rapid.String().Draw(t, "name"), rapid.String().Draw(t, "routes"))
-		if p := SealChain(chain, nil); !bytes.Equal(p.Body(), marshal(chain)) || p.Size() != len(AppendPieces(nil, []*Piece{p})) {
-			t.Fatal("the chunks do not add up to the chain")
+		name := func() string { return rapid.StringN(1, 20000, -1).Draw(t, "name") }
+		names := WorkloadNames{name(), name(), name(), name()}
+		got, want := template.Named(&names), listener(names)
+		if !got.Equal(want) || !bytes.Equal(got.Bytes(), want.Bytes()) || got.Size() != want.Size() {
+			t.Fatal("the listeners differ")
+		}
+		if !bytes.Equal(got.Pieces[0].Body(), want.Pieces[0].Body()) || got.Pieces[1] != template.Pieces[1] {
+			t.Fatal("a chain differs, or one with no placeholder is not shared")
 		}
 	})
 }
 
-func TestLikeChainsShareMostOfTheirBytes(t *testing.T) {
-	a, b := SealChain(httpChain("cart", "80"), nil), SealChain(httpChain("payments", "80"), nil)
-	shared := 0
-	for _, chunk := range b.chunks {
-		if slices.Contains(a.chunks, chunk) {
-			shared += len(chunk.Value())
-		}
+func TestAVariantIsTheSameAsATableJoinedWhole(t *testing.T) {
+	host := func(name string) *Piece { return SealVirtualHost(&routev3.VirtualHost{Name: name}, nil) }
+	table := func(hosts ...*Piece) *Resource {
+		return JoinRoutes(&routev3.RouteConfiguration{Name: "80"}, nil, hosts)
 	}
-	if shared < b.Size()*3/4 {
-		t.Errorf("%d of %d bytes are shared", shared, b.Size())
+	got, want := table(host("a"), host("b")).WithHosts(map[int]*Piece{1: host("longer")}), table(host("a"), host("longer"))
+	if !got.Equal(want) || got.Size() != want.Size() || got.Base.Pieces[1].HostName() != "b" {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 

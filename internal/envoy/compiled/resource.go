@@ -35,6 +35,10 @@ type Resource struct {
 	Pieces []*Piece
 	Needs  Needs
 
+	// These let a reader share work between resources that are nearly the same. Either may be nil.
+	Template *Resource // of a listener from Named, which differs from it only in a workload's names
+	Base     *Resource // of a route table from WithHosts, which differs from it only in a few pieces
+
 	marks      packedMarks // of Head
 	piecesSize int
 }

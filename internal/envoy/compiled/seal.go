@@ -1,6 +1,7 @@
 package compiled
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -79,10 +80,6 @@ func Seal(m proto.Message, marks Marks) *Resource {
 func SealChain(chain *listenerv3.FilterChain, marks Marks) *Piece {
 	p := sealPiece(filterChainsField, marshal(chain), marks)
 	p.needs.addChain(chain)
-	// Each workload has its own HTTP chains, which differ from the next one's in little but tracing tags.
-	if slices.ContainsFunc(chain.GetFilters(), func(f *listenerv3.Filter) bool { return isConnectionManager(f.GetTypedConfig()) }) {
-		p.shareChunks()
-	}
 	return p
 }
 
@@ -123,6 +120,20 @@ func JoinRoutes(head *routev3.RouteConfiguration, marks Marks, hosts []*Piece) *
 	return seal(Route, head.GetName(), head, marks, hosts, Needs{})
 }
 
+// WithHosts returns the route table with some of its virtual hosts replaced, by index. The two share all else.
+func (r *Resource) WithHosts(hosts map[int]*Piece) *Resource {
+	if len(hosts) == 0 {
+		return r
+	}
+	variant := *r
+	variant.Base, variant.Pieces = r, slices.Clone(r.Pieces)
+	for i, host := range hosts {
+		variant.Pieces[i], variant.piecesSize = host, variant.piecesSize+host.Size()-r.Pieces[i].Size()
+	}
+	variant.Hash = hashOfParts(variant.Head, variant.Pieces)
+	return &variant
+}
+
 // WithChain returns the listener with one more filter chain. The two share all else.
 func (r *Resource) WithChain(chain *Piece) *Resource {
 	longer := *r
@@ -135,7 +146,7 @@ func (r *Resource) WithChain(chain *Piece) *Resource {
 
 func sealPiece(field protowire.Number, body []byte, marks Marks) *Piece {
 	b := entryOf(field, body)
-	return &Piece{whole: b, Hash: hashOf(b), marks: marks.pack()}
+	return &Piece{bytes: b, size: len(b), Hash: hashOf(b), marks: marks.pack()}
 }
 
 func entryOf(field protowire.Number, body []byte) []byte {
@@ -156,11 +167,13 @@ func hashOfParts(head []byte, pieces []*Piece) Hash {
 	if len(pieces) == 0 {
 		return hash
 	}
-	hashes := append(make([]byte, 0, len(hash)*(len(pieces)+1)), hash[:]...)
+	all := sha256.New()
+	_, _ = all.Write(hash[:]) // it never fails
 	for _, p := range pieces {
-		hashes = append(hashes, p.Hash[:]...)
+		_, _ = all.Write(p.Hash[:])
 	}
-	return hashOf(hashes)
+	var sum [sha256.Size]byte
+	return Hash(all.Sum(sum[:0]))
 }
 
 // split seals each entry with the marks that fall inside it, and returns the other marks.

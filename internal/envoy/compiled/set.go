@@ -19,11 +19,32 @@ func NewSet(resources []*Resource) *Set {
 	if !slices.IsSortedFunc(resources, byName) {
 		slices.SortStableFunc(resources, byName)
 	}
+	return setOfSorted(resources)
+}
+
+func setOfSorted(resources []*Resource) *Set {
 	hashes := make([]byte, 0, len(Hash{})*len(resources))
 	for _, r := range resources {
 		hashes = append(hashes, r.Hash[:]...)
 	}
 	return &Set{resources, hashOf(hashes)}
+}
+
+// With returns the set with new versions of some of the resources that it has.
+func (s *Set) With(versions []*Resource) *Set {
+	if len(versions) == 0 {
+		return s
+	}
+	resources := slices.Clone(s.resources)
+	for _, r := range versions {
+		resources[s.search(r.Name)] = r
+	}
+	return setOfSorted(resources)
+}
+
+func (s *Set) search(name string) int {
+	i, _ := slices.BinarySearchFunc(s.Resources(), name, func(r *Resource, name string) int { return strings.Compare(r.Name, name) })
+	return i
 }
 
 // Resources are sorted by name. The caller must not modify the slice.
@@ -58,9 +79,7 @@ func (s *Set) HasPrefix(prefix string) bool {
 
 // from returns the first resource whose name does not sort before name.
 func (s *Set) from(name string) *Resource {
-	i, _ := slices.BinarySearchFunc(s.Resources(), name, func(r *Resource, name string) int {
-		return strings.Compare(r.Name, name)
-	})
+	i := s.search(name)
 	if i == len(s.Resources()) {
 		return nil
 	}

@@ -19,7 +19,7 @@ import (
 func (g Group) Refresh(
 	c *memo.Ctx, set *compiled.Set, services map[mesh.ServiceID]bool, adapt func(*compiled.Resource) *compiled.Resource,
 ) *compiled.Set {
-	fresh := map[string]*compiled.Resource{}
+	var fresh []*compiled.Resource
 	for o := range g.Outbounds.All() {
 		if !services[o.Service.ServiceID] {
 			continue
@@ -27,20 +27,11 @@ func (g Group) Refresh(
 		for _, r := range assignments.Get(c, g.member(c, o, mesh.ByEDS)) {
 			r = adapt(r)
 			if old := set.Get(r.Name); old != nil && old.Hash != r.Hash && hasHealthyEndpoint(r) {
-				fresh[r.Name] = r
+				fresh = append(fresh, r)
 			}
 		}
 	}
-	if len(fresh) == 0 {
-		return set
-	}
-	resources := slices.Clone(set.Resources())
-	for i, old := range resources {
-		if r := fresh[old.Name]; r != nil {
-			resources[i] = r
-		}
-	}
-	return compiled.NewSet(resources)
+	return set.With(fresh)
 }
 
 func hasHealthyEndpoint(r *compiled.Resource) bool {

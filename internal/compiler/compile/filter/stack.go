@@ -33,7 +33,7 @@ type Network struct {
 	idleTimeout optional[time.Duration]
 }
 
-// Stack is all that a workload adds to the chains of one side. Tracing makes it differ between workloads.
+// Stack is all that a workload adds to the chains of one side.
 type Stack struct {
 	Network
 	tracing *telemetry.Tracing

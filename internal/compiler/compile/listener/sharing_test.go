@@ -30,12 +30,12 @@ func TestAnEditRebuildsOnlyTheListenersThatItChanges(t *testing.T) {
 	for name, test := range map[string]struct {
 		edit    string
 		rebuilt int
-		chains  int // HTTP ones, of which each workload has its own
+		chains  int // HTTP ones, which the workloads share
 	}{
 		"an HTTP route":             {virtualService("web", "http", "v2"), 0, 0},
 		"a service on an HTTP port": {service("api", "shop", 4, httpPort), 0, 0},
 		"a TCP service":             {service("cache", "shop", 5, tcpPort), 1, 0},
-		"a new HTTP port":           {service("admin", "shop", 6, "{name: http, port: 81}"), 1, 3},
+		"a new HTTP port":           {service("admin", "shop", 6, "{name: http, port: 81}"), 1, 1},
 		"a TCP route":               {virtualService("db", "tcp", "v2"), 2, 0}, // once a namespace
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -15,7 +15,7 @@ const defaultHTTPPort = 80
 // layout is the part of a route table that many namespaces share. It lacks what depends on the client: the bare names
 // of the services in its own namespace, and the hash keys of its DestinationRules. forClient adds those.
 type layout struct {
-	hosts portPlan
+	hosts []Planned // sorted by name
 	// byNamespace has the hosts of the services with a name in each namespace, in order of precedence.
 	byNamespace map[string][]*entry
 	hashed      []*entry        // the hosts with a destination that some DestinationRule may hash

@@ -16,6 +16,7 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
@@ -34,7 +35,7 @@ type view struct {
 func viewOf(c *memo.Ctx, p *mesh.Proxy) view {
 	client := mesh.ClientOf(c, p.Class)
 	caller := mesh.Caller{Parent: mesh.Sidecars, Namespace: p.Namespace, Labels: p.Labels}
-	return view{client, relevantPart(sourceConditions.Get(c, client.Scope), caller), StyleOf(c, p), p.Addressing()}
+	return view{client, relevantPart(sourceConditions.Get(c, mesh.RouteScope(c, client.Scope)), caller), StyleOf(c, p), p.Addressing()}
 }
 
 // sourceConditions are the distinct conditions that the scope's routes put on a caller's namespace and labels.
@@ -88,16 +89,44 @@ var tables = memo.Define("route.table", func(c *memo.Ctx, key tableKey) *compile
 	if !ok {
 		return Empty(key.name)
 	}
-	planned := plannedPort(c, key.view, port, key.name)
+	plan := plannedPort(c, key.view, port, key.name)
 	if sniffed {
 		byName := func(h Planned, name string) int { return strings.Compare(h.host.Value().Name, name) }
-		if i, ok := slices.BinarySearchFunc(planned, strings.ToLower(key.name), byName); ok {
-			return sniffedHostTables.Get(c, sniffedHost{key.name, planned[i]})
+		if i, ok := slices.BinarySearchFunc(plan.shared, strings.ToLower(key.name), byName); ok {
+			return sniffedHostTables.Get(c, sniffedHost{key.name, plan.host(i)})
 		}
 		return Table(key.name, nil)
 	}
-	return Table(key.name, slices.Concat(memo.Map(c, planned, virtualHosts.Get), []*compiled.Piece{fallbackHost(c, key.view)}))
+	fallback := fallbackHost(c, key.view)
+	if fewDiffer := len(plan.own)*4 < len(plan.shared); !fewDiffer {
+		return tableOf(c, key.name, plan.hosts(), fallback)
+	}
+	own := map[int]*compiled.Piece{}
+	for _, i := range lists.SortedKeys(plan.own) {
+		own[i] = plan.own[i].Piece(c)
+	}
+	return baseTables.Get(c, baseKey{key.name, plan.layout, plan.port, fallback}).WithHosts(own)
 }, (*compiled.Resource).Equal)
+
+type baseKey struct {
+	name     string
+	layout   layoutKey
+	port     uint32
+	fallback *compiled.Piece
+}
+
+// A base table is a layout as it is. The tables of all namespaces are variants of it, and so cost little each.
+var baseTables = memo.Define("route.baseTable", func(c *memo.Ctx, key baseKey) *compiled.Resource {
+	var hosts []Planned
+	if l := layouts.Get(c, key.layout)[key.port]; l != nil {
+		hosts = l.hosts
+	}
+	return tableOf(c, key.name, hosts, key.fallback)
+}, (*compiled.Resource).Equal)
+
+func tableOf(c *memo.Ctx, name string, hosts []Planned, fallback *compiled.Piece) *compiled.Resource {
+	return Table(name, append(memo.Map(c, hosts, virtualHosts.Get), fallback))
+}
 
 type sniffedHost struct {
 	table   string
@@ -147,7 +176,7 @@ type grpcKey struct {
 
 var grpcTables = memo.Define("route.grpcTable", func(c *memo.Ctx, key grpcKey) *compiled.Resource {
 	var pieces []*compiled.Piece
-	for _, planned := range plannedPort(c, key.view, key.port, key.name) {
+	for _, planned := range plannedPort(c, key.view, key.port, key.name).hosts() {
 		pieces = append(pieces, planned.Piece(c))
 	}
 	return compiled.JoinRoutes(&routev3.RouteConfiguration{Name: key.name}, nil, pieces)

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 	"telltale/test/policytest"
@@ -18,6 +19,7 @@ func TestProviders(t *testing.T) {
 		"ADDRESS", "service: c.ops.svc.cluster.local, port: 1",
 		"GRPC", `envoy_grpc {cluster_name: "outbound|1||c.ops.svc.cluster.local" authority: "c.ops.svc.cluster.local"}`,
 		"CLUSTER", "outbound|1||c.ops.svc.cluster.local",
+		"SERVICE", compiled.Placeholders.Service,
 		"HOST", "c.ops.svc.cluster.local",
 	).Replace
 	for provider, shape := range map[string]string{
@@ -25,11 +27,11 @@ func TestProviders(t *testing.T) {
 			shared_span_context {}
 			collector_service {http_uri {uri: "http://HOST/api/v2/spans" cluster: "CLUSTER" timeout {seconds: 5}}
 				request_headers_to_add {header {key: "a" value: "b"} append_action: OVERWRITE_IF_EXISTS_OR_ADD}}`,
-		`datadog: {ADDRESS}`:    `collector_cluster: "CLUSTER" collector_hostname: "HOST" service_name: "api.shop"`,
+		`datadog: {ADDRESS}`:    `collector_cluster: "CLUSTER" collector_hostname: "HOST" service_name: "SERVICE"`,
 		`skywalking: {ADDRESS}`: `grpc_service {GRPC}`,
-		`opentelemetry: {ADDRESS, grpc: {timeout: 2s, initialMetadata: [{name: a, value: b}]}}`: `service_name: "api.shop"
+		`opentelemetry: {ADDRESS, grpc: {timeout: 2s, initialMetadata: [{name: a, value: b}]}}`: `service_name: "SERVICE"
 			grpc_service {GRPC timeout {seconds: 2} initial_metadata {key: "a" value: "b"}}`,
-		`opentelemetry: {ADDRESS, http: {path: v1/traces, timeout: 2s}}`: `service_name: "api.shop"
+		`opentelemetry: {ADDRESS, http: {path: v1/traces, timeout: 2s}}`: `service_name: "SERVICE"
 			http_service {http_uri {uri: "HOST/v1/traces" cluster: "CLUSTER" timeout {seconds: 2}}}`,
 		`envoyTcpAls: {ADDRESS, filterStateObjectsToLog: [a]}`: `common_config {log_name: "tcp_envoy_accesslog" grpc_service {GRPC}
 			transport_api_version: V3 filter_state_objects_to_log: "a"}`,
@@ -42,7 +44,7 @@ func TestProviders(t *testing.T) {
 		m.Configure("extensionProviders: [{name: p, " + expand(provider) + "}]")
 		m.Put(resource.Service, "ops", "c", `spec: {ports: [{port: 1}]}`)
 		var got proto.Message
-		if tracer, ok := tracerOf(m.Ctx, mesh.Provider(m.Ctx, "p"), traced{reporter: reporterOf(&mesh.Proxy{Class: shopAPI})}); ok {
+		if tracer, ok := tracerOf(m.Ctx, mesh.Provider(m.Ctx, "p"), traced{}); ok {
 			got = tracer.config
 		} else if sink, ok := logSink(m.Ctx, mesh.Provider(m.Ctx, "p")); ok {
 			got = sink.config

@@ -9,27 +9,30 @@ import (
 	tracingv3 "github.com/envoyproxy/go-control-plane/envoy/type/tracing/v3"
 	meshconfig "istio.io/api/mesh/v1alpha1"
 
+	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
 	"telltale/internal/protocol/proxyconfig"
 )
 
-// reporter is what spans say of the workload that made them.
-type reporter struct {
-	service                          string
-	canonicalName, canonicalRevision string
-	namespace, meshID, clusterID     string
-}
+// reporter is what spans say of where they were made, apart from the workload's names.
+type reporter struct{ meshID, clusterID string }
 
 func reporterOf(p *mesh.Proxy) reporter {
+	return reporter{meshID: cmp.Or(p.Metadata["MESH_ID"], "unknown"), clusterID: cmp.Or(p.ClusterID, "unknown")}
+}
+
+// NamesOf returns the names for which a proxy's Tracing has placeholders.
+func NamesOf(c *memo.Ctx, p *mesh.Proxy) compiled.WorkloadNames {
+	if mesh.OptionsOf(c).AnonymousSpans {
+		p = &mesh.Proxy{Class: mesh.Class{Namespace: "any"}}
+	}
 	name := p.Labels.Get("service.istio.io/canonical-name")
-	return reporter{
-		service:           cmp.Or(p.Cluster, serviceName(p, name)),
-		canonicalName:     cmp.Or(name, "unknown"),
-		canonicalRevision: cmp.Or(p.Labels.Get("service.istio.io/canonical-revision"), "latest"),
-		namespace:         cmp.Or(p.Namespace, "default"),
-		meshID:            cmp.Or(p.Metadata["MESH_ID"], "unknown"),
-		clusterID:         cmp.Or(p.ClusterID, "unknown"),
+	return compiled.WorkloadNames{
+		Service:           cmp.Or(p.Cluster, serviceName(p, name)),
+		CanonicalName:     cmp.Or(name, "unknown"),
+		CanonicalRevision: cmp.Or(p.Labels.Get("service.istio.io/canonical-revision"), "latest"),
+		Namespace:         cmp.Or(p.Namespace, "default"),
 	}
 }
 
@@ -96,11 +99,11 @@ func settingsTags(settings *meshconfig.Tracing) []*tracingv3.CustomTag {
 
 func istioTags(r reporter) []*tracingv3.CustomTag {
 	return append(slices.Clone(dryRunTags),
-		literalTag("istio.canonical_revision", r.canonicalRevision),
-		literalTag("istio.canonical_service", r.canonicalName),
+		literalTag("istio.canonical_revision", compiled.Placeholders.CanonicalRevision),
+		literalTag("istio.canonical_service", compiled.Placeholders.CanonicalName),
 		literalTag("istio.cluster_id", r.clusterID),
 		literalTag("istio.mesh_id", r.meshID),
-		literalTag("istio.namespace", r.namespace),
+		literalTag("istio.namespace", compiled.Placeholders.Namespace),
 	)
 }
 

@@ -49,7 +49,7 @@ func tracerOf(c *memo.Ctx, provider *meshconfig.MeshConfig_ExtensionProvider, ke
 	if p := provider.GetDatadog(); p != nil {
 		backend, err := mesh.ProviderServerOf(c, p)
 		config := &tracev3.DatadogConfig{
-			CollectorCluster: backend.Cluster, CollectorHostname: backend.Host, ServiceName: key.reporter.service,
+			CollectorCluster: backend.Cluster, CollectorHostname: backend.Host, ServiceName: compiled.Placeholders.Service,
 		}
 		return tracer{"envoy.tracers.datadog", config, p.GetMaxTagLength()}, err == nil
 	}
@@ -65,7 +65,7 @@ func tracerOf(c *memo.Ctx, provider *meshconfig.MeshConfig_ExtensionProvider, ke
 		return tracer{"envoy.tracers.opentelemetry", &tracev3.OpenTelemetryConfig{GrpcService: service}, p.GetMaxTagLength()}, err == nil
 	}
 	if p := provider.GetOpentelemetry(); p != nil {
-		config, err := openTelemetry(c, p, key.reporter.service)
+		config, err := openTelemetry(c, p, compiled.Placeholders.Service)
 		return tracer{"envoy.tracers.opentelemetry", config, p.GetMaxTagLength()}, err == nil
 	}
 	return tracer{}, false

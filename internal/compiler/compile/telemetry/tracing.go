@@ -26,12 +26,9 @@ type Tracing struct {
 	RequestID *hcmv3.RequestIDExtension
 }
 
-// TracingOf returns the tracing on one side of a proxy. The replicas of a workload get the same pointer.
+// TracingOf returns the tracing on one side of a proxy, with placeholders for its names. So most workloads get the same pointer.
 func TracingOf(c *memo.Ctx, p *mesh.Proxy, side mesh.Side) *Tracing {
 	key := traced{view: viewOf(c, p.Class, side), reporter: reporterOf(p), oldZipkin: predates(p.IstioVersion, 29)}
-	if mesh.OptionsOf(c).AnonymousSpans {
-		key.reporter = reporterOf(&mesh.Proxy{Class: mesh.Class{Namespace: "any", ClusterID: p.ClusterID}})
-	}
 	if p.Config != nil {
 		// The proxy's settings came from the wire or from YAML, so they marshal.
 		settings, _ := proto.MarshalOptions{Deterministic: true}.Marshal(p.Config.GetTracing())
