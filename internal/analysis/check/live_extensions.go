@@ -23,18 +23,19 @@ type Judgement struct {
 	Rejections []finding.Finding
 }
 
+// HasExtensions reports whether JudgeExtensions has anything to judge.
+func HasExtensions(e *engine.Engine) (present bool) {
+	e.Read(func(c *memo.Ctx) {
+		present = slices.ContainsFunc(ExtensionKinds, func(kind string) bool { return len(mesh.RefsOfKind(c, kind)) > 0 })
+	})
+	return present
+}
+
 // JudgeExtensions compiles each distinct proxy that an EnvoyFilter or WasmPlugin selects, connected or not.
 // It takes the engine's lock for one connected proxy at a time. The others are compiled in a graph of their own.
 func JudgeExtensions(ctx context.Context, e *engine.Engine, sessions []*engine.Session) (j Judgement) {
 	var options mesh.Options
-	var present bool
-	e.Read(func(c *memo.Ctx) {
-		options = mesh.OptionsOf(c)
-		present = slices.ContainsFunc(ExtensionKinds, func(kind string) bool { return len(mesh.RefsOfKind(c, kind)) > 0 })
-	})
-	if !present {
-		return j
-	}
+	e.Read(func(c *memo.Ctx) { options = mesh.OptionsOf(c) })
 	reports := inspectSessions(ctx, e, sessions)
 	connected := lists.Map(sessions, (*engine.Session).Proxy)
 	if options.Offline = true; len(connected) > 0 {

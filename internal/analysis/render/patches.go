@@ -52,7 +52,10 @@ type Remark struct {
 func Patches(c *memo.Ctx, config *engine.Config) ([]Patch, error) {
 	fates := config.Fates()
 	many := len(lists.Filter(fates, patch.Fate.Changed)) > mostComparedTogether
-	unpatched, _ := engine.Replanned(c, config, config.Plan.Only())
+	var unpatched compiled.Snapshot
+	if many {
+		unpatched, _ = engine.Replanned(c, config, config.Plan.Only())
+	}
 	texts := keptTexts{}
 	for _, layers := range slices.Concat(unpatched[:], config.Snapshot[:]) {
 		for r := range layers.All() {

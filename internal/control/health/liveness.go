@@ -51,7 +51,7 @@ func (m *Monitor) Watch(ctx context.Context) {
 	for retry.Sleep(ctx, watchdogPause) {
 		m.watchdog.pass("the compiler", func() { m.Engine.Read(func(*memo.Ctx) {}) })
 		m.watchdog.pass("the rollout of edits", func() { m.Feed.Rollout.Ready() })
-		m.watchdog.pass("the xDS server", func() { m.XDS.StatusAt("") })
+		m.watchdog.pass("the xDS server", func() { m.XDS.Count() })
 	}
 }
 

@@ -150,7 +150,7 @@ func (k *Checker) followExtensions(ctx context.Context) {
 		select {
 		case <-k.wakeExtensions:
 		case <-connections.C:
-			if slices.Equal(judged, k.sessions()) {
+			if !check.HasExtensions(k.engine) || slices.Equal(judged, k.sessions()) {
 				continue
 			}
 		case <-ctx.Done():
@@ -164,8 +164,11 @@ func (k *Checker) followExtensions(ctx context.Context) {
 		}
 		restsUntil = k.pass(extensionsRest, func() {
 			edits := k.extensionEdits.Load()
-			judged = k.sessions()
-			judgement := check.JudgeExtensions(ctx, k.engine, judged)
+			var judgement check.Judgement
+			if judged = nil; check.HasExtensions(k.engine) {
+				judged = k.sessions()
+				judgement = check.JudgeExtensions(ctx, k.engine, judged)
+			}
 			k.publish(ctx, func() {
 				k.judgement = judgement
 				k.extensionEditsJudged.Store(edits)

@@ -178,6 +178,9 @@ type usage struct {
 
 const maxSeenSets = 1 << 14
 
+// cheapestFirst has every type but endpoints, so that the search for one edited object ends soon.
+var cheapestFirst = []compiled.Type{compiled.Listener, compiled.Extension, compiled.Secret, compiled.Route, compiled.Cluster, compiled.NameTable}
+
 func (u *usage) each(configs []*engine.Config, more func() bool, visit func(finding.Ref)) {
 	if u.sets == nil || len(u.sets) > maxSeenSets {
 		u.sets = map[weak.Pointer[compiled.Set]]bool{}
@@ -186,10 +189,10 @@ func (u *usage) each(configs []*engine.Config, more func() bool, visit func(find
 		if len(config.Refused) > 0 {
 			continue
 		}
-		for t, layers := range config.Snapshot {
-			for _, set := range layers {
-				if compiled.Type(t) == compiled.Endpoint || !more() {
-					continue
+		for _, t := range cheapestFirst {
+			for _, set := range slices.Backward(config.Snapshot[t]) { // a proxy's own layer is the last
+				if !more() {
+					return
 				}
 				if key := weak.Make(set); !u.sets[key] {
 					u.sets[key] = true

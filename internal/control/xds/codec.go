@@ -18,6 +18,7 @@ type shared struct {
 	diffs      cache[setPair, change]
 	subsets    cache[setWithout, *compiled.Set]
 	bundles    interned[bundleKey, bundle]
+	recent     cache[bundleKey, *bundle]                // keeps the latest bundles alive for the proxies that connect next
 	bodies     interned[compiled.Hash, mem.BufferSlice] // of resources with many pieces
 	patches    cache[[2]compiled.Hash, []byte]
 	lookUps    cache[lookUpKey, []*compiled.Resource]

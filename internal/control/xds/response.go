@@ -94,14 +94,14 @@ func startsLayer(name, previous string) bool {
 }
 
 // bundle is a run of a response's resources, or of one's pieces, in one buffer, since gRPC is slow with
-// thousands of small ones. It is shared by the streams that send it, and lives no longer.
+// thousands of small ones. It is shared by the streams that send it, and outlives them only briefly.
 type bundle struct{ mem.SliceBuffer }
 
 func (sh *shared) bundle(key bundleKey, build func() []byte) *bundle {
 	if b := sh.bundles.swap(key, nil); b != nil {
 		return b
 	}
-	return sh.bundles.swap(key, &bundle{build()})
+	return sh.bundles.swap(key, sh.recent.get(key, func() *bundle { return &bundle{build()} }, (*bundle).Len))
 }
 
 func entries(run []*compiled.Resource, typeURL string, delta bool) []byte {
@@ -118,10 +118,13 @@ func entries(run []*compiled.Resource, typeURL string, delta bool) []byte {
 
 // appendPieces adds a resource's entry in a response, made of its own pieces.
 func (sh *shared) appendPieces(buffers mem.BufferSlice, r *compiled.Resource, typeURL string, delta bool) mem.BufferSlice {
-	head := appendHead(make([]byte, 0, entrySize(r, typeURL)), r, typeURL, delta)
 	if len(r.Pieces) < worthCaching {
-		return append(buffers, mem.SliceBuffer(compiled.AppendPieces(head, r.Pieces)))
+		pool := mem.DefaultBufferPool() // gRPC gives the buffer back once it is written
+		own := pool.Get(entrySize(r, typeURL) - len(r.Head) + r.Size())
+		*own = compiled.AppendPieces(appendHead((*own)[:0], r, typeURL, delta), r.Pieces)
+		return append(buffers, mem.NewBuffer(own, pool))
 	}
+	head := appendHead(make([]byte, 0, entrySize(r, typeURL)), r, typeURL, delta)
 	body := sh.bodies.swap(r.Hash, nil)
 	if body == nil {
 		body = sh.bodies.swap(r.Hash, sh.bundlePieces(r.Pieces))

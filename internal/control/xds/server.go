@@ -88,6 +88,7 @@ type Server struct {
 
 	mu      sync.Mutex
 	streams map[*stream]Session // those that the source has admitted
+	faulted map[*stream]Session // those of them that have at some time sent a NACK, or had a resource withheld
 }
 
 // New returns a server of source's config.
@@ -105,6 +106,7 @@ func New(source Source, options Options) *Server {
 		log:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		admissions: rate.NewLimiter(rate.Limit(options.ConnectRate), options.ConnectRate),
 		streams:    map[*stream]Session{},
+		faulted:    map[*stream]Session{},
 	}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	return s
@@ -199,10 +201,19 @@ func (s *Server) list(st *stream, session Session) {
 	s.log.Debug("proxy connected", "proxy", st.info.ID, "address", st.info.Address, "delta", st.delta)
 }
 
+func (s *Server) noteFault(st *stream) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if session, listed := s.streams[st]; listed {
+		s.faulted[st] = session
+	}
+}
+
 func (s *Server) unlist(st *stream) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.streams, st)
+	delete(s.faulted, st)
 	s.metrics.connected(st.info.Version, -1)
 	s.log.Debug("proxy disconnected", "proxy", st.info.ID)
 }

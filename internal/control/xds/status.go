@@ -95,17 +95,24 @@ type Status struct {
 }
 
 // Status returns the state of every stream, sorted by node id and then oldest first.
-func (s *Server) Status() []Status { return s.statusOf(func(*stream) bool { return true }) }
+func (s *Server) Status() []Status { return s.statusOf(s.streams, everyStream) }
+
+func everyStream(*stream) bool { return true }
+
+// Count is the number of streams that Status lists.
+func (s *Server) Count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.streams)
+}
 
 // StatusAt is Status for the streams of the connection that comes from an address.
 func (s *Server) StatusAt(address string) []Status {
-	return s.statusOf(func(st *stream) bool { return st.info.Address == address })
+	return s.statusOf(s.streams, func(st *stream) bool { return st.info.Address == address })
 }
 
 // Faulted is Status for only the streams that have ever sent a NACK or had a resource withheld. It is cheap while there are none.
-func (s *Server) Faulted() []Status {
-	return s.statusOf(func(st *stream) bool { return st.faulted.Load() })
-}
+func (s *Server) Faulted() []Status { return s.statusOf(s.faulted, everyStream) }
 
 // Progress reports whether some proxy has yet to answer for a filter config, and whether one has rejected it.
 func (s *Server) Progress(extension string) (pending, rejected bool) {
@@ -121,10 +128,10 @@ func (s *Server) Progress(extension string) (pending, rejected bool) {
 	return pending, rejected
 }
 
-func (s *Server) statusOf(wanted func(*stream) bool) []Status {
+func (s *Server) statusOf(among map[*stream]Session, wanted func(*stream) bool) []Status {
 	streams := map[*stream]Session{}
 	s.mu.Lock()
-	for st, session := range s.streams {
+	for st, session := range among {
 		if wanted(st) {
 			streams[st] = session
 		}

@@ -31,7 +31,6 @@ type stream struct {
 	writer    writer
 	wakeups   atomic.Int64              // calls of wake since the writer last had nothing to do
 	changedAt atomic.Pointer[time.Time] // when the config first changed since the writer last fetched it; nil if it has not
-	faulted   atomic.Bool               // the proxy has at some time sent a NACK, or had a resource withheld
 
 	mu        sync.Mutex
 	node      *corev3.Node // nil once it has been passed to the source
@@ -99,7 +98,7 @@ func (st *stream) read() error {
 			st.wake()
 		}
 		if rejection != nil {
-			st.faulted.Store(true)
+			st.server.noteFault(st)
 			st.server.metrics.rejects[r.typ].Inc()
 			if !repeated && reports.Allow() {
 				st.server.options.OnReject(st.info, *rejection)

@@ -123,13 +123,14 @@ func (st *stream) refresh(session Session) (changedAt *time.Time) {
 		}
 	}
 	config, err := configOf(session)
+	if err == nil && len(config.Refused) > 0 {
+		st.server.noteFault(st)
+	}
 
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if err == nil {
-		if st.seq.latest = config; len(config.Refused) > 0 {
-			st.faulted.Store(true)
-		}
+		st.seq.latest = config
 	} else if st.configErr == nil || st.configErr.Error() != err.Error() {
 		st.server.metrics.compileErrors.Inc()
 		st.server.log.Error("cannot compile the proxy's config; it keeps what it has", "proxy", st.info.ID, "error", err)

@@ -41,21 +41,36 @@ type Step struct {
 
 // Steps returns the steps from one list of virtual hosts to another. Hosts with equal keys are equal.
 func Steps[H any, K comparable](from, to []H, key func(H) K, marshal func(H) []byte) (steps []Step) {
-	index := make(map[K]int, len(from))
-	for i, host := range from {
-		index[key(host)] = i
-	}
-	for _, host := range to {
-		i, kept := index[key(host)]
+	keep := func(start, count int) {
 		switch last := len(steps) - 1; {
-		case !kept:
-			steps = append(steps, Step{Host: marshal(host)})
-		case last >= 0 && steps[last].Count > 0 && steps[last].From+steps[last].Count == i:
-			steps[last].Count++
+		case count == 0:
+		case last >= 0 && steps[last].Count > 0 && steps[last].From+steps[last].Count == start:
+			steps[last].Count += count
 		default:
-			steps = append(steps, Step{From: i, Count: 1})
+			steps = append(steps, Step{From: start, Count: count})
 		}
 	}
+	// Most edits change one host, so only what lies between the equal starts and the equal ends is indexed.
+	shorter, head, tail := min(len(from), len(to)), 0, 0
+	for head < shorter && key(from[head]) == key(to[head]) {
+		head++
+	}
+	for head+tail < shorter && key(from[len(from)-1-tail]) == key(to[len(to)-1-tail]) {
+		tail++
+	}
+	index := map[K]int{}
+	for i := head; i < len(from)-tail; i++ {
+		index[key(from[i])] = i
+	}
+	keep(0, head)
+	for _, host := range to[head : len(to)-tail] {
+		if i, kept := index[key(host)]; kept {
+			keep(i, 1)
+		} else {
+			steps = append(steps, Step{Host: marshal(host)})
+		}
+	}
+	keep(len(from)-tail, tail)
 	return steps
 }
 

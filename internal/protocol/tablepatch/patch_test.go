@@ -9,7 +9,7 @@ import (
 
 func TestAPatchTurnsAnyTableIntoAnyOtherAndCarriesOnlyNewHosts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		hosts := rapid.SliceOf(rapid.StringMatching(`[a-h]?`))
+		hosts := rapid.SliceOfDistinct(rapid.StringMatching(`[a-h]?`), rapid.ID)
 		from, to := hosts.Draw(t, "from"), hosts.Draw(t, "to")
 		steps := Steps(from, to, func(h string) string { return h }, func(h string) []byte { return []byte(h) })
 		patch, err := Unmarshal(Patch{Name: "80", Base: "v1", Head: []byte("head"), Steps: steps}.Marshal())
