@@ -37,7 +37,7 @@ func TestEachChangeReachesTheProxiesThatItConcerns(t *testing.T) {
 				}
 			}
 			want := map[string]int{
-				"initial-sync": 12, "endpoint": 4, "virtualservice": 4, "destinationrule": 4, "authorization": 2,
+				"start-up": 0, "initial-sync": 12, "endpoint": 4, "virtualservice": 4, "destinationrule": 4, "authorization": 2,
 				"new-service": 4, "no-op": 0, "burst": 12,
 			}
 			if diff := cmp.Diff(want, reached); diff != "" || report.End.PeakMiB == 0 {

@@ -30,6 +30,8 @@ const (
 	// The server has finished with a change once it sends nothing and uses less than quietCPU for a quietWindow.
 	quietWindow = 500 * time.Millisecond
 	quietCPU    = quietWindow / 50
+	// It has finished starting after so many such windows in a row, since its loops may rest for a second between steps.
+	startUpWindows = 4
 )
 
 type runner struct {
@@ -48,7 +50,11 @@ func (m *Mesh) Run(ctx context.Context, server Server, load Load) (*Report, erro
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	r, report := &runner{mesh: m, server: server}, new(Report)
-	var err error
+	started, err := r.awaitQuiet(ctx, startUpWindows)
+	if err != nil {
+		return nil, fmt.Errorf("start-up: %w", err)
+	}
+	report.add("start-up", []sample{{counters: started}})
 	if report.Ready, err = memoryOf(server.PID); err != nil {
 		return nil, err
 	}
@@ -155,22 +161,23 @@ func (r *runner) measure(ctx context.Context, audience int, arrivals <-chan time
 			return s, fmt.Errorf("reached %d of %d proxies: %w\n%s", n, audience, context.Cause(ctx), r.firstWaiting())
 		}
 	}
-	after, err := r.awaitQuiet(ctx)
+	after, err := r.awaitQuiet(ctx, 1)
 	s.counters = after.since(before)
 	return s, err
 }
 
-func (r *runner) awaitQuiet(ctx context.Context) (counters, error) {
+func (r *runner) awaitQuiet(ctx context.Context, windows int) (counters, error) {
 	previous, err := r.counters()
-	for err == nil {
+	for quiet := 0; err == nil && quiet < windows; {
 		time.Sleep(quietWindow)
 		if ctx.Err() != nil {
 			return previous, fmt.Errorf("waiting for the server to go quiet: %w", context.Cause(ctx))
 		}
 		var now counters
 		now, err = r.counters()
-		if recent := now.since(previous); recent.responses == 0 && recent.cpu < quietCPU {
-			return now, err
+		quiet++
+		if recent := now.since(previous); recent.responses > 0 || recent.cpu >= quietCPU {
+			quiet = 0
 		}
 		previous = now
 	}
