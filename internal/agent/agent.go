@@ -30,6 +30,7 @@ import (
 	"telltale/internal/agent/dnsproxy"
 	"telltale/internal/agent/ondemand"
 	"telltale/internal/agent/sds"
+	"telltale/internal/agent/standardstats"
 	"telltale/internal/agent/wasm"
 	"telltale/internal/base/retry"
 )
@@ -53,6 +54,7 @@ type agent struct {
 	appMetrics  *appMetrics // nil if there are none to merge
 
 	tasks      sync.WaitGroup
+	reports    standardstats.Reports
 	delay      reason // what Envoy's start waits for; empty once it has started
 	draining   context.Context
 	beginDrain func()
@@ -198,6 +200,7 @@ func (a *agent) serveSocket(life context.Context, socket string) error {
 	}
 	server := grpc.NewServer(grpc.MaxRecvMsgSize(math.MaxInt32))
 	a.secrets.Register(server)
+	a.reports.Register(server, a.metrics.registry)
 	cacheDir := cmp.Or(a.config.WasmCacheDir, filepath.Join(a.config.WorkDir, "wasm"))
 	a.wasmFilters = wasm.NewProxy(wasm.NewCache(cacheDir, a.config.InsecureRegistries), a)
 	a.loader = a.newLoader()

@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	networking "istio.io/api/networking/v1alpha3"
 
@@ -39,8 +41,19 @@ func newAppMetrics(text string, prober probe.Prober) (*appMetrics, error) {
 	return &appMetrics{prober, scrape.Scheme, "/" + strings.TrimPrefix(cmp.Or(scrape.Path, "metrics"), "/"), uint32(port)}, nil
 }
 
+// appPatience ends before Prometheus gives up, so that an application that hangs does not take the proxy's metrics with it.
+func appPatience(scrape *http.Request) time.Duration {
+	timeout, err := time.ParseDuration(scrape.Header.Get("X-Prometheus-Scrape-Timeout-Seconds") + "s")
+	if err != nil || timeout <= 0 {
+		timeout = adminTimeout
+	}
+	return timeout - timeout/10
+}
+
 // scrape asks on loopback, and if nothing listens there at the workload's address, where Prometheus would have asked.
-func (m *appMetrics) scrape(ctx context.Context) ([]byte, error) {
+func (m *appMetrics) scrape(ctx context.Context, deadline time.Time) ([]byte, error) {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
 	page, err := m.scrapeAt(ctx, "127.0.0.1")
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return m.scrapeAt(ctx, m.prober.Host)
@@ -49,8 +62,6 @@ func (m *appMetrics) scrape(ctx context.Context) ([]byte, error) {
 }
 
 func (m *appMetrics) scrapeAt(ctx context.Context, host string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
-	defer cancel()
 	get := &networking.HTTPHealthCheckConfig{Scheme: m.scheme, Host: host, Port: m.port, Path: m.path}
 	response, err := m.prober.Get(ctx, probe.Probe{ReadinessProbe: &networking.ReadinessProbe{
 		HealthCheckMethod: &networking.ReadinessProbe_HttpGet{HttpGet: get},

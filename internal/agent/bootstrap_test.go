@@ -34,6 +34,7 @@ proxyStatsMatcher: {inclusionPrefixes: [cluster.outbound], inclusionSuffixes: [u
 			testbed.Must(t, err)
 			text, err := bootstrap{node: node, proxy: proxy, adminHost: "127.0.0.1", socket: "/unused", annotations: map[string]string{
 				statsAnnotation + "FlushInterval": "1m", statsAnnotation + "HistogramBuckets": `{"istio": [1, 5]}`,
+				statsAnnotation + "EvictionInterval": "90s",
 			}}.marshal()
 			testbed.Must(t, err)
 			file := filepath.Join(t.TempDir(), "bootstrap.json")

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	meshconfig "istio.io/api/mesh/v1alpha1"
+
+	"telltale/internal/protocol/pod"
 )
 
 // ErrEnvoyExited is in the error of an agent whose Envoy ended unasked.
@@ -136,18 +138,38 @@ func (e *envoy) admin(ctx context.Context, method, path string) ([]byte, error) 
 	return fetch(ctx, method, "http://"+address+path)
 }
 
-func fetch(ctx context.Context, method, url string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, url, nil)
+// statsPage opens Envoy's Prometheus page, which may be too large to hold.
+func (e *envoy) statsPage(ctx context.Context) (io.ReadCloser, error) {
+	address, err := e.adminAddr()
 	if err != nil {
 		return nil, err
 	}
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	response, err := send(ctx, http.MethodGet, "http://"+address+pod.StatsPath)
+	if err != nil {
+		return nil, err
+	} else if response.StatusCode != http.StatusOK {
+		_, err := bodyOf(response)
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+func fetch(ctx context.Context, method, url string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, adminTimeout)
+	defer cancel()
+	response, err := send(ctx, method, url)
 	if err != nil {
 		return nil, err
 	}
 	return bodyOf(response)
+}
+
+func send(ctx context.Context, method, url string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	return (&http.Transport{DisableKeepAlives: true, ResponseHeaderTimeout: adminTimeout}).RoundTrip(request)
 }
 
 // bodyOf reads and closes a response's body. Any status but 200 is an error.

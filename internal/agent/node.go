@@ -17,7 +17,7 @@ import (
 	"telltale/internal/protocol/tap"
 )
 
-const defaultCluster = "Kubernetes"
+const defaultCluster = stattag.DefaultCluster
 
 // newNode describes the workload as Istio's agent does. env already holds the ProxyConfig's proxyMetadata.
 func newNode(c *Config, proxy *meshconfig.ProxyConfig, env environment) (*corev3.Node, error) {

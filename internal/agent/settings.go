@@ -78,7 +78,6 @@ func (a *agent) warnUnsupported() {
 		{"proxyBootstrapTemplatePath", a.proxy.GetProxyBootstrapTemplatePath() != ""},
 		{"privateKeyProvider", a.proxy.GetPrivateKeyProvider() != nil},
 		{"binaryPath (use --envoy)", a.proxy.GetBinaryPath() != "" && a.proxy.GetBinaryPath() != "/usr/local/bin/envoy"},
-		{"sidecar.istio.io/statsEvictionInterval", a.config.Annotations[statsAnnotation+"EvictionInterval"] != ""},
 		{"sidecar.istio.io/statsHistogramBins", a.config.Annotations[statsAnnotation+"HistogramBins"] != ""},
 		{"sidecar.istio.io/statsCompression", a.config.Annotations[statsAnnotation+"Compression"] != ""},
 	} {

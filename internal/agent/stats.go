@@ -1,25 +1,29 @@
 package agent
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
 const (
 	metricsCluster  = "envoy_metrics_service"
 	statsAnnotation = "sidecar.istio.io/stats"
+
+	defaultFlushInterval = 5 * time.Second // Envoy's own
 )
 
 // A full set of stats for every cluster costs more memory than the clusters do, so only these are kept unless more are asked for.
 var (
 	keptPrefixes = []string{
 		"cluster_manager.", "listener_manager.", "server.", "control_plane.", "cluster.xds-grpc.",
-		"sds.", "extension_config_discovery.", "runtime.", "wasm", "istio",
+		"sds.", "extension_config_discovery.", "runtime.", "access_logs.", "wasm", "istio",
 	}
 	keptSuffixes = []string{activeConnections, activeRequests}
 	keptParts    = []string{"istio_", "rbac."}
@@ -49,16 +53,32 @@ func (b bootstrap) addStats(config object) error {
 		"use_all_default_tags": false, "stats_tags": tags, "histogram_bucket_settings": buckets,
 		"stats_matcher": object{"inclusion_list": object{"patterns": b.keptStats()}},
 	}
-	if text := b.annotations[statsAnnotation+"FlushInterval"]; text != "" {
-		interval, err := time.ParseDuration(text)
-		if err != nil {
-			return fmt.Errorf("the annotation %sFlushInterval: %w", statsAnnotation, err)
-		}
-		config["stats_flush_interval"] = strconv.FormatFloat(interval.Seconds(), 'f', -1, 64) + "s"
+	flush, flushErr := b.interval("FlushInterval", defaultFlushInterval)
+	eviction, evictionErr := b.interval("EvictionInterval", 0)
+	if err := cmp.Or(flushErr, evictionErr); err != nil {
+		return err
+	}
+	config["stats_flush_interval"] = seconds(flush)
+	if eviction > 0 {
+		config["stats_eviction_interval"] = seconds((eviction + flush - 1).Truncate(flush)) // Envoy takes only a multiple.
 	}
 	config["stats_sinks"], err = b.statsSinks()
 	return err
 }
+
+func (b bootstrap) interval(annotation string, otherwise time.Duration) (time.Duration, error) {
+	text := b.annotations[statsAnnotation+annotation]
+	if text == "" {
+		return otherwise, nil
+	}
+	interval, err := time.ParseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("the annotation %s%s: %w", statsAnnotation, annotation, err)
+	}
+	return interval, nil
+}
+
+func seconds(d time.Duration) string { return strconv.FormatFloat(d.Seconds(), 'f', -1, 64) + "s" }
 
 func (b bootstrap) keptStats() list {
 	matcher, patterns := b.proxy.GetProxyStatsMatcher(), list{}
@@ -78,11 +98,19 @@ func (b bootstrap) keptStats() list {
 	return patterns
 }
 
+// stockPrefix renames the standard metrics from what they are called inside Istio's Envoy, and so in people's annotations.
+var stockPrefix = strings.NewReplacer("istiocustom.istio_", "istio.", "istiocustom", "istio")
+
 func (b bootstrap) histogramBuckets() (list, error) {
 	var byPrefix map[string][]float64
 	if text := b.annotations[statsAnnotation+"HistogramBuckets"]; text != "" {
 		if err := json.Unmarshal([]byte(text), &byPrefix); err != nil {
 			return nil, fmt.Errorf("the annotation %sHistogramBuckets: %w", statsAnnotation, err)
+		}
+	}
+	for _, prefix := range slices.Sorted(maps.Keys(byPrefix)) {
+		if stock := stockPrefix.Replace(prefix); stock != prefix {
+			byPrefix[stock] = byPrefix[prefix]
 		}
 	}
 	settings := list{}

@@ -13,7 +13,6 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	"telltale/internal/agent/iptables"
-	"telltale/internal/agent/standardstats"
 	"telltale/internal/base/retry"
 	"telltale/internal/protocol/pod"
 )
@@ -108,32 +107,38 @@ func fromThisHost(action func()) http.HandlerFunc {
 	}
 }
 
+const longestScrape = 2 * time.Minute
+
 func (a *agent) handleStats(w http.ResponseWriter, r *http.Request, app *appMetrics) {
 	if delay := a.delay.get(); delay != "" {
 		http.Error(w, "Envoy has not started: "+delay, http.StatusServiceUnavailable)
 		return
 	}
-	page, err := a.envoy.admin(r.Context(), http.MethodGet, pod.StatsPath)
+	began := time.Now()
+	_ = http.NewResponseController(w).SetWriteDeadline(began.Add(longestScrape)) // A reader that stalls would hold Envoy's whole page.
+	page, err := a.envoy.statsPage(r.Context())
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}
-	out, err := standardstats.Complete(page, a.workload())
-	families, gatherErr := a.metrics.registry.Gather()
-	err = cmp.Or(err, gatherErr)
+	defer func() { _ = page.Close() }()
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	if err := a.reports.Complete(w, page, a.workload()); err != nil {
+		a.log.Warn("a scrape failed", "reason", err)
+		panic(http.ErrAbortHandler) // so that a part of the page is not taken for all of it
+	}
+	families, err := a.metrics.registry.Gather()
 	for _, family := range families {
-		_, encodeErr := expfmt.MetricFamilyToText(out, family)
+		_, encodeErr := expfmt.MetricFamilyToText(w, family)
 		err = cmp.Or(err, encodeErr)
 	}
 	if app != nil {
-		appPage, appErr := app.scrape(r.Context())
+		appPage, appErr := app.scrape(r.Context(), began.Add(appPatience(r)))
 		if err = cmp.Or(err, appErr); appErr == nil {
-			out.Write(appPage)
+			_, _ = w.Write(appPage)
 		}
 	}
 	if err != nil {
 		a.log.Warn("some metrics are missing from a scrape", "reason", err)
 	}
-	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	_, _ = out.WriteTo(w)
 }

@@ -36,6 +36,18 @@ spec:
         destination_workload: {operation: REMOVE}
         destination_app: {value: "'hidden'"}
         host: {value: request.host}
+        x-tenant: {value: "'x-tenant' in request.headers ? request.headers['x-tenant'] : 'none'"}
+        port: {value: string(destination.port)}
+        area:
+          value: |
+            has(request.url_path) && request.url_path.startsWith('/') && !request.host.endsWith('.com') && size(request.host) > int('1')
+              ? (response.code in [200, 201] || request.path.contains(')') ? 'good' : 'bad') : 'other'
+        deepest: {value: "[[[[[1]]]]][0][0][0][0][0] == 1"}
+        # Envoy or Prometheus would refuse these.
+        le: {value: "'1'"}
+        2xx: {value: "'1'"}
+        peer: {value: upstream_peer.app}
+        lower: {value: request.host.lowerAscii()}
 ---
 apiVersion: networking.istio.io/v1
 kind: Sidecar
@@ -54,15 +66,30 @@ func TestStandardMetrics(t *testing.T) {
 				wantCount(t, w, "istio_"+metric, 1, both+"request_protocol=http response_code=404 grpc_response_status=")
 				wantCount(t, w, "istio_"+metric, 1, both+"request_protocol=grpc response_code=200 grpc_response_status=0")
 			}
+			wantCount(t, w, "istio_tcp_connections_opened_total", 1, both+"request_protocol=tcp")
 			wantCount(t, w, "istio_tcp_connections_closed_total", 1, both+"request_protocol=tcp")
 			wantCount(t, w, "istio_tcp_received_bytes_total", 34, both)
 			wantCount(t, w, "istio_tcp_sent_bytes_total", 45, both)
 		}
+		wantCount(t, s.catalog, "istio_tcp_connections_opened_total", 1, fromNobody+toCatalog)
 		wantCount(t, s.ingress, "istio_requests_total", 1, "reporter=source source_workload=ingress"+toCatalog+mutual)
 		wantCount(t, s.catalog, "istio_requests_total", 1, "source_workload=ingress source_version=unknown"+toCatalog+mutual)
 		wantCount(t, s.catalog, "istio_requests_total", 1, "destination_service=ledger.example destination_workload=ledger")
 		wantCount(t, s.catalog, "istio_requests_total", 1, "destination_workload=archive connection_security_policy=unknown")
 	})
+
+	t.Run("buckets are chosen by Istio's name for the metrics", func(t *testing.T) {
+		testbed.Eventually(t, func() error {
+			found, err := scrape(s.ingress, "istio_request_duration_milliseconds", "")
+			if err == nil && found[0].GetHistogram().GetBucket()[0].GetUpperBound() != 7 {
+				t.Errorf("got %v", found[0].GetHistogram())
+			}
+			return err
+		})
+	})
+	t.Run("an open connection is counted as it goes", s.testOpenConnection)
+	t.Run("gRPC messages are counted as they go", s.testMessages)
+	t.Run("reports add no line to an access log", s.testAccessLogs)
 
 	t.Run("a name given in plain text is not believed or passed on", func(t *testing.T) {
 		for _, url := range []string{"http://" + s.catalog.Addr(8080), "http://" + s.ingress.Addr(8080)} {
@@ -84,6 +111,12 @@ func TestStandardMetrics(t *testing.T) {
 				t.Errorf("a call to %s showed: %s", url, seen)
 			}
 		}
+		reply, err := s.till.Call("http://10.96.0.4:8443/", "Host: egress.shop")
+		testbed.Must(t, err)
+		// The certificate itself has the name.
+		if told := reply.Echo.Header.Get("X-Forwarded-Client-Cert"); !strings.Contains(told, "sa/till") || strings.Contains(told, "CERTIFICATE") {
+			t.Errorf("a host behind an egress gateway was told: %s", told)
+		}
 		if leaf := certificateShownBy(t, s, s.catalog); len(leaf.URIs) != 1 || bytes.Contains(leaf.Raw, []byte("catalog-v2")) {
 			t.Errorf("a stranger was shown %q", leaf.Raw)
 		}
@@ -94,7 +127,17 @@ func TestStandardMetrics(t *testing.T) {
 	t.Run("a Telemetry changes any label, and blocked hosts are counted", func(t *testing.T) {
 		s.Apply("fewer.yaml", fewerLabels)
 		testbed.Must(t, s.till.Expect(http.StatusOK, catalogHTTP, catalogHost)())
-		wantCount(t, s.till, "istio_requests_total", 1, "host=catalog.shop destination_workload= destination_app=hidden destination_version=v2")
+		wantCount(t, s.till, "istio_requests_total", 1, "host=catalog.shop destination_workload= destination_app=hidden destination_version=v2"+
+			" x_tenant=none port=8080 area=good deepest=true peer= lower=")
+		_, err := s.till.CallTCP(catalogTCP)
+		testbed.Must(t, err)
+		wantCount(t, s.till, "istio_tcp_connections_opened_total", 1, "destination_workload= destination_app=hidden port=7000 host=unknown")
+		// One report that is not UTF-8 must not spoil the others.
+		for _, tenant := range []string{"caf\xe9", "a" + strings.Repeat("é", 200), "plain"} {
+			s.checkHealth(t, tenant)
+		}
+		wantCount(t, s.till, "istio_request_messages_total", 1, "x_tenant=plain")
+		wantCount(t, s.till, "istio_request_messages_total", 1, "x_tenant=caf?")
 		testbed.Must(t, s.legacy.Expect(http.StatusBadGateway, "http://"+s.archive.Addr(8080), "Host: outside.example")())
 		wantCount(t, s.legacy, "istio_requests_total", 1, "destination_service=outside.example destination_service_name=BlackHoleCluster")
 	})

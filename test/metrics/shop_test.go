@@ -11,12 +11,16 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	"google.golang.org/grpc/health"
 
 	"telltale/test/testbed"
 )
 
 //go:embed testdata/shop.yaml
 var manifests string
+
+//go:embed testdata/logs.yaml
+var logs string
 
 const (
 	catalogHTTP, catalogGRPC, catalogTCP = "http://10.96.0.1:8080/", "10.96.0.1:8081", "10.96.0.1:7000"
@@ -26,6 +30,7 @@ const (
 type shop struct {
 	*testbed.Mesh
 	ingress, till, legacy, catalog, ledger, archive *testbed.Workload
+	health                                          *health.Server // catalog's
 }
 
 func member(name, app string, labels ...string) testbed.WorkloadOptions {
@@ -38,18 +43,19 @@ func member(name, app string, labels ...string) testbed.WorkloadOptions {
 }
 
 func startShop(t testing.TB) shop {
-	m := testbed.NewMesh(t, testbed.MeshOptions{Capture: true, Files: map[string]string{"shop.yaml": manifests}})
+	m := testbed.NewMesh(t, testbed.MeshOptions{Capture: true, Files: map[string]string{"shop.yaml": manifests, "logs.yaml": logs}})
 	ingress, archive := member("ingress", "ingress", "istio=ingressgateway"), member("archive", "archive")
 	ingress.Router, archive.NoProxy = true, true
+	ingress.Annotations = map[string]string{"sidecar.istio.io/statsHistogramBuckets": `{"istiocustom": [7, 70]}`}
 	all := m.JoinAll(ingress,
 		member("till-v1", "till", "version=v1", "app.kubernetes.io/name=checkout"), member("legacy", "legacy"),
 		member("catalog-v2", "catalog", "version=v2", "app.kubernetes.io/version=2.4.1"), member("ledger", "ledger"), archive)
-	s := shop{m, all[0], all[1], all[2], all[3], all[4], all[5]}
+	s := shop{m, all[0], all[1], all[2], all[3], all[4], all[5], nil}
 	for _, w := range []*testbed.Workload{s.catalog, s.ledger, s.archive} {
 		w.EchoHTTP(8080)
 		w.EchoTCP(7000)
 	}
-	s.catalog.EchoGRPC(8081)
+	s.health = s.catalog.EchoGRPC(8081)
 	s.ledger.EchoHTTP(8082)
 	return s
 }

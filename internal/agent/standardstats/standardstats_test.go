@@ -1,7 +1,9 @@
 package standardstats_test
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 
@@ -9,7 +11,9 @@ import (
 	"telltale/internal/protocol/stattag"
 )
 
-var self = stattag.Workload{Name: "catalog", Namespace: "shop"}
+var none = new(standardstats.Reports)
+
+var self = stattag.Workload{Name: "catalog", Namespace: "shop", Cluster: "east"}
 
 // series is one counter and one histogram as Envoy prints them.
 func series(peer, removed string) (counter, histogram string) {
@@ -30,10 +34,10 @@ func page(removed string, peers ...string) []byte {
 	return []byte("# TYPE envoy_server_live gauge\nenvoy_server_live{} 1\n" + counters + histograms)
 }
 
-func wantLine(t *testing.T, page []byte, metric, label, value string) {
+func wantLine(t *testing.T, reports *standardstats.Reports, page []byte, metric, label, value string) {
 	t.Helper()
-	out, err := standardstats.Complete(page, self)
-	if err != nil {
+	var out strings.Builder
+	if err := reports.Complete(&out, bytes.NewReader(page), self); err != nil {
 		t.Fatal(err)
 	}
 	var found []string
@@ -50,19 +54,37 @@ func wantLine(t *testing.T, page []byte, metric, label, value string) {
 // Prometheus would refuse a page that lists one series twice.
 func TestSeriesThatLoseTheirDifferenceAreAdded(t *testing.T) {
 	peers := []string{"till-v1;shop;till;;Kubernetes", "till-v2;shop;till;;Kubernetes"}
-	wantLine(t, page("", peers...), "istio_requests_total", `source_workload="till-v1"`, "2")
+	wantLine(t, none, page("", peers...), "istio_requests_total", `source_workload="till-v1"`, "2")
 	merged := page("source_workload", peers...)
-	wantLine(t, merged, "istio_requests_total", "", "4")
-	wantLine(t, merged, "istio_request_bytes_bucket", `le="25"`, "4")
-	wantLine(t, merged, "istio_request_bytes_sum", "", "14")
-	wantLine(t, merged, "istio_request_bytes_count", "", "4")
-	wantLine(t, merged, "envoy_server_live", "", "1")
+	wantLine(t, none, merged, "istio_requests_total", "", "4")
+	wantLine(t, none, merged, "istio_request_bytes_bucket", `le="25"`, "4")
+	wantLine(t, none, merged, "istio_request_bytes_sum", "", "14")
+	wantLine(t, none, merged, "istio_request_bytes_count", "", "4")
+	wantLine(t, none, merged, "envoy_server_live", "", "1")
 }
 
 func TestAPeerThatGivesNoNameStillHasItsNamespace(t *testing.T) {
 	for _, peer := range []string{"", "some other name", `a\"\\;` + "\xff"} {
-		wantLine(t, page("", peer), "istio_requests_total", `source_workload="unknown",source_workload_namespace="shop"`, "2")
+		wantLine(t, none, page("", peer), "istio_requests_total", `source_workload="unknown",source_workload_namespace="shop"`, "2")
 	}
+}
+
+func TestAValueMayLookLikeTheRestOfALine(t *testing.T) {
+	const odd = `host="a\",le=\"1\"} 9 {"`
+	text := bytes.ReplaceAll(page("", ""), []byte(`reporter="destination"`), []byte(odd))
+	wantLine(t, none, text, "istio_requests_total", odd, "2")
+	wantLine(t, none, text, "istio_request_bytes_sum", odd, "7")
+}
+
+func TestAPageThatIsCutShortIsAnError(t *testing.T) {
+	text := page("", "")
+	if err := none.Complete(io.Discard, bytes.NewReader(text[:len(text)-20]), self); err == nil {
+		t.Error("got no error")
+	}
+}
+
+func TestAPeerIsInTheClusterThatTheProxyIsToldOf(t *testing.T) {
+	wantLine(t, none, page("", "till;shop;till;;Kubernetes"), "istio_requests_total", `source_cluster="east"`, "2")
 }
 
 func BenchmarkScrapeWith100Peers(b *testing.B) {
@@ -72,7 +94,7 @@ func BenchmarkScrapeWith100Peers(b *testing.B) {
 	}
 	text := page("", peers...)
 	for b.Loop() {
-		if _, err := standardstats.Complete(text, self); err != nil {
+		if err := none.Complete(io.Discard, bytes.NewReader(text), self); err != nil {
 			b.Fatal(err)
 		}
 	}

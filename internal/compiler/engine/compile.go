@@ -142,7 +142,7 @@ func patched(c *memo.Ctx, key stageKey, plan patch.Plan) (compiled.Layers, *patc
 	}
 	layers, trail := plan.Apply(c, key.proxy, key.t, layers)
 	if key.t == compiled.Listener {
-		layers = named(c, key.proxy, layers)
+		layers = named(c, key.proxy, upstream.Finish(c, key.proxy, layers))
 	}
 	return layers, trail
 }

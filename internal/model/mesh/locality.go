@@ -13,7 +13,7 @@ import (
 )
 
 // DefaultClusterID is what Istio calls the cluster that it runs in.
-const DefaultClusterID = "Kubernetes"
+const DefaultClusterID = stattag.DefaultCluster
 
 // The labels that Istio gives every workload without their being written on it.
 const (

@@ -2,8 +2,11 @@ package stattag
 
 import "strings"
 
+// Prefix begins the name of each tag that is for the agent alone.
+const Prefix = "telltale_"
+
 // Name is the tag's name in Envoy.
-const Name = "telltale_peer"
+const Name = Prefix + "peer"
 
 // The values of Tag.Reporter, which also begin the names of the labels about each end.
 const (
@@ -15,6 +18,7 @@ const (
 const (
 	TCP  = "tcp"
 	HTTP = "http"
+	GRPC = "grpc"
 )
 
 // Tag holds all that the agent needs to complete a series, whatever a Telemetry has done to its other tags.

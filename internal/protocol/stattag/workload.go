@@ -24,6 +24,9 @@ var (
 	revisionLabels = []string{"service.istio.io/canonical-revision", "app.kubernetes.io/version", "version"}
 )
 
+// DefaultCluster is what Istio calls the cluster that it runs in.
+const DefaultCluster = "Kubernetes"
+
 // Latest is the canonical revision of a workload that has none.
 const Latest = "latest"
 

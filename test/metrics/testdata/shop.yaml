@@ -2,7 +2,7 @@
 apiVersion: telemetry.istio.io/v1
 kind: Telemetry
 metadata: {name: metrics, namespace: istio-system}
-spec: {metrics: [{providers: [{name: prometheus}]}]}
+spec: {metrics: [{providers: [{name: prometheus}], reportingInterval: 100ms}]}
 ---
 apiVersion: v1
 kind: Service
@@ -52,3 +52,26 @@ apiVersion: networking.istio.io/v1
 kind: VirtualService
 metadata: {name: public, namespace: shop}
 spec: {hosts: [shop.example], gateways: [public], http: [{route: [{destination: {host: catalog, port: {number: 8080}}}]}]}
+---
+# The same gateway leads out of the mesh, to archive.
+apiVersion: v1
+kind: Service
+metadata: {name: egress, namespace: shop}
+spec: {clusterIP: 10.96.0.4, selector: {istio: ingressgateway}, ports: [{name: http, port: 8443}, {name: http-public, port: 8080}]}
+---
+apiVersion: networking.istio.io/v1
+kind: Gateway
+metadata: {name: egress, namespace: shop}
+spec:
+  selector: {istio: ingressgateway}
+  servers: [{port: {name: https, number: 8443, protocol: HTTPS}, tls: {mode: ISTIO_MUTUAL}, hosts: ["*"]}]
+---
+apiVersion: networking.istio.io/v1
+kind: DestinationRule
+metadata: {name: egress, namespace: shop}
+spec: {host: egress, trafficPolicy: {tls: {mode: ISTIO_MUTUAL}}}
+---
+apiVersion: networking.istio.io/v1
+kind: VirtualService
+metadata: {name: egress, namespace: shop}
+spec: {hosts: ["*"], gateways: [egress], http: [{route: [{destination: {host: archive, port: {number: 8080}}}]}]}

@@ -12,6 +12,7 @@ import (
 	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/early_header_mutation/header_mutation/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/types/known/anypb"
+	istiostats "istio.io/api/envoy/extensions/stats"
 
 	"telltale/internal/base/memo"
 	"telltale/internal/compiler/compile/filter"
@@ -103,13 +104,17 @@ func (e chainEdit) adapt(chain *listenerv3.FilterChain) {
 	for i, f := range chain.GetFilters() {
 		path := compiled.Index(list, i) + ".typed_config"
 		edit(f.GetTypedConfig(), &tcpv3.TcpProxy{}, func(proxy *tcpv3.TcpProxy) {
-			e.count(&proxy.AccessLog, path, stats, tcpMetrics)
+			e.count(&proxy.AccessLog, path, stats, e.tcpLoggers)
 		})
 		edit(f.GetTypedConfig(), &hcmv3.HttpConnectionManager{}, func(manager *hcmv3.HttpConnectionManager) {
 			if slices.ContainsFunc(manager.HttpFilters, func(f *hcmv3.HttpFilter) bool { return f.GetName() == filter.ExchangeName }) {
 				manager.EarlyHeaderMutationExtensions = append(manager.EarlyHeaderMutationExtensions, dropExchangeHeaders)
 			}
-			e.count(&manager.AccessLog, path, strip(&manager.HttpFilters, path+".http_filters", e.marks), httpMetrics)
+			e.count(&manager.AccessLog, path, strip(&manager.HttpFilters, path+".http_filters", e.marks), e.httpLoggers)
+			// A gateway would pass on the whole certificate, and with it the client's name, even to a host outside the mesh.
+			if details := manager.GetSetCurrentClientCertDetails(); details != nil && e.fromMesh && !e.inbound {
+				details.Cert, details.Chain = false, false
+			}
 			isALPN := func(f *hcmv3.HttpFilter) bool { return f.GetName() == filter.ALPNName }
 			if i := slices.IndexFunc(manager.HttpFilters, isALPN); i >= 0 {
 				manager.HttpFilters[i] = alpnReplacement
@@ -118,12 +123,16 @@ func (e chainEdit) adapt(chain *listenerv3.FilterChain) {
 	}
 }
 
-// count adds an access logger in place of each stats filter.
-func (e chainEdit) count(logs *[]*accesslogv3.AccessLog, path string, stats []statsFilter, metrics metricGroup) {
-	for _, s := range stats {
-		if logger := e.statsLogger(s.config, metrics); logger != nil {
-			e.marks.Nest(compiled.Index(path+".access_log", len(*logs)), s.marks)
-			*logs = append(*logs, logger)
-		}
+// count adds access loggers in place of the stats filters. Two Prometheus providers have one page, so only one filter counts.
+func (e chainEdit) count(
+	logs *[]*accesslogv3.AccessLog, path string, stats []statsFilter, loggers func(*istiostats.PluginConfig) []*accesslogv3.AccessLog,
+) {
+	if len(stats) == 0 {
+		return
+	}
+	first := stats[len(stats)-1]
+	for _, logger := range loggers(compiled.Unmarshal[*istiostats.PluginConfig](first.config.GetValue())) {
+		e.marks.Nest(compiled.Index(path+".access_log", len(*logs)), first.marks)
+		*logs = append(*logs, logger)
 	}
 }

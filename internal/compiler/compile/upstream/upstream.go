@@ -30,6 +30,10 @@ func Adapt(c *memo.Ctx, p *mesh.Proxy, t compiled.Type, layers compiled.Layers) 
 	} else if t != compiled.Cluster && t != compiled.Listener {
 		return layers
 	}
+	return eachSet(c, layers, adapt)
+}
+
+func eachSet(c *memo.Ctx, layers compiled.Layers, adapt func(*memo.Ctx, *compiled.Set) *compiled.Set) compiled.Layers {
 	adapted := make(compiled.Layers, len(layers))
 	for i, set := range layers {
 		if set != nil {

@@ -103,7 +103,7 @@ func TestTelemetryOverridesReachTheStatsLogger(t *testing.T) {
 		labels[tag.GetName()] = tag.GetValueFormat()
 	}
 	labelsWanted := map[string]string{
-		"reporter": "destination", "host": "%CEL(request.host)%", "share": "5%%", "response_flags": "", "odd": "",
+		"reporter": "destination", "host": "%CEL(request.host):256%", "share": "5%%", "response_flags": "", "odd": "",
 	}
 	for name, want := range labelsWanted {
 		if labels[name] != want {
