@@ -123,7 +123,7 @@ alerts:
 
 # The figures of docs/metrics.md. The first needs prometheus on PATH, and Istio's manifests/addons/dashboards as DASHBOARDS.
 dashboards: build tools
-	TELLTALE_BIN=$(CURDIR)/bin/telltale go test ./test/metrics -v -count=1 -run Dashboards \
+	go test ./test/metrics -v -count=1 -run Dashboards \
 		-dashboards $(abspath $(or $(DASHBOARDS),$(error set DASHBOARDS to the folder that holds the dashboards)))
 
 metrics-cost: build tools

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs examples/shop on loopback with real Envoys, and stops all that it started. KEEP=1 leaves it running until Ctrl-C.
+# Runs examples/shop and examples/warehouse on loopback with real Envoys, and stops all that it started.
+# KEEP=1 leaves them running, with some traffic, until Ctrl-C.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PWD/bin:$PATH
@@ -39,8 +40,8 @@ start() { # LOG COMMAND...
 	pids+=($!)
 }
 
-proxy() { # TYPE NAME SERVICE_ACCOUNT IP LABELS
-	telltale token create --state-dir "$work/state" -n shop --service-account "$3" >"$work/$2.token"
+proxy() { # TYPE NAME SERVICE_ACCOUNT IP LABELS [NAMESPACE]
+	telltale token create --state-dir "$work/state" -n "${6:-shop}" --service-account "$3" >"$work/$2.token"
 	start "$2" telltale agent "$1" --name "$2" --ip "$4" -l "$5" --interception NONE --concurrency 1 \
 		--xds-tls-addr "$xds" --token-file "$work/$2.token" --admin-port 0 --termination-drain 0s
 }
@@ -56,8 +57,44 @@ split() { # fails unless v1's share of 500 requests is near the percentage given
 
 status() { curl -s --noproxy '*' -o /dev/null -w '%{http_code}' -H 'Host: catalog.shop.internal' "$1" || true; }
 
-step "Start the control plane, a gateway, and two versions of an app behind sidecars"
+traffic() { # some of each kind, for the metrics: with mutual TLS and without, refused and failing, and TCP connections that stay open
+	local call line
+	exec 3<>/dev/tcp/127.0.7.1/18090 4<>/dev/tcp/127.0.7.30/19090 5<>/dev/tcp/127.0.7.30/19190
+	trap '' PIPE
+	while sleep 0.5; do
+		for call in shop.example@1:18080 catalog.shop.internal@20:19080 stock.example@1:18081 stock.example@30:19080 supplier.example@30:19180; do
+			curl -s --noproxy '*' --max-time 2 -H "Host: ${call%@*}" "http://127.0.7.${call#*@}/item/[1-3]" >/dev/null || true
+		done
+		for line in 3 4 5; do
+			echo "any news?" >&"$line" && read -r -t 2 -u "$line" || return 0
+		done
+	done
+}
+
+keep_up_traffic() { # an edit may close a connection, or a port
+	trap 'kill "$!"; exit' TERM
+	while true; do
+		traffic &
+		wait "$!" || sleep 1
+	done
+}
+
+metric() { # IP NAME PATTERN; waits for a series, and prints it with a few of its labels
+	local series labels='(source_workload|destination_workload|response_code|connection_security_policy)="[^"]*"'
+	for _ in {1..150}; do
+		if series=$(curl -sS --noproxy '*' "http://$1:15090/stats/prometheus" | grep "^$2{.*$3"); then
+			series=${series%%$'\n'*}
+			echo "$2{$(grep -oE "$labels" <<<"$series" | paste -sd,)} ${series##* }"
+			return
+		fi
+		sleep 0.2
+	done
+	fail "$1 has no $2 with $3"
+}
+
+step "Start the control plane, a gateway, and the apps behind their sidecars"
 cp -r examples/shop "$shop"
+cp -r examples/warehouse "$shop/warehouse"
 go build -o "$work/app" ./examples/app
 start serve telltale serve --config-dir "$shop" --state-dir "$work/state" \
 	--xds-addr '' --xds-tls-addr 127.0.0.1:0 --http-addr 127.0.0.1:0
@@ -69,13 +106,17 @@ xds=$(sed 's/.*xds-tls=\([^ ]*\).*/\1/' <<<"$listening")
 server=$(sed 's/.*http=\([^ ]*\).*/\1/' <<<"$listening")
 start app-v1 "$work/app" -name catalog-v1 -listen 127.0.7.11:19081
 start app-v2 "$work/app" -name catalog-v2 -listen 127.0.7.12:19081
+start app-stock "$work/app" -name stock -listen 127.0.7.30:19081 -tcp 127.0.7.30:19091
+start app-supplier "$work/app" -name supplier -listen 127.0.7.40:19180 -tcp 127.0.7.40:19190
 proxy router ingress ingress 127.0.7.1 istio=ingressgateway
 proxy sidecar catalog-v1 catalog 127.0.7.11 app=catalog,version=v1
 proxy sidecar catalog-v2 catalog 127.0.7.12 app=catalog,version=v2
 proxy sidecar scraper scraper 127.0.7.20 app=scraper
-for ip in 1 11 12 20; do
+proxy sidecar stock stock 127.0.7.30 app=stock,version=v1 warehouse
+for ip in 1 11 12 20 30; do
 	telltale agent wait --url "http://127.0.7.$ip:15021/healthz/ready" >/dev/null
 done
+start traffic keep_up_traffic
 split 90
 
 step "Edit the VirtualService to 50/50; nothing restarts"
@@ -106,6 +147,11 @@ split 50
 sed s/INSERT_AFTER/INSERT_BEFORE/ examples/mistakes/late-filter.yaml >"$shop/late-filter.yaml"
 telltale wait --server "$server" >/dev/null
 
+step "Istio's standard metrics name both ends, and count a connection that is still open"
+metric 127.0.7.11 istio_requests_total 'source_workload="ingress"'
+metric 127.0.7.20 istio_requests_total 'response_code="403"'
+metric 127.0.7.30 istio_tcp_sent_bytes_total 'source_workload="ingress"'
+
 if [[ -z ${KEEP:-} ]]; then
 	step "Done. To keep the mesh running and edit it yourself: make demo KEEP=1"
 	exit
@@ -114,4 +160,5 @@ step "The mesh is running; Ctrl-C stops it. Edit the files in $shop, and try:"
 echo "curl -H 'Host: shop.example' http://127.0.7.1:18080/"
 echo "open http://$server/ui/ in a browser"
 echo "bin/telltale proxy-config routes ingress.shop --server $server"
+echo "prometheus --config.file examples/prometheus.yaml --storage.tsdb.path $work/prometheus"
 wait

@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"telltale/test/testbed"
 )
 
 const catalogService = `{apiVersion: v1, kind: Service, metadata: {name: catalog, namespace: shop},
-  spec: {clusterIP: 10.96.0.1, selector: {app: catalog}, ports: [{name: http, port: 8080}]}}`
+  spec: {clusterIP: 10.96.0.1, selector: {app: catalog}, ports: [{name: http, port: 8080}, {name: grpc, port: 8081}]}}`
 
 const metricsOn = `{apiVersion: telemetry.istio.io/v1, kind: Telemetry, metadata: {name: metrics, namespace: istio-system},
   spec: {metrics: [{providers: [{name: prometheus}]}]}}`
@@ -23,35 +24,43 @@ const metricsOn = `{apiVersion: telemetry.istio.io/v1, kind: Telemetry, metadata
 // pair is a client and a server, each with its sidecar, and what their requests have taken.
 type pair struct {
 	till, catalog *testbed.Workload
-	client        *http.Client
+	call          func() error
 	latencies     []time.Duration
 }
 
-func startPair(b *testing.B, files map[string]string) *pair {
+func startPair(b *testing.B, protocol string, files map[string]string) *pair {
 	m := testbed.NewMesh(b, testbed.MeshOptions{Capture: true, Files: files})
 	all := m.JoinAll(member("till-v1", "till", "version=v1"), member("catalog-v2", "catalog", "version=v2"))
-	all[1].EchoHTTP(8080)
-	p := &pair{till: all[0], catalog: all[1], client: &http.Client{Transport: &http.Transport{DialContext: all[0].DialContext}}}
-	p.call(b)
+	p := &pair{till: all[0], catalog: all[1]}
+	if protocol == "grpc" {
+		p.catalog.EchoGRPC(8081)
+		client := healthClient(b, p.till)
+		p.call = func() error {
+			_, err := client.Check(b.Context(), &healthpb.HealthCheckRequest{})
+			return err
+		}
+	} else {
+		p.catalog.EchoHTTP(8080)
+		client := &http.Client{Transport: &http.Transport{DialContext: p.till.DialContext}}
+		p.call = func() error {
+			reply, err := testbed.Send(client, http.MethodGet, catalogHTTP, catalogHost)
+			if err == nil && !reply.Echo.MutualTLS() {
+				err = fmt.Errorf("no mutual TLS: %v", reply)
+			}
+			return err
+		}
+	}
+	testbed.Must(b, p.call())
 	return p
 }
 
-func (p *pair) call(b *testing.B) {
-	began := time.Now()
-	reply, err := testbed.Send(p.client, http.MethodGet, catalogHTTP, catalogHost)
-	if err != nil || !reply.Echo.MutualTLS() {
-		b.Fatal(reply, err)
-	}
-	p.latencies = append(p.latencies, time.Since(began))
-}
-
-// envoyCPU is the seconds that both Envoys have used.
-func (p *pair) envoyCPU(b *testing.B) (seconds float64) {
+// cpu is the seconds that both Envoys and their agents have used.
+func (p *pair) cpu(b *testing.B) (seconds float64) {
 	for _, w := range []*testbed.Workload{p.till, p.catalog} {
 		_, rest, _ := strings.Cut(w.Agent.Log(), " pid=")
 		pid, err := strconv.Atoi(strings.Fields(rest)[0])
 		testbed.Must(b, err)
-		seconds += cpuOf(b, pid)
+		seconds += cpuOf(b, pid) + cpuOf(b, w.Agent.PID())
 	}
 	return seconds
 }
@@ -67,21 +76,29 @@ func cpuOf(b *testing.B, pid int) float64 {
 // BenchmarkCost sends requests through two sidecars over mutual TLS, one at a time on one connection.
 // A mesh with metrics and one without take turns, so that both meet the same noise.
 func BenchmarkCost(b *testing.B) {
-	pairs := map[string]*pair{
-		"off": startPair(b, map[string]string{"catalog.yaml": catalogService}),
-		"on":  startPair(b, map[string]string{"catalog.yaml": catalogService, "metrics.yaml": metricsOn}),
+	for _, protocol := range []string{"http", "grpc"} {
+		b.Run(protocol, func(b *testing.B) { measureCost(b, protocol) })
 	}
-	before := map[string]float64{"off": pairs["off"].envoyCPU(b), "on": pairs["on"].envoyCPU(b)}
+}
+
+func measureCost(b *testing.B, protocol string) {
+	pairs := map[string]*pair{
+		"off": startPair(b, protocol, map[string]string{"catalog.yaml": catalogService}),
+		"on":  startPair(b, protocol, map[string]string{"catalog.yaml": catalogService, "metrics.yaml": metricsOn}),
+	}
+	before := map[string]float64{"off": pairs["off"].cpu(b), "on": pairs["on"].cpu(b)}
 	for b.Loop() {
 		for _, p := range pairs {
-			p.call(b)
+			began := time.Now()
+			testbed.Must(b, p.call())
+			p.latencies = append(p.latencies, time.Since(began))
 		}
 	}
 	for name, p := range pairs {
 		slices.Sort(p.latencies)
 		b.ReportMetric(float64(p.latencies[len(p.latencies)/2].Microseconds()), fmt.Sprint(name, "-median-µs"))
 		b.ReportMetric(float64(p.latencies[len(p.latencies)/100].Microseconds()), fmt.Sprint(name, "-p1-µs")) // for a busy machine
-		b.ReportMetric((p.envoyCPU(b)-before[name])*1e6/float64(b.N), fmt.Sprint(name, "-envoys-cpu-µs"))
+		b.ReportMetric((p.cpu(b)-before[name])*1e6/float64(b.N), fmt.Sprint(name, "-sidecars-cpu-µs"))
 	}
 	_, err := scrape(pairs["on"].catalog, "istio_requests_total", "source_principal=spiffe://cluster.local/ns/shop/sa/till")
 	testbed.Must(b, err)

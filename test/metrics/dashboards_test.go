@@ -37,8 +37,12 @@ type variable struct {
 	IncludeAll        bool
 }
 
-// chosen is what a user picks in the menus that have no "All".
-var chosen = map[string]string{"service": "catalog.shop.svc.cluster.local", "namespace": "shop", "workload": "catalog-v2"}
+// views are what a user picks in the menus that have no "All". The first fills every menu. The second is for the panels of calls
+// to others with mutual TLS, which stock does not make.
+var views = []map[string]string{
+	{"qrep": "destination", "service": "stock.warehouse.internal", "namespace": "warehouse", "workload": "stock"},
+	{"qrep": "source", "service": "stock.warehouse.internal", "namespace": "shop", "workload": "ingress"},
+}
 
 var (
 	standardMetric = regexp.MustCompile(`istio_(request|response|tcp)`)
@@ -50,10 +54,7 @@ func TestDashboards(t *testing.T) {
 	if *dashboards == "" {
 		t.Skip("it needs -dashboards; see make dashboards")
 	}
-	s := startShop(t)
-	load := testbed.StartLoad(t, 1, 20*time.Millisecond, s.trade)
-	defer load.StopClean(t)
-	p := startPrometheus(t, s)
+	p := startDemo(t)
 	// Envoy publishes a histogram every 5 s.
 	testbed.Eventually(t, func() error {
 		_, err := p.query(`count(count by (instance) (rate(istio_request_bytes_count[1m]) > 0)) == 5`)
@@ -64,21 +65,45 @@ func TestDashboards(t *testing.T) {
 		testbed.Must(t, err)
 		var d dashboard
 		testbed.Must(t, json.Unmarshal(text, &d))
-		for _, reporter := range []string{"source", "destination"} {
-			t.Run(file+"/"+reporter, func(t *testing.T) { p.checkDashboard(t, d, reporter) })
-		}
+		t.Run(file, func(t *testing.T) { p.checkDashboard(t, d) })
 	}
 }
 
-func (p prometheus) checkDashboard(t *testing.T, d dashboard, reporter string) {
-	values, menus := map[string]string{"qrep": reporter, "__rate_interval": "1m"}, 0
-	expand := func(query string) string { return os.Expand(query, func(name string) string { return values[name] }) }
+// choices has the value of each of a dashboard's variables.
+type choices map[string]string
+
+func (c choices) expand(query string) string {
+	return os.Expand(query, func(name string) string { return c[name] })
+}
+
+// open fills a dashboard's menus as Grafana does, and picks from them. It also says which are filled.
+func (p prometheus) open(t *testing.T, d dashboard, view map[string]string) (_ choices, filled, empty []string) {
+	chosen := choices{"qrep": view["qrep"], "__rate_interval": "1m"}
 	for _, v := range d.Templating.List {
-		if v.Type == "query" {
-			values[v.Name] = p.choose(t, v, expand(v.Query))
-			menus++
+		if v.Type != "query" {
+			continue
+		}
+		options := p.options(v, chosen.expand(v.Query))
+		if chosen[v.Name] = strings.Join(options, "|"); !v.IncludeAll {
+			if chosen[v.Name] = view[v.Name]; !slices.Contains(options, view[v.Name]) {
+				t.Fatalf("the menu %s offers %q", v.Name, options)
+			}
+		}
+		if len(options) > 0 {
+			filled = append(filled, v.Name)
+		} else {
+			empty = append(empty, v.Name)
 		}
 	}
+	return chosen, filled, empty
+}
+
+func (p prometheus) checkDashboard(t *testing.T, d dashboard) {
+	first, menus, empty := p.open(t, d, views[0])
+	if len(empty) > 0 {
+		t.Errorf("the menus %s are empty", empty)
+	}
+	second, _, _ := p.open(t, d, views[1])
 	answered, asked := 0, 0
 	for panels := slices.Clone(d.Panels); len(panels) > 0; panels = append(panels[1:], panels[0].Panels...) {
 		for _, target := range panels[0].Targets {
@@ -89,23 +114,22 @@ func (p prometheus) checkDashboard(t *testing.T, d dashboard, reporter string) {
 				continue
 			}
 			asked++
-			if _, err := p.await(constantDefault.ReplaceAllString(expand(target.Expr), "")); err != nil {
+			query := constantDefault.ReplaceAllString(target.Expr, "")
+			if err := p.await(first.expand(query), second.expand(query)); err != nil {
 				t.Errorf("%q: %v", panels[0].Title, err)
 			} else {
 				answered++
 			}
 		}
 	}
-	if t.Logf("%d of %d queries return data, and %d menus are filled", answered, asked, menus); asked == 0 {
+	if t.Logf("%d of %d queries return data, and %d menus are filled", answered, asked, len(menus)); asked == 0 {
 		t.Error("found no query")
 	}
 }
 
-// choose fills a menu as Grafana does, and returns the user's choice.
-func (p prometheus) choose(t *testing.T, v variable, query string) string {
-	found, err := p.await(strings.TrimPrefix(query, "query_result"))
-	testbed.Must(t, err)
-	var options []string
+// options returns what a menu offers.
+func (p prometheus) options(v variable, query string) (options []string) {
+	found, _ := p.query(strings.TrimPrefix(query, "query_result"))
 	for _, labels := range found {
 		for name, value := range labels {
 			if match := regexp.MustCompile(strings.Trim(v.Regex, "/")).FindStringSubmatch(fmt.Sprintf("%s=%q", name, value)); match != nil {
@@ -113,13 +137,7 @@ func (p prometheus) choose(t *testing.T, v variable, query string) string {
 			}
 		}
 	}
-	if len(options) == 0 || !v.IncludeAll && !slices.Contains(options, chosen[v.Name]) {
-		t.Fatalf("the menu %s offers %q", v.Name, options)
-	}
-	if v.IncludeAll {
-		return strings.Join(options, "|")
-	}
-	return chosen[v.Name]
+	return options
 }
 
 type prometheus struct {
@@ -127,29 +145,33 @@ type prometheus struct {
 	address string
 }
 
-func startPrometheus(t *testing.T, s shop) prometheus {
-	p, dir := prometheus{s.Network, testbed.FreeAddr(t)}, t.TempDir()
-	var targets []string
-	for _, w := range []*testbed.Workload{s.ingress, s.till, s.legacy, s.catalog, s.ledger} {
-		targets = append(targets, fmt.Sprintf("%q", w.Addr(15090)))
+// startDemo does what make demo KEEP=1 does and then suggests, in a network of its own since the demo's ports are fixed.
+func startDemo(t *testing.T) prometheus {
+	p, program := prometheus{testbed.NewNetwork(t), "127.0.0.1:9090"}, testbed.Tool(t, "prometheus")
+	script := exec.Command("../../examples/demo.sh")
+	script.Env = append(os.Environ(), "KEEP=1")
+	demo := p.network.Start(t, "demo", script)
+	t.Cleanup(func() { demo.Stop() })
+	for _, step := range []string{"== Edit the VirtualService", "== The mesh is running"} {
+		demo.WaitForLog(step)
 	}
-	config := filepath.Join(dir, "prometheus.yaml")
-	testbed.WriteFile(t, config, `scrape_configs:
-- {job_name: mesh, scrape_interval: 6s, metrics_path: /stats/prometheus, static_configs: [{targets: [`+strings.Join(targets, ",")+`]}]}`)
-	s.Start(t, "prometheus", exec.Command(testbed.Tool(t, "prometheus"),
-		"--config.file", config, "--storage.tsdb.path", filepath.Join(dir, "data"), "--web.listen-address", p.address))
+	p.network.Start(t, "prometheus", exec.Command(program,
+		"--config.file", "../../examples/prometheus.yaml", "--storage.tsdb.path", t.TempDir(), "--web.listen-address", p.address))
 	return p
 }
 
-// await gives a query a few scrapes, since irate sees only the last two, between which a rare kind of call may be missing.
-func (p prometheus) await(query string) (labels []map[string]string, err error) {
-	for range 10 {
-		if labels, err = p.query(query); err == nil {
-			break
+// await waits until one of the queries has data. It allows a few scrapes, since irate sees only the last two,
+// between which a rare kind of call may be missing.
+func (p prometheus) await(queries ...string) (err error) {
+	for range 15 {
+		for _, query := range queries {
+			if _, err = p.query(query); err == nil {
+				return nil
+			}
 		}
 		time.Sleep(time.Second)
 	}
-	return labels, err
+	return err
 }
 
 // query returns the labels of each series that has a number. It is an error if there is none.

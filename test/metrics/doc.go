@@ -1,4 +1,5 @@
 // Package metrics tests Istio's standard metrics as an agent serves them, on real Envoys with captured traffic.
 //
-// TestDashboards also needs Prometheus and Istio's dashboards, and BenchmarkCost measures what the metrics cost.
+// TestDashboards runs the demo instead, and also needs Prometheus and Istio's dashboards.
+// BenchmarkCost measures what the metrics cost.
 package metrics

@@ -50,22 +50,21 @@ func (s shop) testOpenConnection(t *testing.T) {
 	})
 }
 
-func (s shop) watchHealth(t *testing.T) grpc.ServerStreamingClient[healthpb.HealthCheckResponse] {
+func healthClient(t testing.TB, from *testbed.Workload) healthpb.HealthClient {
 	conn, err := grpc.NewClient("passthrough:///"+catalogGRPC, grpc.WithAuthority("catalog.shop"),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			return s.till.DialContext(ctx, "tcp", address)
+			return from.DialContext(ctx, "tcp", address)
 		}))
 	testbed.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	watch, err := healthpb.NewHealthClient(conn).Watch(t.Context(), &healthpb.HealthCheckRequest{})
-	testbed.Must(t, err)
-	return watch
+	return healthpb.NewHealthClient(conn)
 }
 
 // testMessages follows the one call of trade.
 func (s shop) testMessages(t *testing.T) {
-	watch := s.watchHealth(t)
+	watch, err := healthClient(t, s.till).Watch(t.Context(), &healthpb.HealthCheckRequest{})
+	testbed.Must(t, err)
 	for _, next := range []healthpb.HealthCheckResponse_ServingStatus{
 		healthpb.HealthCheckResponse_NOT_SERVING, healthpb.HealthCheckResponse_SERVING,
 	} {

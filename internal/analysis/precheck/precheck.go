@@ -183,6 +183,8 @@ func causedByMove(f finding.Finding) (finding.Finding, bool) {
 		return with(doWithout.severity, doWithout.help)
 	case f.Code == finding.PatchDiffersByBuild:
 		return with(finding.Error, "a moved pod runs stock Envoy, the upstream build; use only filters that both builds have")
+	case f.Code == finding.TelemetryInert && strings.HasPrefix(f.Message, "on stock Envoy"):
+		return f, true
 	case f.Code == finding.DiffersOnIstio:
 		return with(finding.Warning, "telltale does as the object says; make sure that nothing relies on what Istio does")
 	case f.Code == finding.UnknownInput || f.Code == finding.EncryptedObject && resource.Validated.Of(writtenKind(f.Object)):

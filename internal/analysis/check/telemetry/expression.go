@@ -12,6 +12,7 @@ import (
 	"telltale/internal/analysis/check/words"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
+	"telltale/internal/compiler/compile/upstream"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -54,8 +55,24 @@ func expressions(p *rule.Pass) {
 					p.Report(finding.TelemetryInert, at, "the value is a CEL expression, and %s is no attribute", value).Istio("").
 						Note(unknown).Help(`quote it twice: "'%s'"`, value)
 				}
+				if override.GetTagOverrides()[tag].GetOperation() == api.MetricsOverrides_TagOverride_UPSERT {
+					leftOutTag(p, tag, value, at)
+				}
 			}
 		}
+	}
+}
+
+// leftOutTag is for stock Envoy, which is what a control plane's own agents run.
+func leftOutTag(p *rule.Pass, tag, expression string, at finding.Origin) {
+	if options := mesh.OptionsOf(p.Ctx); options.Offline && options.Build != mesh.Upstream {
+		return
+	}
+	if _, usable := upstream.LabelName(tag); !usable {
+		p.Report(finding.TelemetryInert, at, "on stock Envoy the tag is left out: a label cannot be called %q", tag).Help("rename it")
+	} else if _, err := upstream.LabelFormat(expression); err != nil {
+		p.Report(finding.TelemetryInert, at, "on stock Envoy this value of %s is left out: %v", tag, err).
+			Help("use only Envoy's attributes, comparisons and conditions; the standard labels already name the peer")
 	}
 }
 
