@@ -145,7 +145,7 @@ finds "[filter-after-terminal]" telltale check "$shop"
 finds "late-filter.yaml:17" telltale wait --server "$server"
 split 50
 sed s/INSERT_AFTER/INSERT_BEFORE/ examples/mistakes/late-filter.yaml >"$shop/late-filter.yaml"
-telltale wait --server "$server" >/dev/null
+telltale wait --server "$server" --drain=false >/dev/null
 
 step "Istio's standard metrics name both ends, and count a connection that is still open"
 metric 127.0.7.11 istio_requests_total 'source_workload="ingress"'

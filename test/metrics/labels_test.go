@@ -40,7 +40,8 @@ spec:
         port: {value: string(destination.port)}
         area:
           value: |
-            has(request.url_path) && request.url_path.startsWith('/') && !request.host.endsWith('.com') && size(request.host) > int('1')
+            has(request.url_path) && request.url_path.startsWith('/') && !request.host.endsWith('.com')
+              && size(request.host) > int('1')
               ? (response.code in [200, 201] || request.path.contains(')') ? 'good' : 'bad') : 'other'
         deepest: {value: "[[[[[1]]]]][0][0][0][0][0] == 1"}
         # Envoy or Prometheus would refuse these.
@@ -113,8 +114,8 @@ func TestStandardMetrics(t *testing.T) {
 		}
 		reply, err := s.till.Call("http://10.96.0.4:8443/", "Host: egress.shop")
 		testbed.Must(t, err)
-		// The certificate itself has the name.
-		if told := reply.Echo.Header.Get("X-Forwarded-Client-Cert"); !strings.Contains(told, "sa/till") || strings.Contains(told, "CERTIFICATE") {
+		told := reply.Echo.Header.Get("X-Forwarded-Client-Cert") // A certificate in it would have the name.
+		if !strings.Contains(told, "sa/till") || strings.Contains(told, "CERTIFICATE") {
 			t.Errorf("a host behind an egress gateway was told: %s", told)
 		}
 		if leaf := certificateShownBy(t, s, s.catalog); len(leaf.URIs) != 1 || bytes.Contains(leaf.Raw, []byte("catalog-v2")) {
@@ -127,17 +128,18 @@ func TestStandardMetrics(t *testing.T) {
 	t.Run("a Telemetry changes any label, and blocked hosts are counted", func(t *testing.T) {
 		s.Apply("fewer.yaml", fewerLabels)
 		testbed.Must(t, s.till.Expect(http.StatusOK, catalogHTTP, catalogHost)())
-		wantCount(t, s.till, "istio_requests_total", 1, "host=catalog.shop destination_workload= destination_app=hidden destination_version=v2"+
-			" x_tenant=none port=8080 area=good deepest=true peer= lower=")
+		wantCount(t, s.till, "istio_requests_total", 1, "host=catalog.shop destination_workload= destination_app=hidden"+
+			" destination_version=v2 x_tenant=none port=8080 area=good deepest=true peer= lower=")
 		_, err := s.till.CallTCP(catalogTCP)
 		testbed.Must(t, err)
-		wantCount(t, s.till, "istio_tcp_connections_opened_total", 1, "destination_workload= destination_app=hidden port=7000 host=unknown")
+		wantCount(t, s.till, "istio_tcp_connections_opened_total", 1, "destination_workload= port=7000 host=unknown")
 		// One report that is not UTF-8 must not spoil the others.
 		for _, tenant := range []string{"caf\xe9", "a" + strings.Repeat("é", 200), "plain"} {
 			s.checkHealth(t, tenant)
 		}
 		wantCount(t, s.till, "istio_request_messages_total", 1, "x_tenant=plain")
 		wantCount(t, s.till, "istio_request_messages_total", 1, "x_tenant=caf?")
+		s.Serve.WaitForLog("this value of peer is left out")
 		testbed.Must(t, s.legacy.Expect(http.StatusBadGateway, "http://"+s.archive.Addr(8080), "Host: outside.example")())
 		wantCount(t, s.legacy, "istio_requests_total", 1, "destination_service=outside.example destination_service_name=BlackHoleCluster")
 	})

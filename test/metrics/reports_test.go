@@ -81,8 +81,8 @@ func (s shop) checkHealth(t *testing.T, tenant string) {
 	transport := &http.Transport{DialContext: s.till.DialContext, Protocols: new(http.Protocols)}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	defer transport.CloseIdleConnections()
-	emptyMessage := bytes.NewReader(make([]byte, 5))
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+catalogGRPC+"/grpc.health.v1.Health/Check", emptyMessage)
+	url, emptyMessage := "http://"+catalogGRPC+"/grpc.health.v1.Health/Check", bytes.NewReader(make([]byte, 5))
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, emptyMessage)
 	testbed.Must(t, err)
 	request.Host, request.Header = "catalog.shop", http.Header{"Content-Type": {"application/grpc"}, "X-Tenant": {tenant}}
 	response, err := transport.RoundTrip(request)

@@ -38,7 +38,9 @@ func decode(batch []byte) (reports []report) {
 	for entry := range wire.Values(wire.Value(batch, tcpLogsField), entryField) {
 		var bytes datav3.ConnectionProperties
 		if r, ok := decodeCommon(wire.Value(entry, commonField)); ok && proto.Unmarshal(wire.Value(entry, connectionField), &bytes) == nil {
-			r.soFar = map[string]uint64{stattag.ConnectionsOpened: 1, stattag.SentBytes: bytes.SentBytes, stattag.ReceivedBytes: bytes.ReceivedBytes}
+			r.soFar = map[string]uint64{
+				stattag.ConnectionsOpened: 1, stattag.SentBytes: bytes.SentBytes, stattag.ReceivedBytes: bytes.ReceivedBytes,
+			}
 			if r.last {
 				r.soFar[stattag.ConnectionsClosed] = 1
 			}

@@ -49,7 +49,8 @@ type progress struct {
 func (r *Reports) Register(server *grpc.Server, own prometheus.Registerer) {
 	alsv3.RegisterAccessLogServiceServer(server, r)
 	promauto.With(own).NewCounterFunc(prometheus.CounterOpts{
-		Name: "telltale_agent_uncounted_reports_total", Help: "Reports of TCP connections and gRPC calls that found no room for their series.",
+		Name: "telltale_agent_uncounted_reports_total",
+		Help: "Reports of TCP connections and gRPC calls that found no room for their series.",
 	}, func() float64 {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -21,7 +21,8 @@ type series struct {
 	tag    stattag.Tag       // from which the agent makes the other labels
 }
 
-// firstOf takes the first of Envoy's format operators that has a value. Each is NAME or NAME(PARAMETER). The closing % is left to the caller.
+// firstOf takes the first of Envoy's format operators that has a value. Each is NAME or NAME(PARAMETER).
+// The closing % is left to the caller.
 func firstOf(operators ...string) string {
 	for i, operator := range operators {
 		if name, parameter, has := strings.Cut(strings.TrimSuffix(operator, ")"), "("); has {
@@ -41,7 +42,8 @@ func (e chainEdit) standardSeries(protocol string, plugin *istiostats.PluginConf
 	}
 	tag := stattag.Tag{Reporter: self, Protocol: protocol, Principal: "%" + side + "_PEER_URI_SAN%"}
 	if !e.inbound {
-		tag.Peer = firstOf("UPSTREAM_METADATA(istio:"+workloadKey+")", "CLUSTER_METADATA("+metadataKey+":"+workloadKey+")", "ROUTE_NAME") + "%"
+		ofEndpoint, ofCluster := "UPSTREAM_METADATA(istio:"+workloadKey+")", "CLUSTER_METADATA("+metadataKey+":"+workloadKey+")"
+		tag.Peer = firstOf(ofEndpoint, ofCluster, "ROUTE_NAME") + "%"
 	} else if e.fromMesh {
 		tag.Peer = "%DOWNSTREAM_PEER_OTHERNAME_SAN%"
 	}
