@@ -45,6 +45,7 @@ func TestCluster(t *testing.T) {
 		"a Gateway deploys itself, and gets its status":         testGateways,
 		"a token needs the audience":                            testTokens,
 		"a credential that is not there costs no review":        testAbsentCredentials,
+		"a credential needs the verb get or list":               testCredentialVerbs,
 		"wait counts on pods that have not connected":           testAbsentPods,
 		"a hung replica is not left out":                        testHungReplica,
 		"keys that cannot be fetched show in the status":        testKeysInStatus,

@@ -96,17 +96,23 @@ func (a *Access) ask(ctx context.Context, q question) bool {
 	return next.allowed
 }
 
+// review asks whether the account may get the Secret, or else list those of its namespace. A list shows every Secret's data,
+// and it is the one verb that istiod asks for, so Roles that were written for Istio may have no other.
 func (a *Access) review(ctx context.Context, q question) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
-	review, err := a.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{
-		Spec: authorizationv1.SubjectAccessReviewSpec{
-			User:   accountPrefix + q.who.Namespace + ":" + q.who.ServiceAccount,
-			Groups: []string{"system:serviceaccounts", "system:serviceaccounts:" + q.who.Namespace, "system:authenticated"},
-			ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Verb: "get", Namespace: q.who.Namespace, Resource: "secrets", Name: q.name,
+	for _, request := range []authorizationv1.ResourceAttributes{{Verb: "get", Name: q.name}, {Verb: "list"}} {
+		request.Namespace, request.Resource = q.who.Namespace, "secrets"
+		review, err := a.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{
+			Spec: authorizationv1.SubjectAccessReviewSpec{
+				User:               accountPrefix + q.who.Namespace + ":" + q.who.ServiceAccount,
+				Groups:             []string{"system:serviceaccounts", "system:serviceaccounts:" + q.who.Namespace, "system:authenticated"},
+				ResourceAttributes: &request,
 			},
-		},
-	}, metav1.CreateOptions{})
-	return err == nil && review.Status.Allowed, err
+		}, metav1.CreateOptions{})
+		if err != nil || review.Status.Allowed {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }
