@@ -120,6 +120,14 @@ func (f *Feed) CatchUp(ctx context.Context) error {
 	}
 }
 
+// Expected returns the objects in effect, and after them the valid ones that have been written and are yet to be applied.
+// Of two with one name, the later is the newer.
+func (f *Feed) Expected() []*resource.Object {
+	// These are read first, so that none is missed as it takes effect.
+	coming := slices.DeleteFunc(f.pacer.onTheWay(), func(o *resource.Object) bool { return o.Invalid })
+	return append(f.engine.Objects(), coming...)
+}
+
 // Ready is closed once proxies may be answered.
 func (f *Feed) Ready() <-chan struct{} { return f.ready }
 

@@ -30,6 +30,7 @@ type pacer struct {
 	loaded     bool // the source has given its first update
 	waiting    bool // something is yet to be applied
 	pending    changes
+	applying   []*resource.Object // the upserts of the update under way
 	lost       map[finding.Ref]bool
 	unreadable []finding.Finding
 }
@@ -120,7 +121,17 @@ func (p *pacer) flushNow(ctx context.Context) bool {
 func (p *pacer) flush() {
 	if update, endpoints, ok := p.take(); ok {
 		p.applyWithPreviews(update, endpoints)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.applying = nil
 	}
+}
+
+// onTheWay returns the objects that have arrived and are yet to be applied, oldest first.
+func (p *pacer) onTheWay() []*resource.Object {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Concat(p.applying, p.pending.batch().Upserts)
 }
 
 func (p *pacer) take() (update resource.Update, endpoints changes, ok bool) {
@@ -131,6 +142,7 @@ func (p *pacer) take() (update resource.Update, endpoints changes, ok bool) {
 	}
 	update.Batch, update.Unreadable, endpoints = p.pending.batch(), p.unreadable, p.pending.endpoints(p.lost)
 	update.Lost = slices.Collect(maps.Keys(p.lost))
+	p.applying = update.Upserts
 	p.pending, p.lost, p.waiting = changes{}, map[finding.Ref]bool{}, false
 	return update, endpoints, true
 }

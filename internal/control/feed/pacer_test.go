@@ -67,6 +67,28 @@ func TestTheLastWordOnAnObjectCounts(t *testing.T) {
 	}, "0s +1 -0", "30ms +1 -1")
 }
 
+func TestAnObjectIsOnTheWayUntilItHasBeenApplied(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPacer(func(resource.Update) { time.Sleep(time.Second) }, func(resource.Batch) {}, burstQuiet, burstCeiling)
+		go p.run(t.Context())
+		expect := func(want ...string) {
+			t.Helper()
+			synctest.Wait()
+			if got := lists.Map(p.onTheWay(), func(o *resource.Object) string { return o.Name }); !slices.Equal(got, want) {
+				t.Errorf("%q are on the way, want %q", got, want)
+			}
+		}
+		p.update(upsert("first"))
+		expect("first")
+		p.update(upsert("behind"))
+		expect("first", "behind")
+		time.Sleep(time.Second)
+		expect("behind")
+		time.Sleep(time.Minute)
+		expect()
+	})
+}
+
 func TestNothingIsAppliedBeforeTheSourceHasLoaded(t *testing.T) {
 	withPacer(t, func(p *pacer) {
 		p.add(upsert("keys").Batch)

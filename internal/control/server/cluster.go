@@ -149,7 +149,7 @@ func (s *Server) attachCluster() {
 	if c == nil {
 		return
 	}
-	validator := webhook.NewValidator(s.engine, s.options.Mesh, c.watching.Concerns)
+	validator := webhook.NewValidator(s.feed.Expected, s.options.Mesh, c.watching.Concerns)
 	webhooks := validator.Routes(s.scope(c).Reaches, webhook.Injector{Engine: s.engine, Options: c.Inject, NamespaceLabels: c.labelsOf})
 	if c.WebhookAddr != "" {
 		s.tasks = append(s.tasks, s.onceReady(func(ctx context.Context) error { return s.serveWebhooks(ctx, webhooks) }))

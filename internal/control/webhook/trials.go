@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"telltale/internal/analysis/check"
-	"telltale/internal/compiler/engine"
 	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
@@ -22,15 +21,15 @@ const (
 
 // trials tries objects one at a time, on a graph that stays compiled from one to the next and delays no push.
 type trials struct {
-	engine  *engine.Engine
+	cluster func() []*resource.Object
 	options mesh.Options
 	// turn holds the candidates while nobody uses them. They are nil when cold.
 	turn chan *check.Candidates
 	idle *time.Timer
 }
 
-func newTrials(e *engine.Engine, options mesh.Options) *trials {
-	t := &trials{engine: e, options: options, turn: make(chan *check.Candidates, 1)}
+func newTrials(cluster func() []*resource.Object, options mesh.Options) *trials {
+	t := &trials{cluster: cluster, options: options, turn: make(chan *check.Candidates, 1)}
 	t.turn <- nil
 	t.idle = time.AfterFunc(keptWarm, func() {
 		<-t.turn
@@ -70,5 +69,5 @@ func (t *trials) run(ctx context.Context, candidates *check.Candidates, o *resou
 	if candidates == nil {
 		candidates = check.NewCandidates(t.options)
 	}
-	return candidates.Judge(ctx, t.engine.Objects(), o)
+	return candidates.Judge(ctx, t.cluster(), o)
 }

@@ -23,16 +23,16 @@ const (
 	unfinished   = "there was not time to try this on every proxy; see its status once it is applied"
 )
 
-// Validator judges Istio's objects against those in effect.
+// Validator judges Istio's objects against the rest of the cluster's.
 type Validator struct {
-	engine   *engine.Engine
 	concerns func(labels map[string]string) bool
 	trials   *trials
 }
 
 // NewValidator returns a Validator. concerns says, from its labels, whether an object is for this revision.
-func NewValidator(e *engine.Engine, options mesh.Options, concerns func(labels map[string]string) bool) *Validator {
-	return &Validator{e, concerns, newTrials(e, options)}
+// cluster must include what has only just been written, since kubectl applies the objects of one file milliseconds apart.
+func NewValidator(cluster func() []*resource.Object, options mesh.Options, concerns func(labels map[string]string) bool) *Validator {
+	return &Validator{concerns, newTrials(cluster, options)}
 }
 
 // Routes returns all the webhooks. Pods are injected only if the injector has an Image.
