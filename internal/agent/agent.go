@@ -230,7 +230,7 @@ func (a *agent) startEnvoy(node *corev3.Node, dir, socket string) error {
 	}
 	text, err := bootstrap{
 		node: node, proxy: a.proxy, annotations: a.config.Annotations, socket: socket, stateOfTheWorld: a.config.StateOfTheWorld,
-		adminHost: adminHost, adminPort: adminPort,
+		adminHost: adminHost, adminPort: adminPort, hostIP: a.env["HOST_IP"],
 	}.marshal()
 	if err != nil {
 		return err

@@ -66,7 +66,7 @@ func (s *bareADS) serve(t *testing.T, address string) (stop func()) {
 
 func clusterWithTLS(t *testing.T, name string, settings *networking.ClientTLSSettings) *anypb.Any {
 	text, err := json.Marshal(object{"name": name, "transport_socket": extension("tls",
-		"extensions.transport_sockets.tls.v3.UpstreamTlsContext", upstreamTLS(settings))})
+		"extensions.transport_sockets.tls.v3.UpstreamTlsContext", upstreamTLS(settings, "h2"))})
 	testbed.Must(t, err)
 	cluster := &clusterv3.Cluster{}
 	testbed.Must(t, protojson.Unmarshal(text, cluster))

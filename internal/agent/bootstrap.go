@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"strconv"
+	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -28,6 +29,7 @@ type bootstrap struct {
 	node            *corev3.Node
 	proxy           *meshconfig.ProxyConfig
 	annotations     map[string]string
+	hostIP          string // the node's, in Kubernetes
 	adminHost       string
 	adminPort       int
 	socket          string // serves both ADS and SDS
@@ -59,11 +61,18 @@ func (b bootstrap) marshal() ([]byte, error) {
 		if remote.service.GetAddress() == "" {
 			continue
 		}
-		cluster, err := remoteCluster(remote.name, remote.service)
+		cluster, err := b.remoteCluster(remote.name, remote.service)
 		if err != nil {
 			return nil, err
 		}
 		clusters = append(clusters, cluster)
+	}
+	tracer, collector, err := b.tracer()
+	if err != nil {
+		return nil, err
+	}
+	if tracer != nil {
+		config["tracing"], clusters = object{"http": tracer}, append(clusters, collector)
 	}
 	config["static_resources"] = object{"clusters": clusters}
 	if err := b.addStats(config); err != nil {
@@ -120,10 +129,14 @@ func socketAddress(host string, port int) object {
 	return object{"socket_address": object{"address": host, "port_value": port}}
 }
 
-func parseAddress(address string) (host string, port int, err error) {
+// parseAddress reads that of a collector. As in Istio, $(HOST_IP) names one that runs on each node.
+func (b bootstrap) parseAddress(address string) (host string, port int, err error) {
 	host, digits, err := net.SplitHostPort(address)
 	if err != nil {
 		return "", 0, err
+	}
+	if b.hostIP != "" {
+		host = strings.ReplaceAll(host, "$(HOST_IP)", b.hostIP)
 	}
 	port, err = strconv.Atoi(digits)
 	return host, port, err
@@ -134,22 +147,27 @@ func extension(name, messageType string, config object) object {
 	return object{"name": name, "typed_config": config}
 }
 
-func grpcCluster(name, discovery string, address object) object {
-	const options = "extensions.upstreams.http.v3.HttpProtocolOptions"
+func staticCluster(name, discovery string, address object) object {
 	endpoint := object{"endpoint": object{"address": address}}
 	return object{
 		"name": name, "type": discovery, "connect_timeout": "1s",
 		"load_assignment": object{"cluster_name": name, "endpoints": list{object{"lb_endpoints": list{endpoint}}}},
-		// Every secret takes a stream, and the default limit is 1,024.
-		"circuit_breakers": object{"thresholds": list{object{"max_pending_requests": 100000, "max_requests": 100000}}},
-		"typed_extension_protocol_options": object{"envoy." + options: object{
-			"@type": typePrefix + options, "explicit_http_config": object{"http2_protocol_options": object{}},
-		}},
 	}
 }
 
-func remoteCluster(name string, service *meshconfig.RemoteService) (object, error) {
-	host, port, err := parseAddress(service.GetAddress())
+func grpcCluster(name, discovery string, address object) object {
+	const options = "extensions.upstreams.http.v3.HttpProtocolOptions"
+	cluster := staticCluster(name, discovery, address)
+	// Every secret takes a stream, and the default limit is 1,024.
+	cluster["circuit_breakers"] = object{"thresholds": list{object{"max_pending_requests": 100000, "max_requests": 100000}}}
+	cluster["typed_extension_protocol_options"] = object{"envoy." + options: object{
+		"@type": typePrefix + options, "explicit_http_config": object{"http2_protocol_options": object{}},
+	}}
+	return cluster
+}
+
+func (b bootstrap) remoteCluster(name string, service *meshconfig.RemoteService) (object, error) {
+	host, port, err := b.parseAddress(service.GetAddress())
 	if err != nil {
 		return nil, fmt.Errorf("the address of %s must be HOST:PORT: %w", name, err)
 	}
@@ -168,24 +186,28 @@ func remoteCluster(name string, service *meshconfig.RemoteService) (object, erro
 		}
 		cluster["upstream_connection_options"] = object{"tcp_keepalive": settings}
 	}
-	if settings := service.GetTlsSettings(); settings.GetMode() != networking.ClientTLSSettings_DISABLE {
-		cluster["transport_socket"] = extension("envoy.transport_sockets.tls",
-			"extensions.transport_sockets.tls.v3.UpstreamTlsContext", upstreamTLS(settings))
-	}
+	addTLS(cluster, service.GetTlsSettings(), "h2")
 	return cluster, nil
 }
 
-func upstreamTLS(settings *networking.ClientTLSSettings) object {
+func addTLS(cluster object, settings *networking.ClientTLSSettings, protocol string) {
+	if settings.GetMode() != networking.ClientTLSSettings_DISABLE {
+		cluster["transport_socket"] = extension("envoy.transport_sockets.tls",
+			"extensions.transport_sockets.tls.v3.UpstreamTlsContext", upstreamTLS(settings, protocol))
+	}
+}
+
+func upstreamTLS(settings *networking.ClientTLSSettings, protocol string) object {
 	own, roots := "", sds.FileRootPrefix+"system"
 	if file := settings.GetCaCertificates(); file != "" {
 		roots = sds.FileRootPrefix + file
 	}
-	common := object{"alpn_protocols": list{"h2"}}
+	common := object{"alpn_protocols": list{protocol}}
 	switch settings.GetMode() {
 	case networking.ClientTLSSettings_MUTUAL:
 		own = sds.FileCertPrefix + settings.GetClientCertificate() + "~" + settings.GetPrivateKey()
 	case networking.ClientTLSSettings_ISTIO_MUTUAL:
-		own, roots, common["alpn_protocols"] = sds.WorkloadName, sds.RootsName, list{"istio", "h2"}
+		own, roots, common["alpn_protocols"] = sds.WorkloadName, sds.RootsName, list{"istio", protocol}
 	}
 	if own != "" {
 		common["tls_certificate_sds_secret_configs"] = list{secretConfig(own)}

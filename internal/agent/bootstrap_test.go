@@ -3,6 +3,7 @@ package agent
 import (
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"telltale/internal/protocol/proxyconfig"
@@ -13,8 +14,10 @@ import (
 func TestEnvoyAcceptsTheBootstrap(t *testing.T) {
 	for name, settings := range map[string]string{
 		"defaults": "",
+		"datadog":  `{tracing: {datadog: {address: "$(HOST_IP):8126"}}, statsdUdpAddress: "$(HOST_IP):8125"}`,
 		"everything": `
 statsdUdpAddress: 127.0.0.1:9125
+tracing: {zipkin: {address: "zipkin.test:9411"}, tlsSettings: {mode: SIMPLE, sni: zipkin.test}}
 fileFlushMinSizeKb: 8
 fileFlushInterval: 2s
 envoyAccessLogService:
@@ -32,11 +35,17 @@ proxyStatsMatcher: {inclusionPrefixes: [cluster.outbound], inclusionSuffixes: [u
 			config := &Config{Name: "web", Identity: spiffe.Identity{Namespace: "shop"}, IPs: []string{"127.0.0.1"}}
 			node, err := newNode(config, proxy, nil)
 			testbed.Must(t, err)
-			text, err := bootstrap{node: node, proxy: proxy, adminHost: "127.0.0.1", socket: "/unused", annotations: map[string]string{
+			annotations := map[string]string{
 				statsAnnotation + "FlushInterval": "1m", statsAnnotation + "HistogramBuckets": `{"istio": [1, 5]}`,
 				statsAnnotation + "EvictionInterval": "90s",
-			}}.marshal()
+			}
+			text, err := bootstrap{
+				node: node, proxy: proxy, adminHost: "127.0.0.1", hostIP: "127.0.0.9", socket: "/unused", annotations: annotations,
+			}.marshal()
 			testbed.Must(t, err)
+			if got, want := strings.Count(string(text), `"address": "127.0.0.9"`), strings.Count(settings, "$(HOST_IP)"); got != want {
+				t.Errorf("the node's address is there %d times, want %d:\n%s", got, want, text)
+			}
 			file := filepath.Join(t.TempDir(), "bootstrap.json")
 			testbed.WriteFile(t, file, string(text))
 			args, err := envoyArgs(config, proxy, nil, file, file+".address")

@@ -70,11 +70,13 @@ func (a *agent) remoteSettings(ctx context.Context) error {
 
 // warnUnsupported names the settings that would shape Istio's bootstrap and do not shape ours.
 func (a *agent) warnUnsupported() {
+	tracing := a.proxy.GetTracing()
 	for _, setting := range []struct {
 		name string
 		set  bool
 	}{
-		{"tracing (name a provider in a Telemetry resource instead)", a.proxy.GetTracing().GetTracer() != nil},
+		{"this tracer (name a provider in a Telemetry resource instead)",
+			tracing.GetLightstep() != nil || tracing.GetOpenCensusAgent() != nil || tracing.GetStackdriver() != nil},
 		{"proxyBootstrapTemplatePath", a.proxy.GetProxyBootstrapTemplatePath() != ""},
 		{"privateKeyProvider", a.proxy.GetPrivateKeyProvider() != nil},
 		{"binaryPath (use --envoy)", a.proxy.GetBinaryPath() != "" && a.proxy.GetBinaryPath() != "/usr/local/bin/envoy"},

@@ -29,6 +29,7 @@ var (
 	keptParts    = []string{"istio_", "rbac."}
 )
 
+// These give Envoy's own series the names and labels that they have under Istio.
 // Istio ends a name that may hold dots with a semicolon. Envoy's own tags would cut such a name at its first dot.
 var statTags = [][2]string{
 	{"cluster_name", `^cluster\.((.+?);\.)`},
@@ -36,6 +37,11 @@ var statTags = [][2]string{
 	{"http_conn_manager_prefix", `^http\.((.+?);\.)`},
 	{"http_conn_manager_prefix", `^http\.(([\w-]+)\.)[^;]*$`},
 	{"listener_address", `^listener\.(((?:[\d.]+|\[[\w.]+\])_\d+)\.)`},
+	{"tcp_prefix", `^tcp\.((.+)\.)\w+$`},
+	{"thread_name", `^server\.((\w+)\.)watchdog_`},
+	{"authz_enforce_result", `\.rbac(\.(allowed|denied))$`},
+	{"authz_dry_run_action", `(\.istio_dry_run_(allow|deny)_)\.`},
+	{"authz_dry_run_result", `(\.shadow_(allowed|denied))$`},
 	{"response_code", `_rq(_(\d{3}))$`},
 	{"response_code_class", `_rq(_(\dxx))$`},
 }
@@ -124,12 +130,16 @@ func (b bootstrap) histogramBuckets() (list, error) {
 func (b bootstrap) statsSinks() (list, error) {
 	sinks := list{}
 	if address := b.proxy.GetStatsdUdpAddress(); address != "" {
-		resolved, err := net.ResolveUDPAddr("udp", address) // Envoy takes no name here
+		host, port, err := b.parseAddress(address)
+		if err != nil {
+			return nil, fmt.Errorf("statsdUdpAddress: %w", err)
+		}
+		resolved, err := net.ResolveIPAddr("ip", host) // Envoy takes no name here
 		if err != nil {
 			return nil, fmt.Errorf("statsdUdpAddress: %w", err)
 		}
 		sinks = append(sinks, extension("envoy.stat_sinks.statsd", "config.metrics.v3.StatsdSink",
-			object{"address": socketAddress(resolved.IP.String(), resolved.Port)}))
+			object{"address": socketAddress(resolved.IP.String(), port)}))
 	}
 	if b.proxy.GetEnvoyMetricsService().GetAddress() != "" {
 		sinks = append(sinks, extension("envoy.stat_sinks.metrics_service", "config.metrics.v3.MetricsServiceConfig",

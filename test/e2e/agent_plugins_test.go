@@ -26,7 +26,7 @@ spec: {hosts: ["*"], gateways: [edge-%[1]d], http: [{directResponse: {status: 20
 
 func TestAPluginThatCannotBeLoadedKeepsNoPolicyFromARunningProxy(t *testing.T) {
 	t.Parallel()
-	module, _ := buildStamp(t)
+	module, _ := testbed.BuildStamp(t)
 	for _, protocol := range []string{"delta", "sotw"} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()

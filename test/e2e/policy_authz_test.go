@@ -1,8 +1,12 @@
 package e2e
 
 import (
+	"errors"
+	"fmt"
 	"strings"
 	"testing"
+
+	"telltale/internal/base/lists"
 )
 
 func (g guardedMesh) testFirstAllow(t *testing.T) {
@@ -15,9 +19,23 @@ func (g guardedMesh) testFirstAllow(t *testing.T) {
 	g.enforce(denyAdmin, dryRun)
 	allHold(t, g.answers(403, "8001/admin/a"), g.answers(403, "8001/public/../admin/a"),
 		g.answers(200, "8001"), g.answers(200, "8002"), g.ops.Expect(200, fromOutside), g.connects(true, guardedIP, 9001))
+	allHold(t, g.counts(`authz_enforce_result="denied"`), g.counts(`authz_dry_run_action="allow"`, `authz_dry_run_result="denied"`))
 	g.enforce(denyAdmin, allowClient)
 	allHold(t, g.answers(403, "8001/admin/a"),
 		g.answers(200, "8001"), g.answers(403, "8002"), g.ops.Expect(403, fromOutside), g.connects(false, guardedIP, 9001))
+}
+
+// counts checks that the server's proxy has a series of envoy_http_rbac with the labels.
+func (g guardedMesh) counts(labels ...string) func() error {
+	return func() error {
+		page, err := g.server.Admin.Get("/stats/prometheus?filter=rbac")
+		for line := range strings.Lines(page) {
+			if strings.HasPrefix(line, "envoy_http_rbac{") && lists.All(labels, func(l string) bool { return strings.Contains(line, l) }) {
+				return nil
+			}
+		}
+		return errors.Join(err, fmt.Errorf("no series has %s:\n%s", labels, page))
+	}
 }
 
 func (g guardedMesh) testHTTPFieldsOnTCP(t *testing.T) {

@@ -33,6 +33,7 @@ func TestPoliciesOnRealEnvoys(t *testing.T) {
 	t.Run("HTTP fields on TCP", g.testHTTPFieldsOnTCP)
 	t.Run("evaluation order", g.testEvaluationOrder)
 	t.Run("logs and spans reach a collector", func(t *testing.T) { g.testTelemetry(t, providers) })
+	t.Run("spans reach the tracer of a ProxyConfig", g.testBootstrapTracer)
 	t.Run("Wasm plugins run in their phases", g.testWasmPhases)
 	t.Run("a broken policy opens nothing", g.testFailClosed)
 }

@@ -1,12 +1,8 @@
 package e2e
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"net/http"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -15,21 +11,8 @@ import (
 	"telltale/test/testbed"
 )
 
-// buildStamp compiles testdata/stamp, and returns the module's path and SHA-256.
-func buildStamp(t *testing.T) (path, sum string) {
-	path = filepath.Join(t.TempDir(), "stamp.wasm")
-	build := exec.Command("go", "build", "-buildmode=c-shared", "-ldflags=-s -w", "-o", path, "./testdata/stamp")
-	build.Env = append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm")
-	if output, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("building the module: %v\n%s", err, output)
-	}
-	module, err := os.ReadFile(path)
-	testbed.Must(t, err)
-	return path, fmt.Sprintf("%x", sha256.Sum256(module))
-}
-
 func (g guardedMesh) testWasmPhases(t *testing.T) {
-	path, sum := buildStamp(t)
+	path, sum := testbed.BuildStamp(t)
 	stop := g.ops.ServeHTTP(8080, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { http.ServeFile(w, r, path) }))
 	defer stop()
 	remote := fmt.Sprintf(`url: "http://%s/stamp.wasm", sha256: `, g.ops.Addr(8080))

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"io/fs"
 	"os"
@@ -63,4 +64,18 @@ func BuildIn(repo, program string) (string, error) {
 		return "", fmt.Errorf("building %s: %w\n%s", program, err, output)
 	}
 	return path, nil
+}
+
+// BuildStamp compiles the Wasm plugin testdata/stamp, and returns the module's path and SHA-256.
+func BuildStamp(t testing.TB) (path, sum string) {
+	t.Helper()
+	path = filepath.Join(t.TempDir(), "stamp.wasm")
+	build := exec.Command("go", "build", "-buildmode=c-shared", "-ldflags=-s -w", "-o", path, "./test/testbed/testdata/stamp")
+	build.Dir, build.Env = Repo(t), append(os.Environ(), "GOOS=wasip1", "GOARCH=wasm")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building the module: %v\n%s", err, output)
+	}
+	module, err := os.ReadFile(path)
+	Must(t, err)
+	return path, fmt.Sprintf("%x", sha256.Sum256(module))
 }

@@ -29,6 +29,15 @@ func NewNetwork(t testing.TB) *Network {
 	return n
 }
 
+// OpenNetwork returns a namespace that exists, given a file such as /proc/PID/ns/net.
+func OpenNetwork(t testing.TB, path string) *Network {
+	t.Helper()
+	handle, err := os.Open(path)
+	Must(t, err)
+	t.Cleanup(func() { Must(t, handle.Close()) })
+	return &Network{handle}
+}
+
 // Do runs f on a thread inside the namespace. The sockets and processes that f makes stay there.
 func (n *Network) Do(f func() error) error {
 	if n == nil {

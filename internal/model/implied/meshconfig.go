@@ -126,9 +126,9 @@ func agreement(values []*value, path string, disputed *[]string) *value {
 func meshSettings(values *value) *value {
 	global := values.get("global")
 	proxy := fields{"meshId": global.get("meshID").or(nil)}
-	if global.get("proxy", "tracer").text() == "zipkin" {
-		address := global.get("tracer", "zipkin", "address").or("zipkin." + istioNamespace(values) + ":9411")
-		proxy["tracing"] = fields{"zipkin": fields{"address": address}}
+	usualAddresses := map[string]string{"zipkin": "zipkin." + istioNamespace(values) + ":9411", "datadog": "$(HOST_IP):8126"}
+	if tracer := global.get("proxy", "tracer").text(); usualAddresses[tracer] != "" {
+		proxy["tracing"] = fields{tracer: fields{"address": global.get("tracer", tracer, "address").or(usualAddresses[tracer])}}
 	}
 	return merge(of(fields{"rootNamespace": global.get("istioNamespace").or(nil), "defaultConfig": proxy}), values.get("meshConfig"))
 }

@@ -4,7 +4,7 @@ const (
 	provider = "MeshConfig.ExtensionProvider"
 
 	ambient         = "it is for ambient mode, and has no effect on sidecars and gateways"
-	bootstrapTracer = "no tracer is put in the bootstrap; name a provider in a Telemetry resource"
+	bootstrapTracer = "Envoy no longer has this tracer; name a provider in a Telemetry resource"
 	extraRoot       = "the root is not added to those that proxies trust"
 	newer           = "it is newer than the Istio release that telltale follows, and has no effect"
 	noIngress       = "Ingress objects are not read; use a Gateway and a VirtualService"
@@ -25,7 +25,9 @@ var meshConfigTables = []table{{
 			"controlPlaneAuthPolicy customConfigFile concurrency interceptionMode tracing envoyAccessLogService envoyMetricsService " +
 			"proxyMetadata runtimeValues statusPort gatewayTopology terminationDrainDuration meshId readinessProbe proxyStatsMatcher " +
 			"caCertificatesPem proxyHeaders fileFlushInterval fileFlushMinSizeKb connectionSettings",
-		"Tracing":               "customTags maxPathTagLength sampling enableIstioTags",
+		"Tracing":               "customTags maxPathTagLength sampling enableIstioTags zipkin datadog tlsSettings",
+		"Tracing.Zipkin":        "address",
+		"Tracing.Datadog":       "address",
 		"Tracing.CustomTag":     "literal environment header",
 		"Tracing.Literal":       "value",
 		"Tracing.Environment":   "name defaultValue",
@@ -149,12 +151,9 @@ var meshConfigTables = []table{{
 		"ProxyConfig.proxyBootstrapTemplatePath": "the agent writes its own bootstrap; " +
 			"customConfigFile replaces it",
 		"ProxyConfig.statsCompression": newer,
-		"Tracing.datadog":              bootstrapTracer,
 		"Tracing.lightstep":            bootstrapTracer,
 		"Tracing.openCensusAgent":      bootstrapTracer,
 		"Tracing.stackdriver":          bootstrapTracer,
-		"Tracing.tlsSettings":          bootstrapTracer,
-		"Tracing.zipkin":               bootstrapTracer,
 	},
 }, {
 	kind:     "ProxyConfig",
