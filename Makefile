@@ -11,7 +11,7 @@ LINTER := .tools/golangci-lint-2.15.0/golangci-lint
 CONCURRENT := ./internal/agent/... ./internal/compiler/engine/... ./internal/control/... ./internal/source/...
 
 .PHONY: build demo test race lint tools crds dist images cluster-demo alerts
-.PHONY: agreement trace-agreement admission-agreement first-calls soak cluster-soak conformance dashboards migrate fuzz
+.PHONY: agreement trace-agreement admission-agreement first-calls soak cluster-soak conformance dashboards migrate tasks fuzz
 .PHONY: bench scaling lifecycle metrics-cost sidecar-cost istiod istiod-agreement istiod-cost
 
 build:
@@ -101,6 +101,18 @@ migrate: build tools
 	TELLTALE_BIN=$(CURDIR)/bin/telltale TELLTALE_AGENT_BIN=$(CURDIR)/bin/telltale-agent \
 		go test ./test/cluster -v -count=1 -timeout 1h -run FromIstioAndBack -families ipv4 \
 		-istio-bin '$(abspath $(ISTIO_BIN))' -istio-source '$(abspath $(ISTIO_SOURCE))'
+
+# Istio's documented tasks, under that Istio and under telltale. TASKS chooses among test/cluster/testdata/tasks.
+# istiod 1.29 ignores the TLSRoutes of any later Gateway API.
+ISTIOS_GATEWAY_API = sigs.k8s.io/gateway-api@v1.4.1
+
+tasks: build tools
+	$(if $(and $(ISTIO_BIN),$(ISTIO_SOURCE)),,$(error set ISTIO_BIN and ISTIO_SOURCE: see docs/differences.md))
+	go -C / mod download $(ISTIOS_GATEWAY_API)
+	TELLTALE_BIN=$(CURDIR)/bin/telltale TELLTALE_AGENT_BIN=$(CURDIR)/bin/telltale-agent \
+		go test ./test/cluster -v -count=1 -timeout 1h -run 'TasksWorkOnBoth/$(TASKS)' -families ipv4 \
+		-istio-bin '$(abspath $(ISTIO_BIN))' -istio-source '$(abspath $(ISTIO_SOURCE))' \
+		-gateway-api "$$(go -C / list -m -f '{{.Dir}}' $(ISTIOS_GATEWAY_API))"
 
 # The Gateway API's own suite, on a real node. MESH_IMAGE adds the mesh profiles: see docs/conformance.md.
 CONFORMANCE ?= .

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,11 +17,12 @@ import (
 
 	"telltale/deploy/image"
 	"telltale/test/node"
+	"telltale/test/node/nodetest"
 	"telltale/test/testbed"
 )
 
 var (
-	istioBin    = flag.String("istio-bin", "", "a folder with Istio's pilot-discovery and pilot-agent; it turns on the move from Istio")
+	istioBin    = flag.String("istio-bin", "", "a folder with Istio's pilot-discovery and pilot-agent; it turns on the tests beside Istio")
 	istioSource = flag.String("istio-source", "", "Istio's source archive, unpacked, for its charts and its bootstrap template")
 )
 
@@ -38,27 +40,29 @@ global:
   proxy_init: {image: %[2]s}
 `
 
-// installIstio uses Istio's own charts, under the names that the guide has for them.
-func (m *migration) installIstio() {
+// installIstio uses Istio's own charts, under the names that the guide has for them. On a node that is kept, it may have been done.
+func installIstio(t *testing.T, c *nodetest.Cluster, g guide, istiodFlags ...string) {
 	pilot := image.Program(node.Registry, "pilot", filepath.Join(*istioBin, "pilot-discovery"))
 	pilot.User = "1337:1337"
-	values := fmt.Sprintf(istiodValues, m.Load(pilot), m.Load(m.istioProxyImage()))
-	testbed.WriteFile(m.t, filepath.Join(m.guide.dir, "first-values.yaml"), values)
+	values := fmt.Sprintf(istiodValues, c.Load(pilot), c.Load(istioProxyImage(t)))
+	testbed.WriteFile(t, filepath.Join(g.dir, "first-values.yaml"), values)
 
 	charts := filepath.Join(*istioSource, "manifests", "charts")
-	testbed.Must(m.t, os.Mkdir(filepath.Join(m.guide.dir, "istio"), 0o755))
-	m.guide.link(m.t, "istio/base", filepath.Join(charts, "base"))
-	m.guide.link(m.t, "istio/istiod", filepath.Join(charts, "istio-control", "istio-discovery"))
-	m.guide.run(m.t, m.Cluster, `
+	testbed.Must(t, os.Mkdir(filepath.Join(g.dir, "istio"), 0o755))
+	g.link(t, "istio/base", filepath.Join(charts, "base"))
+	g.link(t, "istio/gateway", filepath.Join(charts, "gateway"))
+	g.link(t, "istio/istiod", filepath.Join(charts, "istio-control", "istio-discovery"))
+	g.run(t, c, `
+helm status istiod -n istio-system && exit
 helm install istio-base istio/base -n istio-system --create-namespace
-helm install istiod istio/istiod -n istio-system -f first-values.yaml --wait`)
+helm install istiod istio/istiod -n istio-system -f first-values.yaml --wait `+strings.Join(istiodFlags, " "))
 }
 
 // istioProxyImage is telltale's, with Istio's agent in place of ours.
-func (m *migration) istioProxyImage() image.Image {
+func istioProxyImage(t *testing.T) image.Image {
 	const ours, theirs = "/usr/local/bin/telltale", "/usr/local/bin/pilot-agent"
-	i, err := image.Proxy(node.Registry, testbed.Repo(m.t), filepath.Join(*istioBin, "pilot-agent"), testbed.EnvoyPath(m.t))
-	testbed.Must(m.t, err)
+	i, err := image.Proxy(node.Registry, testbed.Repo(t), filepath.Join(*istioBin, "pilot-agent"), testbed.EnvoyPath(t))
+	testbed.Must(t, err)
 	i.Repository, i.Entrypoint, i.Cmd = node.Registry+"/proxyv2", []string{theirs}, nil
 	i.Files[theirs] = i.Files[ours]
 	delete(i.Files, ours)

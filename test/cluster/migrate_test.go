@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -9,18 +10,21 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/cert"
 
 	"telltale/test/node/nodetest"
 	"telltale/test/testbed"
 )
 
 // migration is a mesh of Istio's that an operator takes to telltale and back, by the guide. The namespace shop moves,
-// and bank keeps Istio's proxies throughout. A visitor outside the mesh has the till make the calls that come from shop.
+// and bank keeps Istio's proxies throughout. The shop has a gateway from Istio's chart, which moves with it. A visitor outside
+// the mesh calls by that, and has the till make the calls that come from shop.
 type migration struct {
 	*nodetest.Cluster
 	t                   *testing.T
 	guide               guide
 	shop, bank, outside *nodetest.Namespace
+	doorCertificate     string
 }
 
 const guardedByIstio = `
@@ -31,10 +35,24 @@ const guardedByIstio = `
 ---
 {apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: web, namespace: shop},
   spec: {selector: {matchLabels: {app: web}}, rules: [{from: [{source: {principals: [
-    cluster.local/ns/shop/sa/till, cluster.local/ns/bank/sa/vault, cluster.local/ns/late/sa/default]}}]}]}}
+    cluster.local/ns/shop/sa/till, cluster.local/ns/bank/sa/vault, cluster.local/ns/shop/sa/door,
+    cluster.local/ns/late/sa/default]}}]}]}}
 ---
 {apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: vault, namespace: bank},
   spec: {selector: {matchLabels: {app: vault}}, rules: [{from: [{source: {principals: [cluster.local/ns/shop/sa/till]}}]}]}}
+`
+
+const shopDoor = `
+{apiVersion: v1, kind: Secret, type: kubernetes.io/tls, metadata: {name: door}, stringData: {tls.crt: %q, tls.key: %q}}
+---
+{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: door}, spec: {selector: {istio: door},
+  servers: [{port: {number: 443, name: https, protocol: HTTPS}, hosts: [door.shop], tls: {mode: SIMPLE, credentialName: door}}]}}
+---
+{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: door},
+  spec: {hosts: [door.shop], gateways: [door], http: [{retries: {attempts: 0}, route: [{destination: {host: web}}]}]}}
+---
+{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: door},
+  spec: {selector: {matchLabels: {istio: door}}, rules: [{to: [{operation: {notPaths: [/admin]}}]}]}}
 `
 
 // TestNoRequestFailsFromIstioAndBack needs a cluster to itself, with one IP family: Istio captures only IPv4 by default.
@@ -76,7 +94,7 @@ func newMigration(t *testing.T) *migration {
 	m := &migration{Cluster: c, t: t, guide: newGuide(t, "migrate.md")}
 	c.DeleteAtEnd("istio-system")
 	c.DeleteAtEnd("telltale-system")
-	m.installIstio()
+	installIstio(t, c, m.guide)
 	controlPlane, proxy := c.Images()
 	testbed.WriteFile(t, filepath.Join(m.guide.dir, "my-values.yaml"), fmt.Sprintf("{image: %s, proxyImage: %s}", controlPlane, proxy))
 
@@ -87,6 +105,11 @@ func newMigration(t *testing.T) *migration {
 	till := nodetest.App{Name: "till", Container: hooks, Annotations: `traffic.sidecar.istio.io/excludeInboundPorts: "8080"`}
 	m.outside.Apply(nodetest.App{Name: "visitor"}.Manifests())
 	m.bank.Apply(nodetest.App{Name: "vault"}.Manifests() + nodetest.App{Name: "thief"}.Manifests())
+	chain, key, err := cert.GenerateSelfSignedCertKey("door.shop", nil, nil)
+	testbed.Must(t, err)
+	m.doorCertificate = string(chain)
+	m.shop.Apply(fmt.Sprintf(shopDoor, chain, key))
+	m.guide.run(t, c, "helm install door istio/gateway -n shop --set autoscaling.enabled=false,imagePullPolicy=IfNotPresent")
 	m.shop.Deploy(nodetest.App{Name: "web", Container: hooks}, till)
 	m.bank.WaitReady()
 	m.outside.WaitReady()
@@ -118,6 +141,13 @@ func (m *migration) startLoads() (loads []*nodetest.Load) {
 		loads = append(loads,
 			call.in.StartLoad(call.from, call.url, fmt.Sprint("-status=", call.status), fmt.Sprint("-workers=", call.workers), "-pause=100ms"))
 	}
+	for url, status := range map[string]int{"https://door.shop": http.StatusOK, "https://door.shop/admin": http.StatusForbidden} {
+		m.Eventually(func() error {
+			reply, err := m.outside.Exec("visitor", "testapp", "call", "-ca", m.doorCertificate, url)
+			return errors.Join(err, holds(reply, fmt.Sprint(`"Status":`, status)))
+		})
+		loads = append(loads, m.outside.StartLoad("visitor", url, "-ca", m.doorCertificate, fmt.Sprint("-status=", status), "-pause=100ms"))
+	}
 	return loads
 }
 
@@ -133,6 +163,7 @@ func (m *migration) expectShop(command, mark string) {
 	m.shop.WaitReady()
 	m.expectProxy(m.shop, "web", command)
 	m.expectProxy(m.shop, "till", command)
+	m.expectProxy(m.shop, "door", command)
 	m.expectProxy(m.bank, "vault", "proxy")
 	m.Eventually(func() error { // a webhook that has just been installed or replaced may not answer yet
 		_, err := m.Kubectl(nodetest.WebRoute(mark), "apply", "--server-side", "--validate=false", "--namespace", m.shop.Name, "-f", "-")

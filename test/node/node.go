@@ -87,14 +87,22 @@ func (n *Node) KillSandbox(podUID string) error {
 
 // RunBeside runs a program of this machine's, such as iptables, in the network of a container's pod.
 func (n *Node) RunBeside(containerID string, command ...string) error {
+	network, err := n.NetworkOf(containerID)
+	if err == nil {
+		_, err = run("nsenter", append([]string{"--net=" + network, "--"}, command...)...)
+	}
+	return err
+}
+
+// NetworkOf returns the file that stands for the network namespace of a container's pod.
+func (n *Node) NetworkOf(containerID string) (string, error) {
 	tasks, err := n.ctr("tasks", "list")
 	for line := range strings.Lines(tasks) {
 		if task := strings.Fields(line); len(task) > 1 && "containerd://"+task[0] == containerID {
-			_, err = run("nsenter", append([]string{"--net=" + n.Path("/proc/"+task[1]+"/ns/net"), "--"}, command...)...)
-			return err
+			return n.Path("/proc/" + task[1] + "/ns/net"), nil
 		}
 	}
-	return errors.Join(fmt.Errorf("the container %s is not running", containerID), err)
+	return "", errors.Join(fmt.Errorf("the container %s is not running", containerID), err)
 }
 
 func (n *Node) ctr(args ...string) (string, error) {

@@ -102,11 +102,15 @@ func (c *Cluster) Install(r Release, flags ...string) {
 	_, err := output(cmd)
 	testbed.Must(c.t, err)
 	c.In(r.Namespace).WaitReady()
+	c.AwaitInjection(r.Revision)
+}
 
-	// The leader has to fill in the webhooks' CA, and kube-proxy has to learn of the replicas.
+// AwaitInjection waits for a revision's leader to fill in the webhooks' CA, and for kube-proxy to learn of the replicas.
+func (c *Cluster) AwaitInjection(revision string) {
+	c.t.Helper()
 	c.Eventually(func() error {
 		trial := &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Name: "trial", Labels: map[string]string{"istio.io/rev": r.Revision}},
+			ObjectMeta: metav1.ObjectMeta{Name: "trial", Labels: map[string]string{"istio.io/rev": revision}},
 			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
 		}
 		pod, err := c.Client.CoreV1().Pods("default").Create(c.t.Context(), trial, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})

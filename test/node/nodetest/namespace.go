@@ -129,6 +129,18 @@ func (n *Namespace) Pod(workload string) corev1.Pod {
 	return pods[0]
 }
 
+// Workloads returns a pod of each, by the workload's name.
+func (n *Namespace) Workloads() map[string]corev1.Pod {
+	n.t.Helper()
+	pods := map[string]corev1.Pod{}
+	for _, p := range n.allPods() {
+		if p.DeletionTimestamp == nil {
+			pods[workloadOf(p)] = p
+		}
+	}
+	return pods
+}
+
 func (n *Namespace) allPods() []corev1.Pod {
 	n.t.Helper()
 	list, err := n.Client.CoreV1().Pods(n.Name).List(n.t.Context(), metav1.ListOptions{})
