@@ -58,6 +58,8 @@ var differences = []difference{
 		find: externalNameChains},
 	{doc: "`proxyHeaders.setCurrentClientCertDetails`",
 		says: "setCurrentClientCertDetails is honoured on gateways too", find: clientCertDetails},
+	{doc: "`x-forwarded-client-cert` from a gateway's",
+		says: "this server leaves Cert out of x-forwarded-client-cert, and keeps Hash, Subject and URI", find: meshServers},
 	{doc: "Sidecar `ingress[].tls`", says: "this TLS is served, where istiod needs a feature flag for it", find: sidecarIngressTLS},
 	{doc: "Gateway `verifyCertificateHash`", says: "this is enforced, where istiod ignores it, so some clients may be refused",
 		find: ignoredServerTLS},

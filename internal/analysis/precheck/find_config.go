@@ -106,6 +106,14 @@ func dualStackTCPPorts(in *input, o *resource.Object) []finding.Origin {
 	return found
 }
 
+func meshServers(_ *input, o *resource.Object) []finding.Origin {
+	var found places
+	for _, l := range mesh.WrittenListeners(o) {
+		found.addIf(l.Protocol == mesh.HTTPS && l.TLS.GetMode() == networking.ServerTLSSettings_ISTIO_MUTUAL, l.Origin.At(".tls"))
+	}
+	return found
+}
+
 func ignoredServerTLS(_ *input, o *resource.Object) []finding.Origin {
 	var found places
 	for i, server := range resource.Spec[*networking.Gateway](o).GetServers() {

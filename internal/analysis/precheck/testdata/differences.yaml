@@ -132,7 +132,7 @@ spec:
   - {port: {number: 8080, name: b, protocol: HTTP}, hosts: [b.example], bind: 0.0.0.0} # Routes or servers
   - port: {number: 8443, name: c, protocol: HTTPS}
     hosts: [c.example]
-    tls: {mode: ISTIO_MUTUAL, minProtocolVersion: TLSV1_3} # Gateway `verify
+    tls: {mode: ISTIO_MUTUAL, minProtocolVersion: TLSV1_3} # Gateway `verify; `x-forwarded
   - port: {number: 8444, name: d, protocol: HTTPS}
     hosts: [d.example]
     tls: {mode: SIMPLE, credentialName: 'sds://d', minProtocolVersion: TLSV1_3} # `credentialName: sds
