@@ -38,8 +38,9 @@ func BenchmarkCost(b *testing.B) {
 		{"state-of-the-world", small, meshload.Load{Proxies: 200, Rounds: 5, Namespace: 1}},
 		{"scoped", scoped, meshload.Load{Proxies: 2000, Delta: true, Agents: true, Rounds: 5}},
 		{"large", large, meshload.Load{Proxies: 1000, Delta: true, Agents: true, Rounds: 5, Namespace: 1}},
-		{"route-edit", large, meshload.Load{Proxies: 1000, Delta: true, Agents: true, Rounds: 2, Namespace: 1, Only: "virtualservice"}},
+		{"route-edit", large, meshload.Load{Proxies: 1000, Delta: true, Agents: true, Rounds: 5, Namespace: 1, Only: "virtualservice"}},
 		{"policy-edit", small, meshload.Load{Proxies: 200, Delta: true, Agents: true, Rounds: 40, Namespace: 1, Only: "authorization"}},
+		{"policy-edit-scoped", scoped, meshload.Load{Proxies: 2000, Delta: true, Agents: true, Rounds: 40, Only: "authorization"}},
 	} {
 		b.Run(c.name+"/istiod", func(b *testing.B) {
 			env := []string{noConnectionLimit}

@@ -12,8 +12,9 @@ import (
 // This file keeps endpoints flowing while an update takes long to compile: the engine previews those that wait.
 
 const (
-	// previewAfter is how long an update may take before previews begin, and the pause between two of them.
-	previewAfter = 15 * time.Millisecond
+	// previewAfter is how long an update may take before previews begin. One that ends soon after would wake each proxy twice.
+	previewAfter = 50 * time.Millisecond
+	previewPause = 15 * time.Millisecond
 	// mostPreviewed bounds the work of one preview. More changes than this are a large edit themselves.
 	mostPreviewed = 500
 )
@@ -51,7 +52,7 @@ func (p *pacer) applyWithPreviews(update resource.Update, endpoints changes) {
 		if len(endpoints) > mostPreviewed {
 			clear(endpoints)
 		}
-		for ticks := time.Tick(previewAfter); ; {
+		for ticks := time.Tick(previewPause); ; {
 			if later := p.pendingEndpoints(); len(later) <= mostPreviewed {
 				maps.Copy(endpoints, later)
 			}

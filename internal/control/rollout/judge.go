@@ -6,6 +6,7 @@ import (
 	"weak"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/resource"
@@ -185,11 +186,9 @@ func (u *usage) each(configs []*engine.Config, more func() bool, visit func(find
 	if u.sets == nil || len(u.sets) > maxSeenSets {
 		u.sets = map[weak.Pointer[compiled.Set]]bool{}
 	}
-	for _, config := range configs {
-		if len(config.Refused) > 0 {
-			continue
-		}
-		for _, t := range cheapestFirst {
+	accepted := lists.Filter(configs, func(config *engine.Config) bool { return len(config.Refused) == 0 })
+	for _, t := range cheapestFirst {
+		for _, config := range accepted {
 			for _, set := range slices.Backward(config.Snapshot[t]) { // a proxy's own layer is the last
 				if !more() {
 					return
