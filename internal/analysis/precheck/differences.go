@@ -2,6 +2,9 @@ package precheck
 
 import (
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
+	"telltale/internal/model/implied"
+	"telltale/internal/model/mesh"
 	"telltale/internal/model/resource"
 )
 
@@ -15,6 +18,9 @@ type difference struct {
 	// It is nil if check reports the case, under the code byCheck, or if the case holds for any mesh.
 	find    finder
 	byCheck finding.Code
+	// unlessFlag is one of istiod's with which it does the same. sameTraffic is set if only the text of the proxy's config differs.
+	unlessFlag  string
+	sameTraffic bool
 }
 
 type finder func(*input, *resource.Object) []finding.Origin
@@ -35,7 +41,7 @@ var differences = []difference{
 		find: headerCaseWithClientProtocol},
 	{doc: "Several `source.principal` conditions",
 		says: "an aliased principal is listed once in the proxy's config; the same callers match",
-		find: repeatedPrincipalConditions},
+		find: repeatedPrincipalConditions, sameTraffic: true},
 	{doc: "A `lightstep` tracing provider", says: "this provider is sent OTLP", find: lightstepProviders},
 	{doc: "`internalTrafficPolicy: Local`",
 		says: "a proxy with no NODE_NAME gets the endpoints on its pod's node, where istiod gives none",
@@ -60,12 +66,13 @@ var differences = []difference{
 		says: "setCurrentClientCertDetails is honoured on gateways too", find: clientCertDetails},
 	{doc: "`x-forwarded-client-cert` from a gateway's",
 		says: "this server leaves Cert out of x-forwarded-client-cert, and keeps Hash, Subject and URI", find: meshServers},
-	{doc: "Sidecar `ingress[].tls`", says: "this TLS is served, where istiod needs a feature flag for it", find: sidecarIngressTLS},
+	{doc: "Sidecar `ingress[].tls`", says: "this TLS is served, where istiod needs a feature flag for it",
+		find: sidecarIngressTLS, unlessFlag: sidecarTLSFlag},
 	{doc: "Gateway `verifyCertificateHash`", says: "this is enforced, where istiod ignores it, so some clients may be refused",
 		find: ignoredServerTLS},
 	{doc: "Several JWT claims in one route match",
 		says: "the claims of this match are sorted in the proxy's config; the same requests match",
-		find: severalClaims},
+		find: severalClaims, sameTraffic: true},
 	{doc: "A WorkloadEntry and a Pod in one locality", says: "this entry and the pods in its locality are one group for load balancing",
 		find: entriesBesidePods},
 	{doc: "A WasmPlugin's version", says: "the module is pulled again when the spec changes, not on every write", find: alwaysPulled},
@@ -102,17 +109,18 @@ var differences = []difference{
 		says: "this name is passed on as written, where istiod puts kubernetes:// before it", find: sdsCredentials},
 }
 
-func (in *input) differences() {
+func (in *input) differences(istiod implied.Istiod) {
+	sought := lists.Filter(differences, func(d difference) bool {
+		return d.find != nil && (d.unlessFlag == "" || !switchedOn(istiod, d.unlessFlag))
+	})
 	for _, o := range in.objects {
-		if o.Invalid {
+		if o.Invalid || !mesh.Discovered(in.c, o.Namespace) {
 			continue
 		}
-		for _, d := range differences {
-			if d.find == nil {
-				continue
-			}
+		for _, d := range sought {
 			for _, at := range d.find(in, o) {
-				in.report(finding.DiffersOnIstio, at, "with telltale, %s", d.says).Help("see %q in docs/differences.md", d.doc)
+				in.report(finding.DiffersOnIstio, at, "with telltale, %s", d.says).Help("see %q in docs/differences.md", d.doc).
+					AsIf(finding.Info, d.sameTraffic)
 			}
 		}
 	}

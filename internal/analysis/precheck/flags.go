@@ -50,7 +50,18 @@ var offByDefault = strings.Fields(`
 	PILOT_SKIP_VALIDATE_TRUST_DOMAIN UNSAFE_ENABLE_ADMIN_ENDPOINTS USE_CACERTS_FOR_SELF_SIGNED_CA USE_REMOTE_CERTS XDS_AUTH_PLAINTEXT`)
 
 // alwaysOn are off by default in istiod. What that changes is reported at the objects that it concerns.
-var alwaysOn = []string{"ISTIO_DUAL_STACK", "PILOT_ENABLE_ALPHA_GATEWAY_API", "ENABLE_TLS_ON_SIDECAR_INGRESS"}
+var alwaysOn = []string{"ISTIO_DUAL_STACK", alphaGatewayFlag, sidecarTLSFlag}
+
+const alphaGatewayFlag, sidecarTLSFlag = "PILOT_ENABLE_ALPHA_GATEWAY_API", "ENABLE_TLS_ON_SIDECAR_INGRESS"
+
+// switchedOn reports whether a flag is set, and is true wherever it is.
+func switchedOn(istiod implied.Istiod, name string) bool {
+	written := lists.Filter(istiod.Env, func(flag implied.Setting) bool { return flag.Name == name })
+	return len(written) > 0 && !slices.ContainsFunc(written, func(flag implied.Setting) bool {
+		on, _ := strconv.ParseBool(strings.TrimSpace(flag.Value))
+		return !on
+	})
+}
 
 // usualValues has, for some other flags, the values with which istiod does what telltale does.
 var usualValues = map[string][]string{

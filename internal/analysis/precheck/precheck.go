@@ -125,23 +125,27 @@ func (in *input) readWorkloads(c *memo.Ctx) {
 func Run(t *target.Target, options Options) (report Report) {
 	options.Check.Mesh.Build, options.Check.Open = mesh.Upstream, t.Unknown.Namespaces
 	in := newInput(slices.Concat(cmp.Or(options.Cluster, &Cluster{}).Unwatched, t.Upserts))
+	istiod := implied.IstiodOf(in.objects)
 	var found []finding.Finding
 	for _, f := range t.Unknown.Weigh(slices.Concat(check.Run(t.Upserts, options.Check).Findings, t.Unreadable), in.lookup) {
+		if f.Code == finding.DiffersOnIstio && strings.Contains(f.Fix, alphaGatewayFlag) && switchedOn(istiod, alphaGatewayFlag) {
+			continue
+		}
 		if caused, bears := causedByMove(f); bears {
 			found = append(found, caused)
 		} else if f.Severity.AtLeast(finding.Warning) {
 			report.LeftToCheck++
 		}
 	}
-	istiod := implied.IstiodOf(in.objects)
 	offline.Load(t.Upserts, offline.Options(options.Check.Mesh), true).Read(func(c *memo.Ctx) {
 		in.readWorkloads(c)
 		in.istiodFlags(istiod.Env)
 		in.chartValues(istiod.Values)
+		in.brokenKeys(istiod.Values)
 		in.pods()
 		in.leftToIstiod()
 		in.unseen(options.Cluster, istiod.Shown)
-		in.differences()
+		in.differences(istiod)
 		own := lists.Map(in.drafts, func(d *finding.Draft) finding.Finding { return d.Finding })
 		resource.Locate(own, in.lookup)
 		all := finding.Sorted(slices.Concat(found, own))

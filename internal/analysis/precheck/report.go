@@ -39,7 +39,7 @@ type Report struct {
 	Accepted    int `json:"accepted"`
 }
 
-// Namespace is one that has a proxy or some of the mesh's objects.
+// Namespace is one that has a proxy or some of the mesh's objects, and that istiod's discoverySelectors do not leave out.
 type Namespace struct {
 	Name      string            `json:"name"`
 	Verdict   Verdict           `json:"verdict"`
@@ -60,10 +60,14 @@ func (in *input) byNamespace(alias finding.Alias, findings []finding.Finding) (m
 		get(w.Object.Namespace).Workloads++
 	}
 	for _, o := range in.objects {
+		name := ""
 		if o.Kind == resource.Namespace && (o.Labels[mesh.NamespaceInjectLabel] == "enabled" || o.Labels[mesh.RevisionLabel] != "") {
-			get(o.Name)
-		} else if resource.Validated.Of(o.Kind) && o.Namespace != "" {
-			get(o.Namespace)
+			name = o.Name
+		} else if resource.Validated.Of(o.Kind) {
+			name = o.Namespace
+		}
+		if name != "" && mesh.Discovered(in.c, name) {
+			get(name)
 		}
 	}
 	for i, shown := range alias.Findings(findings) {

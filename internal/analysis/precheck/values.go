@@ -2,9 +2,11 @@ package precheck
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
+	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
 	"telltale/internal/model/implied"
 	"telltale/internal/model/mesh"
@@ -126,5 +128,21 @@ func (in *input) chartValues(written []implied.Setting) {
 	for _, l := range lists.FirstOfEach(losses, func(l loss) string { return l.says }) {
 		in.reportInstallation(l.Origin, l.advice,
 			"telltale does not read istiod's value %s, so %s", strings.TrimSuffix(l.path, "[]"), l.says)
+	}
+}
+
+var (
+	spaceInKey      = regexp.MustCompile(`\x{a0}[^.]*$`)
+	spaceAfterColon = regexp.MustCompile(`^[\w./-]+:\x{a0}`)
+)
+
+// brokenKeys finds what looks like a key and its value, and is valid YAML that says something else. No schema would catch it.
+func (in *input) brokenKeys(written []implied.Setting) {
+	for _, s := range written {
+		if spaceInKey.MatchString(s.Name) || spaceAfterColon.MatchString(s.Value) {
+			in.countEverywhere(in.report(finding.UnreadableInput, s.Origin,
+				"a no-break space (U+00A0) beside a key keeps this value of istiod's from being read").
+				Help("replace it with a plain space").As(finding.Error))
+		}
 	}
 }

@@ -27,7 +27,11 @@ var istiodKeys = [][]string{
 }
 
 func isIstiodValues(n *tree.Node) bool {
-	has := func(keys []string) bool { return n.Get(keys...) != nil }
+	has := func(keys []string) bool {
+		// A key with a no-break space after it counts, so that the slip can be reported.
+		parent, key := n.Get(keys[:len(keys)-1]...), keys[len(keys)-1]
+		return parent.Get(key) != nil || parent.Get(key+"\u00a0") != nil || strings.HasPrefix(parent.Str(), key+":\u00a0")
+	}
 	return n.Get("apiVersion") == nil && n.Get("kind") == nil && (n.Get("meshConfig").Is(tree.Map) || slices.ContainsFunc(istiodKeys, has))
 }
 
