@@ -35,12 +35,14 @@ var (
 		"@type": true, "name": true, "filename": true, "secretname": true, "sdsconfig": true, "watcheddirectory": true,
 		"certificatechain": true, "validationcontext": true,
 	}
+	// Labels are public whatever they are called, and a dump that lost one could not be replayed.
+	labelFields = []string{"labels", "matchlabels", "matchexpressions", "selector"}
 	// These give or match the value of the header or variable that a "key" or a "name" beside them names.
 	valueFields = []string{"value", "rawvalue", "values", "notvalues", "stringmatch", "exactmatch"}
 
 	credentialName = regexp.MustCompile(`(authorization|(api|access|license|secret)key|token|secret|password|honeycombteam)\]?$`)
 	secretValue    = regexp.MustCompile(`PRIVATE KEY-----|"kty"\s*:\s*"oct"|"kty"[^}]*"d"\s*:|"d"\s*:[^}]*"kty"`)
-	urlPassword    = regexp.MustCompile(`(://[^/:@\s"]*:)[^/@\s"]+@`)
+	urlPassword    = regexp.MustCompile(`(https?://(?:[^/:@\s"]*:)?|://[^/:@\s"]*:)[^/\s"]+@`) // or a token in the user's place
 	urlToken       = regexp.MustCompile(`(?i)([?&][\w-]*(?:token|key|secret|password|sig|signature)=)[^&\s"]+`)
 	loggedHeader   = regexp.MustCompile(`(?i)('[\w-]*(?:authorization|cookie|key|token|secret|password)', ')[^']*`)
 	bearerToken    = regexp.MustCompile(`(?i)(bearer )[\w.~+/=-]{8,}`)
@@ -76,7 +78,8 @@ func walk(value any, field string, secret bool) any {
 	case map[string]any:
 		for key, inner := range v {
 			name := normal(key)
-			holdsSecret := secret || secretFields[name] || isCredentialKey(key) || isCredentialValue(v, name)
+			namedAsSecret := secretFields[name] || isCredentialKey(key) || isCredentialValue(v, name)
+			holdsSecret := secret || namedAsSecret && !slices.Contains(labelFields, field)
 			v[key] = walk(inner, name, holdsSecret && !harmlessFields[name])
 		}
 	case []any:

@@ -42,6 +42,8 @@ func TestWhatOnlyRefersToASecretStays(t *testing.T) {
 		`{"jwks":"{\"keys\":[{\"kty\":\"RSA\",\"n\":\"abc\"}]}"}`,
 		`{"imagePullSecret":"registry","url":"oci://registry.example:5000/filter@sha256:0f"}`,
 		`{"mesh":"# ours\ntrustDomain: corp"}`,
+		`{"labels":{"needs-token":"true"},"matchLabels":{"secret":"yes"},"selector":{"uses-secret":"db"}}`,
+		`{"matchExpressions":[{"key":"needs-token","operator":"In","values":["true"]}]}`,
 		`{"name":"token","serial":18446744073709551615}`,
 	} {
 		if got, err := JSON([]byte(document)); string(got) != document {
@@ -55,6 +57,8 @@ func TestCredentialsInURLsAndLogsGo(t *testing.T) {
 		"https://ci:hunter2@host/m.wasm?v=1&X-Amz-Signature=hunter2": "https://ci:redacted@host/m.wasm?v=1&X-Amz-Signature=redacted",
 		`"GET /cart?access_token=hunter2 HTTP/1.1" 200`:              `"GET /cart?access_token=redacted HTTP/1.1" 200`,
 		"':path', '/'\n'cookie', 'id=hunter2'\n":                     "':path', '/'\n'cookie', '[redacted]'\n",
+		"redis://app:hun@ter2@cache:6379/0":                          "redis://app:redacted@cache:6379/0",
+		"https://hunter2@host/m.wasm":                                "https://redacted@host/m.wasm",
 		"refused Bearer hunter2.hunter2":                             "refused Bearer [redacted]",
 	} {
 		if got := Text(text); got != want {
