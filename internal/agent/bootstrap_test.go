@@ -13,8 +13,9 @@ import (
 
 func TestEnvoyAcceptsTheBootstrap(t *testing.T) {
 	for name, settings := range map[string]string{
-		"defaults": "",
-		"datadog":  `{tracing: {datadog: {address: "$(HOST_IP):8126"}}, statsdUdpAddress: "$(HOST_IP):8125"}`,
+		"defaults":              "",
+		"a tracer with no port": `tracing: {zipkin: {address: zipkin.test}}`,
+		"datadog":               `{tracing: {datadog: {address: "$(HOST_IP):8126"}}, statsdUdpAddress: "$(HOST_IP):8125"}`,
 		"everything": `
 statsdUdpAddress: 127.0.0.1:9125
 tracing: {zipkin: {address: "zipkin.test:9411"}, tlsSettings: {mode: SIMPLE, sni: zipkin.test}}

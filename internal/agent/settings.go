@@ -1,8 +1,10 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -71,12 +73,15 @@ func (a *agent) remoteSettings(ctx context.Context) error {
 // warnUnsupported names the settings that would shape Istio's bootstrap and do not shape ours.
 func (a *agent) warnUnsupported() {
 	tracing := a.proxy.GetTracing()
+	collector := cmp.Or(tracing.GetZipkin().GetAddress(), tracing.GetDatadog().GetAddress())
 	for _, setting := range []struct {
 		name string
 		set  bool
 	}{
 		{"this tracer (name a provider in a Telemetry resource instead)",
 			tracing.GetLightstep() != nil || tracing.GetOpenCensusAgent() != nil || tracing.GetStackdriver() != nil},
+		{"$(HOST_IP) in a tracer's address, with no HOST_IP set", a.env["HOST_IP"] == "" && strings.Contains(collector, "$(HOST_IP)")},
+		{"a tracer whose address is not HOST:PORT", collector != "" && !proxyconfig.IsAddress(collector)},
 		{"proxyBootstrapTemplatePath", a.proxy.GetProxyBootstrapTemplatePath() != ""},
 		{"privateKeyProvider", a.proxy.GetPrivateKeyProvider() != nil},
 		{"binaryPath (use --envoy)", a.proxy.GetBinaryPath() != "" && a.proxy.GetBinaryPath() != "/usr/local/bin/envoy"},

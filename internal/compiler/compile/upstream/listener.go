@@ -130,7 +130,7 @@ func (e chainEdit) count(
 	if len(stats) == 0 {
 		return
 	}
-	first := stats[len(stats)-1]
+	first := stats[len(stats)-1] // strip lists them from the end
 	for _, logger := range loggers(compiled.Unmarshal[*istiostats.PluginConfig](first.config.GetValue())) {
 		e.marks.Nest(compiled.Index(path+".access_log", len(*logs)), first.marks)
 		*logs = append(*logs, logger)

@@ -1,12 +1,12 @@
 package validate
 
 import (
-	"net"
-	"strconv"
 	"strings"
 	"time"
 
 	meshconfig "istio.io/api/mesh/v1alpha1"
+
+	"telltale/internal/protocol/proxyconfig"
 )
 
 // MeshConfig validates what is written in a mesh config, which is at path in its object.
@@ -43,10 +43,15 @@ func proxyDefaults(f field, proxy *meshconfig.ProxyConfig) {
 	if drain := proxy.DrainDuration.AsDuration(); proxy.DrainDuration != nil && (drain <= 0 || drain%time.Second != 0) {
 		cannotBe(f.at("drainDuration"), drain, "use a whole number of seconds, 1s or more")
 	}
-	if address := proxy.DiscoveryAddress; address != "" {
-		_, number, _ := net.SplitHostPort(address) // an error leaves no port
-		if _, err := strconv.ParseUint(number, 10, 16); err != nil {
-			cannotBe(f.at("discoveryAddress"), address, "write HOST:PORT")
-		}
+	if address := proxy.DiscoveryAddress; address != "" && !proxyconfig.IsAddress(address) {
+		cannotBe(f.at("discoveryAddress"), address, "write HOST:PORT")
+	}
+	tracerAddress(f.at("tracing").at("zipkin"), proxy.GetTracing().GetZipkin().GetAddress())
+	tracerAddress(f.at("tracing").at("datadog"), proxy.GetTracing().GetDatadog().GetAddress())
+}
+
+func tracerAddress(tracer field, address string) {
+	if address != "" && !proxyconfig.IsAddress(address) {
+		tracer.at("address").warn("this is no HOST:PORT, so proxies send the tracer no spans", "write it as in zipkin.tracing:9411")
 	}
 }
