@@ -66,7 +66,8 @@ func BenchmarkEdit(b *testing.B) {
 }
 
 // BenchmarkDuringARecompile asks what cannot wait, again and again, while an edit changes every cluster of 10,000 services
-// for 200 proxies. It reports the longest wait for a change of endpoints, and for the Peek that precedes signing and injecting.
+// for 200 proxies. It reports the longest wait for a change of endpoints, for the Peek that precedes signing and injecting,
+// and for the first config of a new proxy that sees 200 services.
 func BenchmarkDuringARecompile(b *testing.B) {
 	const services, namespaces, proxies = 10000, 50, 200
 	e := New(mesh.Options{})
@@ -78,7 +79,8 @@ func BenchmarkDuringARecompile(b *testing.B) {
 	}
 	a := app{1, namespaces}
 	moves := [][]*resource.Object{parse(b, strings.ReplaceAll(a.pod()+a.endpoints(true), a.ip(), "10.245.0.1")), nil}
-	var endpoints, peeks []time.Duration
+	e.Apply(resource.Batch{Upserts: parse(b, a.istio("networking", "Sidecar", `{egress: [{hosts: ["./*"]}]}`))})
+	var endpoints, peeks, streams []time.Duration
 	for edit := 1; b.Loop(); edit++ {
 		done := make(chan struct{})
 		go func() {
@@ -96,7 +98,12 @@ func BenchmarkDuringARecompile(b *testing.B) {
 				}
 				endpoints, asked = append(endpoints, time.Since(asked)), time.Now()
 				e.Peek(func(c *memo.Ctx) { mesh.Config(c) })
-				peeks = append(peeks, time.Since(asked))
+				if peeks, asked = append(peeks, time.Since(asked)), time.Now(); len(streams) < edit {
+					if connect(b, e, a.node("sidecar"), func() {}).Early() == nil {
+						b.Fatal("the new stream had to wait")
+					}
+					streams = append(streams, time.Since(asked))
+				}
 			}
 		}
 	}
@@ -104,6 +111,7 @@ func BenchmarkDuringARecompile(b *testing.B) {
 	b.ReportMetric(endpoints[len(endpoints)/2].Seconds()*1000, "ms-endpoints-median")
 	b.ReportMetric(slices.Max(endpoints).Seconds()*1000, "ms-endpoints-max")
 	b.ReportMetric(slices.Max(peeks).Seconds()*1000, "ms-peek-max")
+	b.ReportMetric(slices.Max(streams).Seconds()*1000, "ms-new-stream-max")
 }
 
 const meshConfig = "{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, data: {mesh: 'connectTimeout: %ds'}}"

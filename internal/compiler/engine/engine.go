@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"telltale/internal/base/finding"
 	"telltale/internal/base/lists"
@@ -18,10 +19,11 @@ import (
 // Engine holds the objects in effect and what is compiled from them. It is safe for concurrent use.
 //
 // An edit has the graph to itself, and compiles on all cores. Between edits, new sessions compile side by side.
-// What must not wait for either is answered from a second graph: see Peek and Preview.
+// What must not wait for either is answered from another graph: see Peek, Preview and Session.Early.
 type Engine struct {
 	options   mesh.Options
 	published *published
+	running   atomic.Pointer[runningEdit] // nil between edits
 
 	// editing is held alone by an edit, and shared by all else that uses the graph.
 	editing sync.RWMutex
@@ -68,6 +70,8 @@ type Tx struct {
 func (e *Engine) Edit(edit func(*Tx)) {
 	e.editing.Lock()
 	defer e.editing.Unlock()
+	e.running.Store(&runningEdit{ended: make(chan struct{})})
+	defer func() { e.running.Swap(nil).end() }()
 	tx := &Tx{engine: e}
 	edit(tx)
 	if len(tx.applied) > 0 {

@@ -7,6 +7,8 @@ import (
 
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 
+	"github.com/google/go-cmp/cmp"
+
 	"telltale/internal/base/memo"
 	"telltale/internal/envoy/compiled"
 	"telltale/internal/model/mesh"
@@ -82,5 +84,23 @@ func TestPeekSeesTheLastFinishedEdit(t *testing.T) {
 	})
 	if services() != 1 {
 		t.Error("a finished edit does not show")
+	}
+}
+
+func TestANewSessionIsServedDuringAnEditAndThenGetsItsResult(t *testing.T) {
+	objects, a := generated(t, 4, 2), app{1, 2}
+	limit := a.rule("connectionPool: {tcp: {maxConnections: 5}}")
+	e, notices := Load(objects, mesh.Options{}), 0
+	s := connect(t, e, nodes[0], func() { notices++ })
+	duringEdit(t, e, limit, func() {
+		if diff := cmp.Diff(fresh(t, objects)[0], fingerprint(s.Early())); diff != "" || notices > 0 {
+			t.Errorf("during the edit, with %d notices: %s", notices, diff)
+		}
+	})
+	if notices != 1 || s.Early() != nil || e.EditEnded() != nil {
+		t.Errorf("after the edit: %d notices, or it still counts as running", notices)
+	}
+	if diff := cmp.Diff(fresh(t, append(objects, parse(t, limit)...))[0], fingerprint(configOf(t, s))); diff != "" {
+		t.Errorf("after the edit: %s", diff)
 	}
 }

@@ -5,6 +5,7 @@ package proxies
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/grpc/codes"
@@ -55,7 +56,7 @@ func (s *Source) Connect(ctx context.Context, node *corev3.Node, notify func()) 
 		proved = identity.String()
 	}
 	return &session{
-		Session: inner, connection: s.Health.Connected(ctx, inner.Proxy(), proved),
+		Session: inner, engine: s.Engine, connection: s.Health.Connected(ctx, inner.Proxy(), proved),
 		askSecrets: s.secretAsker(ctx, inner, identity, notify), istioAgent: s.meetIstioAgent(ctx, inner.Proxy(), identity),
 	}, nil
 }
@@ -115,6 +116,7 @@ func Sessions(streams []xds.Status) []*engine.Session {
 type session struct {
 	*engine.Session
 	*istioAgent
+	engine     *engine.Engine
 	connection *health.Connection
 	askSecrets func(names []string)
 
@@ -135,7 +137,7 @@ func (s *session) Ask(t compiled.Type, names []string) {
 }
 
 func (s *session) Config() (*xds.Config, error) {
-	config, err := s.Session.Config()
+	config, err := s.engineConfig()
 	if err != nil {
 		return nil, err
 	}
@@ -153,4 +155,25 @@ func (s *session) Config() (*xds.Config, error) {
 	}
 	s.compiled, s.served = config, served
 	return served, nil
+}
+
+// editPatience is how long a new stream waits for an edit before its config is compiled apart from that. Most edits end sooner.
+const editPatience = 50 * time.Millisecond
+
+// engineConfig does not let a long edit keep a new stream from its first config.
+func (s *session) engineConfig() (*engine.Config, error) {
+	ended := s.engine.EditEnded()
+	if s.compiled != nil || ended == nil {
+		return s.Session.Config()
+	}
+	early := make(chan *engine.Config, 1)
+	defer time.AfterFunc(editPatience, func() { early <- s.Early() }).Stop()
+	select {
+	case config := <-early:
+		if config != nil {
+			return config, nil
+		}
+	case <-ended:
+	}
+	return s.Session.Config()
 }
