@@ -3,6 +3,7 @@ package diff
 import (
 	"cmp"
 	"fmt"
+	"hash/maphash"
 	"maps"
 	"slices"
 	"strconv"
@@ -19,7 +20,7 @@ type fate struct {
 	failing float64 // percent
 	// details are how the request arrives, sorted, a line each.
 	details string
-	// refusedBy is the fields that refuse the request. Changes are grouped by it, but a difference in it alone is not reported.
+	// refusedBy stands for the fields that refuse the request. Changes are grouped by it, but a difference in it alone is not reported.
 	refusedBy string
 }
 
@@ -39,9 +40,7 @@ func fateOf(result trace.Result) (f fate) {
 		}
 		if !o.Reached() {
 			shares[answerOf(o)] += o.Percent
-			const enough = 8 // to tell one list of policies from another
-			sources := o.Steps[len(o.Steps)-1].Sources
-			f.refusedBy += fmt.Sprint(len(sources), sources[:min(len(sources), enough)])
+			f.refusedBy += hashOfSources(o.Steps[len(o.Steps)-1].Sources)
 			continue
 		}
 		reaches := "a connection to "
@@ -59,6 +58,18 @@ func fateOf(result trace.Result) (f fate) {
 	slices.Sort(details)
 	f.summary, f.details = summarise(shares), strings.Join(slices.Compact(details), "\n")
 	return f
+}
+
+var sourceSeed = maphash.MakeSeed()
+
+// hashOfSources is far cheaper than their text, which may list thousands of policies.
+func hashOfSources(sources []trace.Source) string {
+	var hash maphash.Hash
+	hash.SetSeed(sourceSeed)
+	for _, source := range sources {
+		maphash.WriteComparable(&hash, source.Origin)
+	}
+	return string(hash.Sum(nil))
 }
 
 func answerOf(o trace.Outcome) string {

@@ -259,13 +259,21 @@ func (b *probeBuilder) rulesBehind(host string) []sample {
 	if known {
 		return samples
 	}
+	type workload struct {
+		namespace string
+		labels    mesh.Labels
+	}
+	seen := map[workload]bool{}
 	for _, s := range mesh.ServicesNamed(b.c, host) {
 		for _, port := range s.Ports {
 			for _, e := range mesh.Endpoints(b.c, s.ServiceID, port.Number) {
-				samples = lists.Unique(append(samples, ruleSamples(b.c, e.Workload.Namespace, e.Labels)...))
+				if w := (workload{e.Workload.Namespace, e.Labels}); !seen[w] {
+					seen[w], samples = true, append(samples, ruleSamples(b.c, w.namespace, w.labels)...)
+				}
 			}
 		}
 	}
+	samples = lists.Unique(samples)
 	b.rules[host] = samples
 	return samples
 }
