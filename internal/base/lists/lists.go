@@ -26,6 +26,11 @@ func All[T any](values []T, holds func(T) bool) bool {
 	return !slices.ContainsFunc(values, func(v T) bool { return !holds(v) })
 }
 
+// Subset reports whether all has each value of some.
+func Subset[T comparable](some, all []T) bool {
+	return All(some, func(value T) bool { return slices.Contains(all, value) })
+}
+
 // Distinct returns the values in order, each once.
 func Distinct[T cmp.Ordered](values []T) []T {
 	return slices.Compact(slices.Sorted(slices.Values(values)))

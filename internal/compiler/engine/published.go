@@ -118,7 +118,7 @@ func (p *published) applyPreview() {
 	}
 	p.store.Apply(p.preview)
 	for id, names := range listed {
-		if !lists.All(mesh.Identities(c, id), func(name string) bool { return slices.Contains(names, name) }) {
+		if !lists.Subset(mesh.Identities(c, id), names) {
 			delete(p.services, id)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"telltale/internal/base/lists"
 	"telltale/internal/base/wire"
 	"telltale/internal/envoy/compiled"
 )
@@ -85,18 +86,14 @@ func (p *policy) addConnectionManager(config []byte) {
 
 // admitsAllOf reports whether p is sure to let in whatever old does.
 func (p policy) admitsAllOf(old policy) bool {
-	if p.match != old.match || !subset(p.authorization, old.authorization) {
+	if p.match != old.match || !lists.Subset(p.authorization, old.authorization) {
 		return false
 	}
 	if len(p.authorization) == 0 {
-		return subset(p.rest, old.rest)
+		return lists.Subset(p.rest, old.rest)
 	}
 	// Taking a filter away can refuse more, as when the principal that a rule allows came from a JWT filter.
 	return slices.Equal(p.rest, old.rest)
-}
-
-func subset(some, all []string) bool {
-	return !slices.ContainsFunc(some, func(part string) bool { return !slices.Contains(all, part) })
 }
 
 // policiesOnlyIn returns the policies of those filter chains of a listener that other, which may be nil, lacks.

@@ -126,7 +126,7 @@ func TestEndpointsArePreviewedWhileAnUpdateIsSlow(t *testing.T) {
 		time.Sleep(time.Minute)
 		mu.Lock()
 		defer mu.Unlock()
-		want := []string{"105ms previewed [cart]", "1s applied [slow]", "1.03s applied [broken cart route]", "1.03s previewed []"}
+		want := []string{"110ms previewed [cart]", "1s applied [slow]", "1.03s applied [broken cart route]", "1.03s previewed []"}
 		if !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}

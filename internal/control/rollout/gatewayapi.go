@@ -154,7 +154,7 @@ func (p *plan) backendTLSOpening(s *step) string {
 }
 
 func grantOpening(old, next *resource.Object) string {
-	if isSubset(mesh.GrantedReferences(next), mesh.GrantedReferences(old)) {
+	if lists.Subset(mesh.GrantedReferences(next), mesh.GrantedReferences(old)) {
 		return ""
 	}
 	return "other namespaces may use more of " + next.Namespace

@@ -130,17 +130,13 @@ func gatewayOpening(old, next *resource.Object) string {
 	for _, listener := range mesh.WrittenListeners(next) {
 		known := old != nil && slices.ContainsFunc(mesh.WrittenListeners(old), func(was *mesh.Listener) bool {
 			samePort := was.Port == listener.Port && was.Protocol == listener.Protocol && was.Bind == listener.Bind
-			return samePort && proto.Equal(was.TLS, listener.TLS) && isSubset(listener.Hosts, was.Hosts)
+			return samePort && proto.Equal(was.TLS, listener.TLS) && lists.Subset(listener.Hosts, was.Hosts)
 		})
 		if !known {
 			return fmt.Sprintf("the gateway takes more on port %d", listener.Port)
 		}
 	}
 	return ""
-}
-
-func isSubset[T comparable](some, all []T) bool {
-	return lists.All(some, func(item T) bool { return slices.Contains(all, item) })
 }
 
 // routeOpening looks for a refusal that is gone, and for requests that a gateway would newly pass on.
@@ -154,7 +150,7 @@ func routeOpening(old, next *mesh.Route) string {
 		return ""
 	}
 	routedBefore := func(rule *mesh.RouteRule) bool { return rulesTake(lists.Filter(old.HTTP, passesOn), rule) }
-	if lists.All(lists.Filter(next.HTTP, passesOn), routedBefore) && isSubset(next.Parents, old.Parents) && isSubset(next.Hosts, old.Hosts) {
+	if lists.All(lists.Filter(next.HTTP, passesOn), routedBefore) && lists.Subset(next.Parents, old.Parents) && lists.Subset(next.Hosts, old.Hosts) {
 		return ""
 	}
 	return "a gateway routes more requests for " + strings.Join(next.Hosts, ", ")

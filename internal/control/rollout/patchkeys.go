@@ -9,6 +9,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/lists"
 	"telltale/internal/compiler/engine"
 	"telltale/internal/envoy/envoytype"
 	"telltale/internal/model/resource"
@@ -22,7 +23,7 @@ func (p *plan) misspeltKeys(good, next *resource.Object) []finding.Finding {
 	}
 	knownBefore, unknownBefore := patchKeys(good)
 	known, unknown := patchKeys(next)
-	if isSubset(knownBefore, known) {
+	if lists.Subset(knownBefore, known) {
 		return nil
 	}
 	return slices.DeleteFunc(unknown, func(f finding.Finding) bool {

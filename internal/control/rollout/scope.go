@@ -37,7 +37,7 @@ func (s scope) covers(inner scope) bool {
 	if gateways == nil {
 		gateways = []string{inner.labels[gatewayapi.NameLabel]}
 	}
-	sameGateways := s.gateways == nil || isSubset(gateways, s.gateways)
+	sameGateways := s.gateways == nil || lists.Subset(gateways, s.gateways)
 	return (s.namespace == "" || s.namespace == inner.namespace) && mesh.LabelsOf(inner.labels).Match(s.labels) && sameGateways
 }
 

@@ -84,10 +84,11 @@ type hostMatches struct {
 
 var matchesOfHost = memo.Define("check.matchesOfHost", func(c *memo.Ctx, host string) (h hostMatches) {
 	for _, vs := range facts.VirtualServicesFor(c, facts.HostKey(host)) {
+		if !slices.Contains(vs.Hosts, host) {
+			continue
+		}
 		for _, m := range matchesOf(vs.HTTP) {
-			if slices.Contains(vs.Hosts, host) {
-				h.matches, h.owners = append(h.matches, m), append(h.owners, vs)
-			}
+			h.matches, h.owners = append(h.matches, m), append(h.owners, vs)
 		}
 	}
 	h.sieve = sieve.New(h.matches, routeMatch.Needs)
@@ -131,7 +132,7 @@ func hides(rival *resource.Object, theirs routeMatch, o *resource.Object, own ro
 
 // subsetOf treats an empty list as everything.
 func subsetOf[T comparable](inner, outer []T) bool {
-	return len(outer) == 0 || len(inner) > 0 && lists.All(inner, func(entry T) bool { return slices.Contains(outer, entry) })
+	return len(outer) == 0 || len(inner) > 0 && lists.Subset(inner, outer)
 }
 
 func wildcardRoutes(p *rule.Pass) {
