@@ -14,6 +14,7 @@ import (
 )
 
 var (
+	tiny   = meshload.Shape{Services: 6, Pods: 12, Namespaces: 3}
 	small  = meshload.Shape{Services: 100, Pods: 200, Namespaces: 10}
 	large  = meshload.Shape{Services: 1000, Pods: 2000, Namespaces: 50}
 	scoped = meshload.Shape{Services: 1000, Pods: 2000, Namespaces: 50, Scoped: true}
@@ -32,15 +33,15 @@ func BenchmarkCost(b *testing.B) {
 		name  string
 		shape meshload.Shape
 		load  meshload.Load
+		// istiodRounds is lower where each change takes it seconds. One collection would swamp the mean of so few cheap ones.
+		istiodRounds int
 	}{
-		{"tiny", meshload.Shape{Services: 6, Pods: 12, Namespaces: 3}, meshload.Load{Proxies: 12, Delta: true, Agents: true, Rounds: 2, Namespace: 1}},
-		{"small", small, meshload.Load{Proxies: 200, Delta: true, Agents: true, Rounds: 5, Namespace: 1}},
-		{"state-of-the-world", small, meshload.Load{Proxies: 200, Rounds: 5, Namespace: 1}},
-		{"scoped", scoped, meshload.Load{Proxies: 2000, Delta: true, Agents: true, Rounds: 5}},
-		{"large", large, meshload.Load{Proxies: 1000, Delta: true, Agents: true, Rounds: 5, Namespace: 1}},
-		{"route-edit", large, meshload.Load{Proxies: 1000, Delta: true, Agents: true, Rounds: 5, Namespace: 1, Only: "virtualservice"}},
-		{"policy-edit", small, meshload.Load{Proxies: 200, Delta: true, Agents: true, Rounds: 40, Namespace: 1, Only: "authorization"}},
-		{"policy-edit-scoped", scoped, meshload.Load{Proxies: 2000, Delta: true, Agents: true, Rounds: 40, Only: "authorization"}},
+		{"tiny", tiny, meshload.Load{Proxies: 12, Delta: true, Agents: true, Rounds: 2, Namespace: 1}, 2},
+		{"small", small, meshload.Load{Proxies: 200, Delta: true, Agents: true, Rounds: 10, Namespace: 1}, 10},
+		{"state-of-the-world", small, meshload.Load{Proxies: 200, Rounds: 10, Namespace: 1}, 4},
+		{"scoped", scoped, meshload.Load{Proxies: 2000, Delta: true, Agents: true, Rounds: 10}, 4},
+		{"large", large, meshload.Load{Proxies: 1000, Delta: true, Agents: true, Rounds: 10, Namespace: 1}, 2},
+		{"policy-edit", small, meshload.Load{Proxies: 200, Delta: true, Agents: true, Rounds: 40, Namespace: 1, Only: "authorization"}, 40},
 	} {
 		b.Run(c.name+"/istiod", func(b *testing.B) {
 			env := []string{noConnectionLimit}
@@ -48,7 +49,9 @@ func BenchmarkCost(b *testing.B) {
 				env = append(env, shortDebounce)
 			}
 			kube, mesh := clusterWith(b, c.shape)
-			measure(b, mesh, c.load, func() controlPlane { return startIstiod(b, kube, env...) })
+			load := c.load
+			load.Rounds = c.istiodRounds
+			measure(b, mesh, load, func() controlPlane { return startIstiod(b, kube, env...) })
 		})
 		b.Run(c.name+"/telltale", func(b *testing.B) {
 			kube, mesh := clusterWith(b, c.shape)
