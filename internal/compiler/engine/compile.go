@@ -51,13 +51,14 @@ type Asked struct {
 // Compile returns a proxy's config. Pass the same pointer each time, since work is remembered by it.
 func Compile(c *memo.Ctx, p *mesh.Proxy, asked Asked) *Config {
 	p = completed.Get(c, p)
-	config := &Config{Proxy: p}
+	config := &Config{Proxy: p, trails: make([]*patch.Trail, 0, len(envoyTypes))}
 	if p.Type == mesh.Proxyless {
 		config.Snapshot = proxyless.Compile(c, p, asked.Listeners)
 		return config
 	}
 	config.Plan = plans.Get(c, p)
 	var needs needs
+	var references verdict.References
 	for _, t := range envoyTypes {
 		stage := stages.Get(c, stageKey{p, t, needs.of(t)})
 		switch t {
@@ -68,12 +69,9 @@ func Compile(c *memo.Ctx, p *mesh.Proxy, asked Asked) *Config {
 		}
 		config.Snapshot[t] = stage.layers
 		config.Problems = append(config.Problems, stage.problems...)
-		config.trails = append(config.trails, stage.trail)
+		config.trails, references = append(config.trails, stage.trail), append(references, stage.references...)
 	}
-	for _, t := range []compiled.Type{compiled.Listener, compiled.Route} {
-		missing := verdict.JudgeReferences(c, judges.Get(c, p), config.Snapshot[t], config.Snapshot[compiled.Cluster])
-		config.Problems = append(config.Problems, missing...)
-	}
+	config.Problems = append(config.Problems, references.Judge(config.Snapshot[compiled.Cluster])...)
 	config.Snapshot[compiled.NameTable] = nameTable(c, p)
 	if len(asked.Secrets) > 0 {
 		config.Snapshot[compiled.Secret] = gateway.Secrets(c, p, asked.Secrets)
@@ -112,19 +110,23 @@ type stageKey struct {
 }
 
 type stage struct {
-	layers   compiled.Layers
-	problems []verdict.Problem
-	trail    *patch.Trail
-	needs    needs            // of listeners
-	groups   []endpoint.Group // of endpoints
+	layers     compiled.Layers
+	problems   []verdict.Problem
+	trail      *patch.Trail
+	references verdict.References // of listeners and routes
+	needs      needs              // of listeners
+	groups     []endpoint.Group   // of endpoints
 }
 
 var stages = memo.Define("engine.stage", func(c *memo.Ctx, key stageKey) stage {
 	layers, trail := patched(c, key, plans.Get(c, key.proxy))
-	s := stage{layers: layers, problems: verdict.Judge(c, judges.Get(c, key.proxy), key.t, layers), trail: trail}
+	judge := judges.Get(c, key.proxy)
+	s := stage{layers: layers, problems: verdict.Judge(c, judge, key.t, layers), trail: trail}
 	switch key.t {
 	case compiled.Listener:
-		s.needs = needsOf(layers)
+		s.needs, s.references = needsOf(layers), verdict.ReferencesOf(c, judge, layers)
+	case compiled.Route:
+		s.references = verdict.ReferencesOf(c, judge, layers)
 	case compiled.Endpoint:
 		s.groups = endpoint.Groups(c, key.proxy)
 	}

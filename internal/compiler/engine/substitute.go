@@ -65,7 +65,7 @@ func listenersWithout(c *memo.Ctx, config *Config, omitted []finding.Ref) *Confi
 	trial.Snapshot[compiled.Listener] = listeners
 	trial.Problems = slices.Concat(
 		verdict.Judge(c, judge, compiled.Listener, listeners),
-		verdict.JudgeReferences(c, judge, listeners, config.Snapshot[compiled.Cluster]),
+		verdict.ReferencesOf(c, judge, listeners).Judge(config.Snapshot[compiled.Cluster]),
 	)
 	// An invalid filter is in no listener to begin with, and is refused only for being in scope.
 	trial.Refused = slices.DeleteFunc(refusals(c, trial), func(r Refusal) bool {

@@ -131,9 +131,11 @@ func (w *walk) routeTable(r *compiled.Resource) {
 		w.adoptPiece(r, i, found)
 	}
 	all := head.GetValidateClusters().GetValue() || shareDomains(hosts)
-	head.VirtualHosts = make([]*routev3.VirtualHost, len(hosts))
 	for i, host := range hosts {
 		if all || host.readsTable {
+			if head.VirtualHosts == nil {
+				head.VirtualHosts = make([]*routev3.VirtualHost, len(hosts))
+			}
 			head.VirtualHosts[i] = compiled.Unmarshal[*routev3.VirtualHost](r.Pieces[i].Body())
 		}
 	}

@@ -94,7 +94,7 @@ func tableLimits(w *walk, t *routev3.RouteConfiguration) {
 	})
 }
 
-// needClusters records the clusters for JudgeReferences.
+// needClusters records the clusters for ReferencesOf.
 func (w *walk) needClusters(path string, r *routev3.RouteAction) {
 	need := func(field, name string) {
 		w.needCluster(path+"."+field, name)

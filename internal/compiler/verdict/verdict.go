@@ -45,7 +45,7 @@ type Place struct {
 	Path     string
 }
 
-// Judge returns the problems in all of a proxy's resources of one type. It leaves out the problems that JudgeReferences finds.
+// Judge returns the problems in all of a proxy's resources of one type. It leaves out the problems that References.Judge finds.
 func Judge(c *memo.Ctx, p Proxy, t compiled.Type, layers compiled.Layers) []Problem {
 	var problems []Problem
 	for i, set := range layers {
@@ -63,18 +63,24 @@ func Judge(c *memo.Ctx, p Proxy, t compiled.Type, layers compiled.Layers) []Prob
 	return problems
 }
 
-// JudgeReferences returns a problem wherever layers name a cluster that Envoy
-// insists on and that is not among clusters. It costs little after Judge.
-func JudgeReferences(c *memo.Ctx, p Proxy, layers, clusters compiled.Layers) []Problem {
-	var problems []Problem
+// References are the places that name a cluster which Envoy insists on.
+type References []clusterUse
+
+// ReferencesOf costs little after Judge.
+func ReferencesOf(c *memo.Ctx, p Proxy, layers compiled.Layers) (all References) {
 	for _, set := range layers {
-		if len(set.Resources()) == 0 {
-			continue
+		if len(set.Resources()) > 0 {
+			all = append(all, judgedSets.Get(c, setKey{p, set}).clusters...)
 		}
-		for _, use := range judgedSets.Get(c, setKey{p, set}).clusters {
-			if clusters.Get(use.name) == nil && !slices.Contains(bootstrapClusters, use.name) {
-				problems = append(problems, use.missing())
-			}
+	}
+	return all
+}
+
+// Judge returns a problem for each that is not among clusters.
+func (all References) Judge(clusters compiled.Layers) (problems []Problem) {
+	for _, use := range all {
+		if clusters.Get(use.name) == nil && !slices.Contains(bootstrapClusters, use.name) {
+			problems = append(problems, use.missing())
 		}
 	}
 	return problems

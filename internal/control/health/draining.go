@@ -27,7 +27,7 @@ func drainProblems(stream xds.Status) []Problem {
 	if until.IsZero() || !stream.Envoy {
 		return nil
 	}
-	p := Problem{Kind: KindDraining, Severity: Pending, Proxies: []string{c.name()}, Until: until}
+	p := Problem{Kind: KindDraining, Severity: Pending, Proxies: []string{c.name}, Until: until}
 	p.Message = "connections that were opened under an older policy may still be open"
 	if !stream.HasAgent {
 		p.Severity, p.Until = Warning, time.Time{}

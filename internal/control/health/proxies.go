@@ -23,6 +23,7 @@ import (
 type Connection struct {
 	monitor  *Monitor
 	proxy    *mesh.Proxy
+	name     string
 	identity string
 	drains   *drain.Tracker
 }
@@ -33,22 +34,20 @@ type Session interface{ Connection() *Connection }
 func connectionOf(stream xds.Status) *Connection { return stream.Session.(Session).Connection() }
 
 // NameOf returns the name of a stream's proxy, as NAME.NAMESPACE.
-func NameOf(stream xds.Status) string { return connectionOf(stream).name() }
-
-func (c *Connection) name() string { return ProxyName(c.proxy.Name, c.proxy.Namespace) }
+func NameOf(stream xds.Status) string { return connectionOf(stream).name }
 
 // Connected notes a proxy until the context of its stream ends. The identity is empty if it proved none.
 func (m *Monitor) Connected(stream context.Context, proxy *mesh.Proxy, identity string) *Connection {
-	c := &Connection{monitor: m, proxy: proxy, identity: identity}
+	c := &Connection{monitor: m, proxy: proxy, name: ProxyName(proxy.Name, proxy.Namespace), identity: identity}
 	c.drains = m.drains.Track(proxy.Type == mesh.Router, proxy.Config.GetDrainDuration().AsDuration())
-	m.Roster.Connected(c.name())
-	context.AfterFunc(stream, func() { m.Roster.Disconnected(c.name()) })
+	m.Roster.Connected(c.name)
+	context.AfterFunc(stream, func() { m.Roster.Disconnected(c.name) })
 	return c
 }
 
 // Serving notes each config that the proxy is about to be sent.
 func (c *Connection) Serving(config *engine.Config) {
-	c.monitor.Roster.RunsAs(c.name(), config.Proxy.Workload)
+	c.monitor.Roster.RunsAs(c.name, config.Proxy.Workload)
 	// The drain of a withheld listener begins only when a later version is sent.
 	listenerWithheld := slices.ContainsFunc(config.Refused, func(r engine.Refusal) bool { return r.Resource.Type == compiled.Listener })
 	if !listenerWithheld {

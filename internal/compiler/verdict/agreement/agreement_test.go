@@ -24,12 +24,12 @@ var (
 	seed    = flag.Uint64("seed", 1, "the seed of the mutants")
 )
 
-// judgeSnapshot is Judge and JudgeReferences for every type.
+// judgeSnapshot is Judge and References.Judge for every type.
 func judgeSnapshot(c *memo.Ctx, p verdict.Proxy, s compiled.Snapshot) []verdict.Problem {
 	var problems []verdict.Problem
 	for t, layers := range s {
 		problems = append(problems, verdict.Judge(c, p, compiled.Type(t), layers)...)
-		problems = append(problems, verdict.JudgeReferences(c, p, layers, s[compiled.Cluster])...)
+		problems = append(problems, verdict.ReferencesOf(c, p, layers).Judge(s[compiled.Cluster])...)
 	}
 	return problems
 }
