@@ -150,7 +150,8 @@ func routeOpening(old, next *mesh.Route) string {
 		return ""
 	}
 	routedBefore := func(rule *mesh.RouteRule) bool { return rulesTake(lists.Filter(old.HTTP, passesOn), rule) }
-	if lists.All(lists.Filter(next.HTTP, passesOn), routedBefore) && lists.Subset(next.Parents, old.Parents) && lists.Subset(next.Hosts, old.Hosts) {
+	reachesNoFurther := lists.Subset(next.Parents, old.Parents) && lists.Subset(next.Hosts, old.Hosts)
+	if reachesNoFurther && lists.All(lists.Filter(next.HTTP, passesOn), routedBefore) {
 		return ""
 	}
 	return "a gateway routes more requests for " + strings.Join(next.Hosts, ", ")

@@ -180,7 +180,9 @@ type usage struct {
 const maxSeenSets = 1 << 14
 
 // cheapestFirst has every type but endpoints, so that the search for one edited object ends soon.
-var cheapestFirst = []compiled.Type{compiled.Listener, compiled.Extension, compiled.Secret, compiled.Route, compiled.Cluster, compiled.NameTable}
+var cheapestFirst = []compiled.Type{
+	compiled.Listener, compiled.Extension, compiled.Secret, compiled.Route, compiled.Cluster, compiled.NameTable,
+}
 
 func (u *usage) each(configs []*engine.Config, more func() bool, visit func(finding.Ref)) {
 	if u.sets == nil || len(u.sets) > maxSeenSets {
