@@ -52,7 +52,7 @@ rules:
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [{{ .Values.revision | quote }}]
-  verbs: [get, update]
+  verbs: [get, list, watch, update]
 {{- with .Values.existingCASecret }}
 - apiGroups: [""]
   resources: [secrets]

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
+	registrationinformers "k8s.io/client-go/informers/admissionregistration/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
@@ -75,7 +76,18 @@ func (p Publisher) ToNamespaces(ctx context.Context, name string, namespaces fun
 // ToWebhooks keeps the caBundle of the webhook configurations of that name, until ctx ends. Either may be absent.
 func (p Publisher) ToWebhooks(ctx context.Context, name string) {
 	api := p.Client.AdmissionregistrationV1()
-	periodic.Run(ctx, p.Log, "set the webhooks' caBundle", webhookPause, func(ctx context.Context) error {
+	// An upgrade of the chart may add a webhook, which refuses every pod until it has the bundle.
+	edited := periodic.NewAlarm()
+	named := func(o *metav1.ListOptions) { o.FieldSelector = "metadata.name=" + name }
+	for _, informer := range []cache.SharedIndexInformer{
+		registrationinformers.NewFilteredMutatingWebhookConfigurationInformer(p.Client, 0, nil, named),
+		registrationinformers.NewFilteredValidatingWebhookConfigurationInformer(p.Client, 0, nil, named),
+	} {
+		ring := cache.ResourceEventHandlerFuncs{AddFunc: func(any) { edited.Ring() }, UpdateFunc: func(any, any) { edited.Ring() }}
+		_, _ = informer.AddEventHandler(ring) // it fails only once the informer has stopped
+		go informer.RunWithContext(ctx)
+	}
+	edited.Run(ctx, p.Log, "set the webhooks' caBundle", webhookPause, func(ctx context.Context) error {
 		return errors.Join(
 			trust(ctx, api.MutatingWebhookConfigurations(), name, p.Roots(), mutatingBundles),
 			trust(ctx, api.ValidatingWebhookConfigurations(), name, p.Roots(), validatingBundles),
@@ -101,6 +113,9 @@ func trust[T any](ctx context.Context, api configurations[T], name string, roots
 	}
 	if stale {
 		_, err = api.Update(ctx, configuration, metav1.UpdateOptions{FieldManager: kube.FieldManager})
+	}
+	if apierrors.IsConflict(err) {
+		return nil // the edit that came between brings another step
 	}
 	return err
 }
