@@ -224,7 +224,7 @@ func (p *production) uninstall() {
 	if reply := p.shop.Await(http.StatusOK, "till", "http://web"); reply.Header.Get("Server") != "" {
 		p.t.Errorf("a request still passes a proxy: %v", reply.Header)
 	}
-	p.Eventually(func() error { // Helm may return while pods still drain.
+	p.Eventually(func() error {
 		left := p.MustKubectl("get", "pods,mutatingwebhookconfigurations,validatingwebhookconfigurations,clusterroles",
 			"--namespace", p.system.Name, "--selector", "app.kubernetes.io/instance=telltale", "--output=name")
 		if left != "" {
