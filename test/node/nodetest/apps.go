@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -111,19 +110,16 @@ type Load struct {
 // StartLoad sends requests from an App until StopClean, and returns once the first has ended. flags are those of testapp load.
 func (n *Namespace) StartLoad(from, url string, flags ...string) *Load {
 	n.t.Helper()
-	inPod := []string{"--namespace", n.Name, "exec", "--stdin", n.Pod(from).Name, "--container", "app", "--", "testapp", "load"}
-	cmd := n.Command("kubectl", slices.Concat(inPod, flags, []string{url})...)
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	stdin, inErr := cmd.StdinPipe()
-	stdout, outErr := cmd.StdoutPipe()
-	testbed.Must(n.t, errors.Join(inErr, outErr, cmd.Start()))
-	lines := bufio.NewReader(stdout)
+	pod, command := n.Pod(from).Name, slices.Concat([]string{"testapp", "load"}, flags, []string{url})
+	stdin, input := io.Pipe()
+	output, stdout := io.Pipe()
+	go func() { stdout.CloseWithError(n.execIn(pod, "app", command, stdin, stdout)) }()
+	lines := bufio.NewReader(output)
 	load := &Load{n, from + " to " + url, sync.OnceValues(func() (tally echo.Tally, err error) {
-		closeErr := stdin.Close()
-		text, readErr := io.ReadAll(lines)
-		if err := errors.Join(closeErr, readErr, cmd.Wait()); err != nil {
-			return tally, fmt.Errorf("the load from %s: %w: %s", from, err, &stderr)
+		_ = input.Close() // which ends the load
+		text, err := io.ReadAll(lines)
+		if err != nil {
+			return tally, err
 		}
 		return tally, json.Unmarshal(text, &tally)
 	})}

@@ -4,15 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/client-go/tools/remotecommand"
 
 	"telltale/test/testbed"
 )
@@ -193,21 +190,6 @@ func (n *Namespace) Restart(object string) {
 	n.t.Helper()
 	n.MustKubectl("--namespace", n.Name, "rollout", "restart", object)
 	n.WaitReady()
-}
-
-// ExecIn runs a command in a container of a workload's first pod. It returns standard output; the error holds standard error.
-func (n *Namespace) ExecIn(workload, container string, command ...string) (string, error) {
-	n.t.Helper()
-	// Tests poll with this, and starting kubectl each time would cost more than all the rest.
-	request := n.Client.CoreV1().RESTClient().Post().Namespace(n.Name).Resource("pods").Name(n.Pod(workload).Name).SubResource("exec").
-		VersionedParams(&corev1.PodExecOptions{Container: container, Command: command, Stdout: true, Stderr: true}, scheme.ParameterCodec)
-	executor, err := remotecommand.NewSPDYExecutor(n.Config, http.MethodPost, request.URL())
-	testbed.Must(n.t, err)
-	var stdout, stderr strings.Builder
-	if err = executor.StreamWithContext(n.t.Context(), remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr}); err != nil {
-		err = fmt.Errorf("%s in %s/%s: %w: %s%s", strings.Join(command, " "), n.Name, workload, err, &stdout, &stderr)
-	}
-	return stdout.String(), err
 }
 
 // Get has the API server ask a workload's first pod for a page, in plain text.
