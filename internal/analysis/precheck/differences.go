@@ -29,7 +29,7 @@ var differences = []difference{
 	{doc: "An edit that Envoy would refuse", says: "an edit that Envoy would refuse is held, not sent"},
 	{doc: "A route applied before its subset", says: "a route applied before its subset is held for a grace period"},
 	{doc: "An unknown field or a repeated key", byCheck: finding.InvalidResource},
-	{doc: "An EnvoyFilter MERGE of one config type", byCheck: finding.PatchIgnored},
+	{doc: "An EnvoyFilter MERGE of one config type", byCheck: finding.PatchOverwritten},
 	{doc: "A LISTENER_FILTER MERGE", says: "this merge reaches only the listener filter that it names", find: listenerFilterMerges},
 	{doc: "A TCP service on one of the proxy's own ports", says: "this port is one of the proxy's own, and gets no wildcard listener",
 		find: proxyPorts},

@@ -128,7 +128,7 @@ func Run(t *target.Target, options Options) (report Report) {
 	istiod := implied.IstiodOf(in.objects)
 	var found []finding.Finding
 	for _, f := range t.Unknown.Weigh(slices.Concat(check.Run(t.Upserts, options.Check).Findings, t.Unreadable), in.lookup) {
-		if f.Code == finding.DiffersOnIstio && strings.Contains(f.Fix, alphaGatewayFlag) && switchedOn(istiod, alphaGatewayFlag) {
+		if f.Variant == finding.NeedsAlphaGatewayAPI && switchedOn(istiod, alphaGatewayFlag) {
 			continue
 		}
 		if caused, bears := causedByMove(f); bears {
@@ -187,7 +187,7 @@ func causedByMove(f finding.Finding) (finding.Finding, bool) {
 		return with(doWithout.severity, doWithout.help)
 	case f.Code == finding.PatchDiffersByBuild:
 		return with(finding.Error, "a moved pod runs stock Envoy, the upstream build; use only filters that both builds have")
-	case f.Code == finding.TelemetryInert && strings.HasPrefix(f.Message, "on stock Envoy"):
+	case f.Variant == finding.OnlyOnStockEnvoy:
 		return f, true
 	case f.Code == finding.DiffersOnIstio:
 		return with(finding.Warning, "telltale does as the object says; make sure that nothing relies on what Istio does")
@@ -197,7 +197,7 @@ func causedByMove(f finding.Finding) (finding.Finding, bool) {
 		return f, true
 	case ofMesh && entry.Class == finding.Rejected && (f.Severity == finding.Error || f.Code == finding.RefusedByIstio):
 		return f, true
-	case f.Object.Kind == resource.EnvoyFilter && mergesOtherType(f):
+	case f.Variant == finding.MergeOfOtherType:
 		f.Notes = append(slices.Clip(f.Notes), "istiod can lose all listener patches over this; telltale applies the others")
 		return with(finding.Warning, f.Fix)
 	}
@@ -206,8 +206,4 @@ func causedByMove(f finding.Finding) (finding.Finding, bool) {
 
 func writtenKind(ref finding.Ref) string {
 	return strings.TrimSuffix(ref.Kind, resource.EncryptedSuffix)
-}
-
-func mergesOtherType(f finding.Finding) bool {
-	return strings.Contains(f.Message+strings.Join(f.Notes, " "), "cannot be merged into")
 }

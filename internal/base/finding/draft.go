@@ -44,6 +44,12 @@ func (d *Draft) Istio(code string) *Draft {
 	return d
 }
 
+// OfVariant says which of its code's variants the finding is.
+func (d *Draft) OfVariant(v Variant) *Draft {
+	d.Variant = v
+	return d
+}
+
 // As sets the severity.
 func (d *Draft) As(severity Severity) *Draft { return d.AsIf(severity, true) }
 

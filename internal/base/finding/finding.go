@@ -101,6 +101,7 @@ type Finding struct {
 	// Targets are the deployments that have the problem. They are left out where the input is one set of plain files.
 	Targets []string `json:"targets,omitempty"`
 
+	Variant Variant `json:"-"`
 	// Excerpt is the line at Position, if it may be shown.
 	Excerpt Excerpt `json:"-"`
 	// Pinned is set by the loader, whose positions say more than a field can. Locate leaves those alone.

@@ -46,6 +46,8 @@ type Loss struct {
 	Origin finding.Origin
 	Reason string
 	By     finding.Origin // the write that replaced it, if that is the reason
+	// Variant is that of the finding which reports the loss.
+	Variant finding.Variant
 }
 
 // Trail is the record of one application of patches. Trails are shared like the resources that they describe.

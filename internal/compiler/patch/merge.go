@@ -148,7 +148,7 @@ func (m *merger) packed(dst, src *anypb.Any, at paths) *anypb.Any {
 	from, srcErr := src.UnmarshalNew()
 	if dstErr != nil || srcErr != nil || dst.MessageName() != src.MessageName() {
 		reason := fmt.Sprintf("a %s cannot be merged into a %s", src.MessageName(), dst.MessageName())
-		m.lose(m.patch, Loss{Origin: m.patch.valueOrigin(at.value), Reason: reason})
+		m.lose(m.patch, Loss{Origin: m.patch.valueOrigin(at.value), Reason: reason, Variant: finding.MergeOfOtherType})
 		return dst
 	}
 	m.message(into.ProtoReflect(), from.ProtoReflect(), at)

@@ -51,7 +51,7 @@ func explainNoEffect(p *proxyPass, fate patch.Fate, all []patch.Fate, inserted i
 		if len(fate.Lost) > 0 {
 			loss := fate.Lost[0]
 			d = aside.Report(finding.PatchOverwritten, loss.Origin, "this value never reaches the proxy: %s", loss.Reason).
-				Help("%s", lossFix)
+				Help("%s", lossFix).OfVariant(loss.Variant)
 		}
 		return noEffect{d.Finding, 1000}
 	}
@@ -153,7 +153,7 @@ const lossFix = "set the field in one place only; to clear or replace what is th
 func lostWrites(p *proxyPass, fate patch.Fate) {
 	for _, loss := range fate.Lost {
 		d := p.Report(finding.PatchOverwritten, loss.Origin, "this value never reaches the proxy: %s", loss.Reason).
-			See(loss.By, "this wins").Help("%s", lossFix)
+			See(loss.By, "this wins").Help("%s", lossFix).OfVariant(loss.Variant)
 		for _, winner := range p.config.Plan.Patches {
 			if winner.Origin.Object != loss.By.Object || winner.Origin.Object == fate.Patch.Origin.Object {
 				continue

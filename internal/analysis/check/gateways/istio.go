@@ -71,7 +71,7 @@ func listenersOnIstio(p *rule.Pass) {
 	if i := slices.IndexFunc(all, isAlpha); i >= 0 {
 		p.Report(finding.DiffersOnIstio, all[i].Origin.At(".protocol"),
 			"Istio 1.29 serves TCP and TLS listeners only if they are switched on").
-			Help("run istiod with PILOT_ENABLE_ALPHA_GATEWAY_API=true").As(finding.Info)
+			Help("run istiod with PILOT_ENABLE_ALPHA_GATEWAY_API=true").As(finding.Info).OfVariant(finding.NeedsAlphaGatewayAPI)
 	}
 	for _, l := range all {
 		validation, at := mesh.ClientValidation(p.Object, l.Declared.Number)

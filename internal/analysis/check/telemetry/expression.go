@@ -69,10 +69,12 @@ func leftOutTag(p *rule.Pass, tag, expression string, at finding.Origin) {
 		return
 	}
 	if _, usable := upstream.LabelName(tag); !usable {
-		p.Report(finding.TelemetryInert, at, "on stock Envoy the tag is left out: a label cannot be called %q", tag).Help("rename it")
+		p.Report(finding.TelemetryInert, at, "on stock Envoy the tag is left out: a label cannot be called %q", tag).
+			Help("rename it").OfVariant(finding.OnlyOnStockEnvoy)
 	} else if _, err := upstream.LabelFormat(expression); err != nil {
 		p.Report(finding.TelemetryInert, at, "on stock Envoy this value of %s is left out: %v", tag, err).
-			Help("use only Envoy's attributes, comparisons and conditions; the standard labels already name the peer")
+			Help("use only Envoy's attributes, comparisons and conditions; the standard labels already name the peer").
+			OfVariant(finding.OnlyOnStockEnvoy)
 	}
 }
 
