@@ -141,6 +141,7 @@ func Run(t *target.Target, options Options) (report Report) {
 		in.readWorkloads(c)
 		in.istiodFlags(istiod.Env)
 		in.chartValues(istiod.Values)
+		in.editedTemplates(istiod)
 		in.brokenKeys(istiod.Values)
 		in.pods()
 		in.leftToIstiod()

@@ -53,6 +53,7 @@ const (
 
 var (
 	noTemplates   = blocks("move what the template adds into the pod's own spec, its annotations or a mutating policy")
+	useParameters = warns("move what the template adds into gatewayAPI.defaults in telltale's chart, or the Gateway's parameters")
 	labelPods     = warns("say it with the label " + mesh.InjectLabel + " on the pods, or with a label on their namespace")
 	copyResources = warns("copy them to injection.resources in telltale's chart")
 	enableCNI     = warns("set cni.enabled in telltale's chart")
@@ -71,8 +72,9 @@ var chartValues = []chartValue{
 	{"istio_cni.enabled", is("false"), privilegedInit, enableCNI},
 	{"global.nativeNftables", is("false"), "traffic is captured with iptables", warns("make sure that the nodes have it")},
 
-	{"sidecarInjectorWebhook.templates.sidecar", nil, "your own template for sidecars is not used", noTemplates},
-	{"sidecarInjectorWebhook.templates.gateway", nil, "your own template for gateways is not used", noTemplates},
+	{"sidecarInjectorWebhook.templates.sidecar", isStock, "your own template for sidecars is not used", noTemplates},
+	{"sidecarInjectorWebhook.templates.gateway", isStock, "your own template for gateways is not used", noTemplates},
+	{"sidecarInjectorWebhook.templates.kube-gateway", isStock, "a Gateway that it deploys is not made from your template", useParameters},
 	{"sidecarInjectorWebhook.defaultTemplates[]", isBuiltIn, "pods no longer get this injection template", noTemplates},
 	{"sidecarInjectorWebhook.neverInjectSelector", nil, "the pods that neverInjectSelector matches get a proxy", labelPods},
 	{"sidecarInjectorWebhook.alwaysInjectSelector", nil, otherPods, labelPods},

@@ -1,6 +1,7 @@
 package implied
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -28,6 +29,17 @@ type Istiod struct {
 	// Values are those of its chart that are not empty, at every depth. Each is named by its path, such as global.proxy.image,
 	// less any "pilot." in front. An item of a list has the list's path and "[]".
 	Values []Setting
+	// Templates are those in the ConfigMaps of its injector, less any that are also among the Values.
+	Templates []Template
+	// Overlays are the places where an IstioOperator patches the config of that injector.
+	Overlays []finding.Origin
+}
+
+// Template is an injection template. Its Value is its text.
+type Template struct {
+	Setting
+	// Release is the version of Istio that its ConfigMap claims to be from, or "".
+	Release string
 }
 
 // InjectorConfigMap is the name of the ConfigMap of Istio's injector, before any revision.
@@ -49,8 +61,7 @@ func IstiodOf(objects []*resource.Object) (d Istiod) {
 	}
 	for _, o := range s.where(func(o *resource.Object) bool { return !o.IsImplied() }) {
 		if rendered := resource.Spec[*corev1.ConfigMap](o); rendered != nil && strings.HasPrefix(o.Name, InjectorConfigMap) {
-			d.readValues(decode([]byte(rendered.Data["values"]), origin{}), o.At("data.values"))
-			d.readValues(injectorConfigValues(rendered.Data["config"]), o.At("data.config"))
+			d.readInjector(o, rendered.Data)
 		}
 		if pod := mesh.PodOf(o); pod != nil && pod.Labels["app"] == "istiod" {
 			d.readWorkload(o, pod)
@@ -80,6 +91,14 @@ func (d *Istiod) readInstall(values *value, by *resource.Object) {
 	if overlays := k8s.get("overlays"); strings.Contains(overlays.json(), ".env") {
 		d.Env = append(d.Env, Setting{Origin: overlays.at(fallback)})
 	}
+	for _, overlay := range k8s.get("overlays").list() {
+		for _, patch := range overlay.get("patches").list() {
+			path := patch.get("path")
+			if strings.HasPrefix(overlay.get("name").text(), InjectorConfigMap) && strings.HasPrefix(path.text(), "data.config") {
+				d.Overlays = append(d.Overlays, path.at(fallback))
+			}
+		}
+	}
 }
 
 // chartEnv has the variables that istiod's chart makes of other values.
@@ -98,18 +117,28 @@ func chartEnv(values *value) *value {
 	}))
 }
 
-// injectorConfigValues returns the values that would give the injector's config, which is often edited by hand.
-// It leaves out the templates, since an edited one cannot be told from that of another release.
-func injectorConfigValues(text string) *value {
-	root, _, err := tree.Parse(text)
+// readInjector reads the injector's ConfigMap. Its config is often edited by hand, and is read as the values that would give it.
+func (d *Istiod) readInjector(o *resource.Object, data map[string]string) {
+	values := decode([]byte(data["values"]), origin{})
+	d.readValues(values, o.At("data.values"))
+	root, _, err := tree.Parse(data["config"])
 	if err != nil || root == nil {
-		return nil // istiod would not start with it
+		return // istiod would not start with it
 	}
-	config := decode(root.JSON(), origin{})
-	return of(fields{
+	config, at := decode(root.JSON(), origin{}), o.At("data.config")
+	d.readValues(of(fields{
 		"global":                 fields{"proxy": fields{"autoInject": config.get("policy")}},
 		"sidecarInjectorWebhook": config.only("alwaysInjectSelector", "neverInjectSelector", "injectedAnnotations", "defaultTemplates"),
-	})
+	}), at)
+
+	// The label is the chart's version, and the tag may be another. Charts before 1.24 have no label.
+	release := cmp.Or(o.Labels["app.kubernetes.io/version"], strings.TrimSuffix(values.get("global", "tag").text(), "-distroless"))
+	for _, name := range lists.SortedKeys(config.get("templates").entries()) {
+		text := config.get("templates", name).text()
+		if strings.TrimSpace(text) != strings.TrimSpace(values.get("sidecarInjectorWebhook", "templates", name).text()) {
+			d.Templates = append(d.Templates, Template{Setting{name, text, at}, release})
+		}
+	}
 }
 
 func (d *Istiod) readValues(values *value, fallback finding.Origin) {
