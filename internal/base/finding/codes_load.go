@@ -39,8 +39,9 @@ var loadCodes = []Entry{
 	},
 	{
 		Code: RefusedByIstio, Severity: Warning, Class: Rejected,
-		Summary: "telltale serves the object, but Istio's webhook would refuse it",
-		Detail:  "An inline jwks is in a form that Envoy reads and Istio does not, such as a certificate for each key id.",
+		Summary: "telltale serves the object, but Istio would refuse it",
+		Detail: "Istio's webhook refuses an inline jwks in a form that only Envoy reads, such as a certificate for each key id. " +
+			"istiod refuses a mesh config whose tracer has no HOST:PORT: it keeps the last good one, and after a restart has the defaults.",
 	},
 	{
 		Code: UnknownField, Severity: Error, Class: Inert,

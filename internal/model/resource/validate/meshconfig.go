@@ -50,8 +50,10 @@ func proxyDefaults(f field, proxy *meshconfig.ProxyConfig) {
 	tracerAddress(f.at("tracing").at("datadog"), proxy.GetTracing().GetDatadog().GetAddress())
 }
 
+// tracerAddress warns of what makes istiod 1.29.6 keep its last good mesh config, or start with the defaults.
 func tracerAddress(tracer field, address string) {
-	if address != "" && !proxyconfig.IsAddress(address) {
-		tracer.at("address").warn("this is no HOST:PORT, so proxies send the tracer no spans", "write it as in zipkin.tracing:9411")
+	if address != "" && (!proxyconfig.IsAddress(address) || address[0] == ':') {
+		tracer.at("address").warn("this is no HOST:PORT, so proxies send the tracer no spans, and istiod would ignore the whole mesh config",
+			"write it as in zipkin.tracing:9411")
 	}
 }
