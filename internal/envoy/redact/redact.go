@@ -40,12 +40,17 @@ var (
 	// These give or match the value of the header or variable that a "key" or a "name" beside them names.
 	valueFields = []string{"value", "rawvalue", "values", "notvalues", "stringmatch", "exactmatch"}
 
-	credentialName = regexp.MustCompile(`(authorization|(api|access|license|secret)key|token|secret|password|honeycombteam)\]?$`)
-	secretValue    = regexp.MustCompile(`PRIVATE KEY-----|"kty"\s*:\s*"oct"|"kty"[^}]*"d"\s*:|"d"\s*:[^}]*"kty"`)
-	urlPassword    = regexp.MustCompile(`(https?://(?:[^/:@\s"]*:)?|://[^/:@\s"]*:)[^/\s"]+@`) // or a token in the user's place
-	urlToken       = regexp.MustCompile(`(?i)([?&][\w-]*(?:token|key|secret|password|sig|signature)=)[^&\s"]+`)
-	loggedHeader   = regexp.MustCompile(`(?i)('[\w-]*(?:authorization|cookie|key|token|secret|password)', ')[^']*`)
-	bearerToken    = regexp.MustCompile(`(?i)(bearer )[\w.~+/=-]{8,}`)
+	credentialName = regexp.MustCompile(`(authorization|(api|access|functions|license|private|secret|signing|subscription)key|` +
+		`token|secret|pass(word|wd|phrase)|honeycombteam|otlpheaders)\]?$`)
+	secretValue  = regexp.MustCompile(`PRIVATE KEY-----|"kty"\s*:\s*"oct"|"kty"[^}]*"d"\s*:|"d"\s*:[^}]*"kty"`)
+	urlPassword  = regexp.MustCompile(`(https?://(?:[^/:@\s"]*:)?|://[^/:@\s"]*:)[^/\s"]+@`) // or a token in the user's place
+	urlToken     = regexp.MustCompile(`(?i)([?&][\w-]*(?:token|key|secret|password|sig|signature)=)[^&\s"]+`)
+	loggedHeader = regexp.MustCompile(`(?i)('[\w-]*(?:authorization|cookie|key|token|secret|password)', ')[^']*`)
+	bearerToken  = regexp.MustCompile(`(?i)(bearer )[\w.~+/=-]{8,}`)
+	// tokenInText is what is a credential wherever it stands, as in a script or under a header of any name: what follows Bearer
+	// or Basic, if it is longer than a word; a signed JWT; and a token with the prefix of GitHub, GitLab, Slack, Vault or Stripe.
+	tokenInText = regexp.MustCompile(`\b((?:[Bb]earer|Basic) )[\w.~+/=-]{16,}|\beyJ[\w-]+\.eyJ[\w-]+\.[\w-]+|` +
+		`\b(?:gh[opsu]_|github_pat_|glpat-|xox[abp]-|hvs\.|[rs]k_live_)[\w-]{20,}`)
 )
 
 // JSON returns the document without its secrets.
@@ -88,7 +93,7 @@ func walk(value any, field string, secret bool) any {
 		}
 	case string:
 		if field == "inlinebytes" || field == "rawvalue" {
-			if text, _ := base64.StdEncoding.DecodeString(v); secret || secretValue.Match(text) {
+			if text, _ := base64.StdEncoding.DecodeString(v); secret || secretValue.Match(text) || tokenInText.Match(text) {
 				return encodedMark
 			}
 			return value
@@ -102,8 +107,9 @@ func walk(value any, field string, secret bool) any {
 			return embedded(v)
 		}
 		if strings.Contains(v, "://") {
-			return inURLs(v)
+			v = inURLs(v)
 		}
+		return withoutTokens(v)
 	}
 	return value
 }
@@ -127,9 +133,11 @@ func inURLs(text string) string {
 	return urlToken.ReplaceAllString(urlPassword.ReplaceAllString(text, "${1}redacted@"), "${1}redacted")
 }
 
+func withoutTokens(text string) string { return tokenInText.ReplaceAllString(text, "${1}"+Mark) }
+
 // Text returns a log without the credentials that it has in URLs, in bearer tokens and in Envoy's lists of headers.
 func Text(log string) string {
-	return bearerToken.ReplaceAllString(loggedHeader.ReplaceAllString(inURLs(log), "${1}"+Mark), "${1}"+Mark)
+	return bearerToken.ReplaceAllString(loggedHeader.ReplaceAllString(withoutTokens(inURLs(log)), "${1}"+Mark), "${1}"+Mark)
 }
 
 // Header returns a header's value, unless it is a credential.
@@ -137,15 +145,15 @@ func Header(name, value string) string {
 	if credentialName.MatchString(normal(name)) {
 		return Mark
 	}
-	return value
+	return withoutTokens(value)
 }
 
-// isCredentialKey recognises a key that names a header or a variable, such as x-api-key or DD_API_KEY.
+// isCredentialKey recognises a key that names a header or a variable, such as x-api-key or DD_API_KEY, or a plugin's redisPassword.
 // A field such as imagePullSecret only refers to a secret, and so may an annotation.
 func isCredentialKey(key string) bool {
 	name := normal(key)
 	isNoField := name == "authorization" || strings.Contains(key, "-") && !strings.Contains(key, "/") || key == strings.ToUpper(key)
-	return isNoField && credentialName.MatchString(name)
+	return isNoField && credentialName.MatchString(name) || strings.HasSuffix(name, "password")
 }
 
 // isCredentialValue recognises such as {key: Authorization, value: ...} and {key: "request.headers[x-api-key]", values: [...]}.

@@ -25,6 +25,14 @@ func TestSecretsGo(t *testing.T) {
 		`{"header": {"name": "x-api-key", "string_match": {"exact": "hunter2"}}}`,
 		`{"ANNOTATIONS": {"kubectl.kubernetes.io/last-applied-configuration": "{\"env\": \"hunter2\"}"}}`,
 		`{"jwks": "{\"keys\": [{\"k\": \"hunter2\", \"kty\": \"oct\"}]}"}`,
+		`{"set": {"x-upstream-auth": "Basic hunter2hunter2hunter2=="}}`,
+		`{"set": {"x-identity": "eyJhbGciOiJub25lIn0.eyJzdWIiOiJhIn0.hunter2"}}`,
+		`{"set": {"Ocp-Apim-Subscription-Key": "hunter2"}}`,
+		`{"inline_string": "handle:headers():add('authorization', 'Bearer hunter2hunter2hunter2')"}`,
+		`{"inline_bytes": "` + base64.StdEncoding.EncodeToString([]byte("Bearer hunter2hunter2hunter2")) + `"}`,
+		`{"pluginConfig": {"source": "glpat-` + strings.Repeat("hunter2", 3) + `"}}`,
+		`{"pluginConfig": {"redisPassword": "hunter2"}}`,
+		`{"env": [{"name": "OTEL_EXPORTER_OTLP_HEADERS", "value": "team=hunter2"}]}`,
 	} {
 		got, err := JSON([]byte(document))
 		marked := strings.Contains(string(got), Mark) || strings.Contains(string(got), encodedMark)
@@ -44,6 +52,8 @@ func TestWhatOnlyRefersToASecretStays(t *testing.T) {
 		`{"mesh":"# ours\ntrustDomain: corp"}`,
 		`{"labels":{"needs-token":"true"},"matchLabels":{"secret":"yes"},"selector":{"uses-secret":"db"}}`,
 		`{"matchExpressions":[{"key":"needs-token","operator":"In","values":["true"]}]}`,
+		`{"body":"Bearer authentication is needed","prefix":"Bearer ","regex":"Bearer [a-zA-Z0-9._-]+"}`,
+		`{"headers":{"cookie":{"exact":"user=tester"}}}`,
 		`{"name":"token","serial":18446744073709551615}`,
 	} {
 		if got, err := JSON([]byte(document)); string(got) != document {
