@@ -95,24 +95,26 @@ istiod-agreement: build tools
 istiod-cost: build tools
 	TELLTALE_BIN=$(CURDIR)/bin/telltale go test ./test/istiod -timeout 0 -run '^$$' -bench '$(COST)' -benchtime 1x
 
-# docs/guides/migrate.md beside a live Istio. ISTIO_BIN has pilot-discovery and pilot-agent, and ISTIO_SOURCE is its source archive, unpacked.
-migrate: build tools
-	$(if $(and $(ISTIO_BIN),$(ISTIO_SOURCE)),,$(error set ISTIO_BIN and ISTIO_SOURCE: see docs/guides/migrate.md))
-	TELLTALE_BIN=$(CURDIR)/bin/telltale TELLTALE_AGENT_BIN=$(CURDIR)/bin/telltale-agent \
-		go test ./test/cluster -v -count=1 -timeout 1h -run FromIstioAndBack -families ipv4 \
-		-istio-bin '$(abspath $(ISTIO_BIN))' -istio-source '$(abspath $(ISTIO_SOURCE))'
-
-# Istio's documented tasks, under that Istio and under telltale. TASKS chooses among test/cluster/testdata/tasks.
 # istiod 1.29 ignores the TLSRoutes of any later Gateway API.
 ISTIOS_GATEWAY_API = sigs.k8s.io/gateway-api@v1.4.1
+BESIDE_ISTIO = TELLTALE_BIN=$(CURDIR)/bin/telltale TELLTALE_AGENT_BIN=$(CURDIR)/bin/telltale-agent \
+	go test ./test/cluster -v -count=1 -timeout 1h -families ipv4 \
+	-istio-bin '$(abspath $(ISTIO_BIN))' -istio-source '$(abspath $(ISTIO_SOURCE))' \
+	-gateway-api "$$(go -C / list -m -f '{{.Dir}}' $(ISTIOS_GATEWAY_API))"
 
+# docs/guides/migrate.md beside a live Istio. ISTIO_BIN has pilot-discovery and pilot-agent, and ISTIO_SOURCE is its source archive, unpacked.
+# Each test needs a fresh node, and so a run of its own.
+migrate: build tools
+	$(if $(and $(ISTIO_BIN),$(ISTIO_SOURCE)),,$(error set ISTIO_BIN and ISTIO_SOURCE: see docs/guides/migrate.md))
+	go -C / mod download $(ISTIOS_GATEWAY_API)
+	$(BESIDE_ISTIO) -run FromIstioAndBack
+	$(BESIDE_ISTIO) -run FromARevisionAndBack
+
+# Istio's documented tasks, under that Istio and under telltale. TASKS chooses among test/cluster/testdata/tasks.
 tasks: build tools
 	$(if $(and $(ISTIO_BIN),$(ISTIO_SOURCE)),,$(error set ISTIO_BIN and ISTIO_SOURCE: see docs/differences.md))
 	go -C / mod download $(ISTIOS_GATEWAY_API)
-	TELLTALE_BIN=$(CURDIR)/bin/telltale TELLTALE_AGENT_BIN=$(CURDIR)/bin/telltale-agent \
-		go test ./test/cluster -v -count=1 -timeout 1h -run 'TasksWorkOnBoth/$(TASKS)' -families ipv4 \
-		-istio-bin '$(abspath $(ISTIO_BIN))' -istio-source '$(abspath $(ISTIO_SOURCE))' \
-		-gateway-api "$$(go -C / list -m -f '{{.Dir}}' $(ISTIOS_GATEWAY_API))"
+	$(BESIDE_ISTIO) -run 'TasksWorkOnBoth/$(TASKS)'
 
 # The Gateway API's own suite, on a real node. MESH_IMAGE adds the mesh profiles: see docs/conformance.md.
 CONFORMANCE ?= .

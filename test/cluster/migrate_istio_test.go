@@ -40,8 +40,32 @@ global:
   proxy_init: {image: %[2]s}
 `
 
-// installIstio uses Istio's own charts, under the names that the guide has for them. On a node that is kept, it may have been done.
+// installIstio installs an istiod with no revision. On a node that is kept, it may have been done.
 func installIstio(t *testing.T, c *nodetest.Cluster, g guide, istiodFlags ...string) {
+	prepareIstio(t, c, g)
+	g.run(t, c, `
+helm status istiod -n istio-system && exit
+helm install istio-base istio/base -n istio-system --create-namespace
+helm install istiod istio/istiod -n istio-system -f first-values.yaml --wait `+strings.Join(istiodFlags, " "))
+}
+
+// installRevision installs the revision 1-29 with the tag prod. It signs with an intermediate of an operator's root.
+func installRevision(t *testing.T, c *nodetest.Cluster, g guide) {
+	prepareIstio(t, c, g)
+	ca := testbed.NewCA(t, testbed.NewCA(t, nil, "root", 72*time.Hour), "intermediate", 48*time.Hour)
+	folder := filepath.Join(g.dir, "cacerts")
+	testbed.Must(t, os.Mkdir(folder, 0o700))
+	ca.Write(t, folder)
+	testbed.WriteFile(t, filepath.Join(folder, "cert-chain.pem"), ca.Cert+ca.Root)
+	g.run(t, c, `
+helm install istio-base istio/base -n istio-system --create-namespace --set defaultRevision=1-29
+kubectl -n istio-system create secret generic cacerts --from-file=cacerts
+helm install istiod-1-29 istio/istiod -n istio-system -f first-values.yaml --set 'revision=1-29,revisionTags={prod}' --wait
+`)
+}
+
+// prepareIstio loads Istio's images, and gives its own charts the names that the guide has for them.
+func prepareIstio(t *testing.T, c *nodetest.Cluster, g guide) {
 	pilot := image.Program(node.Registry, "pilot", filepath.Join(*istioBin, "pilot-discovery"))
 	pilot.User = "1337:1337"
 	values := fmt.Sprintf(istiodValues, c.Load(pilot), c.Load(istioProxyImage(t)))
@@ -52,10 +76,6 @@ func installIstio(t *testing.T, c *nodetest.Cluster, g guide, istiodFlags ...str
 	g.link(t, "istio/base", filepath.Join(charts, "base"))
 	g.link(t, "istio/gateway", filepath.Join(charts, "gateway"))
 	g.link(t, "istio/istiod", filepath.Join(charts, "istio-control", "istio-discovery"))
-	g.run(t, c, `
-helm status istiod -n istio-system && exit
-helm install istio-base istio/base -n istio-system --create-namespace
-helm install istiod istio/istiod -n istio-system -f first-values.yaml --wait `+strings.Join(istiodFlags, " "))
 }
 
 // istioProxyImage is telltale's, with Istio's agent in place of ours.

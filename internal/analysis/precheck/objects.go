@@ -40,6 +40,7 @@ func (in *input) gatewayClass(at finding.Origin, class string) {
 		in.reportLoss(at, doWithout, "telltale does not serve a Gateway of the class %s", class)
 	case mesh.ControllerOf(in.c, class) == gatewayapi.IstioController:
 		in.report(finding.DiffersOnIstio, at, "a Gateway of Istio's class stays with istiod when its namespace moves").
-			Help("run a copy with telltale's class beside it, or set gatewayAPI.istioClass in telltale's chart once istiod is gone")
+			Note("an istiod before 1.29.5, or 1.30.0 or 1.30.1, may drop its listeners when the namespace gets telltale's label").
+			Help("run a copy with telltale's class beside it, or have telltale take it over in step 6 of docs/guides/migrate.md")
 	}
 }
