@@ -163,7 +163,7 @@ func TestEveryHostThatAnAuthorityFitsIsLoaded(t *testing.T) {
 		{"cart", "cart.shop", false}, {"*.shop", "shop.example", false},
 	} {
 		h := parseHost(marshal(&routev3.VirtualHost{Domains: []string{"other", c.domain}}), &packer{})
-		if got := namesOf([]string{c.authority}).match(h); got != c.want {
+		if got := namesOf([]string{c.authority}).match(h.domains); got != c.want {
 			t.Errorf("%+v: got %t", c, got)
 		}
 	}

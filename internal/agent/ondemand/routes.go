@@ -3,9 +3,8 @@ package ondemand
 import (
 	"crypto/sha256"
 	"errors"
-	"net"
+	"hash/maphash"
 	"slices"
-	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -28,12 +27,18 @@ type routes struct {
 // host is a virtual host. The versions of a table share those that they have in common.
 type host struct {
 	name    string
-	domains []byte // as fields of a virtual host
+	id      hostID
+	domains domains
 	rest    packed
 	hostTraits
 	rejected bool  // by Envoy, on loading it
 	previous *host // an earlier version, which Envoy would have kept in place of a rejected one
 }
+
+// hostID is the hash of a virtual host's name, which is quicker to look up than the name.
+type hostID uint64
+
+func idOf(name string) hostID { return hostID(maphash.String(seed, name)) }
 
 // split returns the fields of a message that have a number, and the others.
 func split(message []byte, field protowire.Number) (those, others []byte) {
@@ -55,7 +60,7 @@ func split(message []byte, field protowire.Number) (those, others []byte) {
 func parseHost(body []byte, p *packer) *host {
 	domains, rest := split(body, domainsField)
 	name := string(wire.Value(body, hostNameField))
-	return &host{name: name, domains: slices.Clone(domains), rest: p.pack(rest), hostTraits: examineHost(body)}
+	return &host{name: name, id: idOf(name), domains: parseDomains(domains), rest: p.pack(rest), hostTraits: examineHost(body)}
 }
 
 func newRoutes(version string, head []byte, hosts []*host) *routes {
@@ -94,112 +99,89 @@ func (r *routes) remember(inEffect *routes) {
 	if inEffect == nil {
 		return
 	}
-	var byName map[string]*host
-	for i, h := range r.hosts {
-		if i < len(inEffect.hosts) && inEffect.hosts[i] == h {
-			continue
+	inPlace := func(i int) bool { return i < min(len(r.hosts), len(inEffect.hosts)) && r.hosts[i] == inEffect.hosts[i] }
+	byName := map[string]*host{}
+	for i, old := range inEffect.hosts {
+		if !inPlace(i) {
+			byName[old.name] = old
 		}
-		if byName == nil {
-			byName = make(map[string]*host, len(inEffect.hosts))
-			for _, old := range inEffect.hosts {
-				byName[old.name] = old
-			}
+	}
+	for i, h := range r.hosts {
+		if inPlace(i) {
+			continue
 		}
 		switch old := byName[h.name]; {
 		case old == nil || old == h:
-		case old.rest == h.rest && string(old.domains) == string(h.domains):
+		case old.rest == h.rest && old.domains.fields == h.domains.fields:
 			r.hosts[i] = old
 		case old.rejected:
 			h.previous = old.previous
 		default:
-			h.previous = &host{name: old.name, rest: old.rest}
+			h.previous = &host{name: old.name, id: old.id, rest: old.rest}
 		}
 	}
-}
-
-// names are the authorities that have been called, in lower case, each with and without its port.
-type names map[string]bool
-
-func namesOf(authorities []string) names {
-	all := names{}
-	for _, authority := range authorities {
-		authority = strings.ToLower(authority)
-		all[authority] = true
-		if _, port, err := net.SplitHostPort(authority); err == nil {
-			all[strings.TrimSuffix(authority, ":"+port)] = true
-		}
-	}
-	return all
-}
-
-// match reports whether some name fits a domain of the host. All hosts that fit are loaded, and Envoy picks the best.
-func (n names) match(h *host) bool {
-	if len(n) == 0 {
-		return false
-	}
-	for written := range wire.Values(h.domains, domainsField) {
-		domain := strings.ToLower(string(written))
-		if n[domain] {
-			return true
-		}
-		prefix, suffix, wild := strings.Cut(domain, "*")
-		if !wild {
-			continue
-		}
-		for name := range n {
-			if strings.HasPrefix(name, prefix) && strings.HasSuffix(name, suffix) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // choice says which hosts of a table are to be loaded.
 type choice struct {
 	whole   bool
-	loaded  map[string]bool
+	loaded  map[hostID]bool
 	called  names
 	retry   bool // even the versions that Envoy has rejected
 	refused func(cluster string) bool
 }
 
-// view is a table as Envoy gets it.
+// view is a table as Envoy gets it. Most edits leave it as it was, so the long list of domains is put together only to be sent.
 type view struct {
-	body          []byte
+	start         []byte  // the table's own fields, and the hosts that are loaded
+	hosts, others []*host // those that are loaded, and those that are not
 	sum           [sha256.Size]byte
-	hosts         []*host // those that are loaded
 	needs         needs
 	asksForHosts  bool
 	knowsRefusals bool // it was made when Envoy had already rejected a cluster that it names
 }
 
 func (r *routes) view(p *packer, c choice) view {
-	v := view{needs: needsOf(r.head), asksForHosts: !r.cannotAsk}
+	v := view{needs: needsOf(r.head), asksForHosts: !r.cannotAsk, others: make([]*host, 0, len(r.hosts))}
 	v.needs.add(r.needs)
-	v.body = append(slices.Clone(r.head), skipFilters...)
+	v.start = append(slices.Clone(r.head), skipFilters...)
 	if v.asksForHosts {
-		v.body = append(v.body, askForHosts...)
+		v.start = append(v.start, askForHosts...)
 	}
-	var others []byte
+	var others maphash.Hash
+	others.SetSeed(seed)
 	for _, h := range r.hosts {
 		var version *host
 		var rest []byte
-		if c.whole || r.whole != "" || h.early || c.loaded[h.name] || c.called.match(h) {
+		if c.whole || r.whole != "" || h.early || c.loaded[h.id] || c.called.match(h.domains) {
 			version, rest = h.usable(p, c)
 		}
 		if version == nil {
-			others = append(others, h.domains...)
+			v.others = append(v.others, h)
+			maphash.WriteComparable(&others, h.domains.sum)
 			continue
 		}
-		v.hosts, v.body = append(v.hosts, version), wire.Append(v.body, hostsField, slices.Concat(h.domains, rest))
+		v.hosts, v.start = append(v.hosts, version), wire.Append(v.start, hostsField, append([]byte(h.domains.fields), rest...))
 		v.needs.add(needsOfHost(rest))
 	}
-	if others != nil {
-		v.body = wire.Append(v.body, hostsField, append(others, notLoaded...))
-	}
-	v.sum, v.knowsRefusals = sha256.Sum256(v.body), slices.ContainsFunc(v.needs.clusters, c.refused)
+	v.sum, v.knowsRefusals = sha256.Sum256(others.Sum(v.start)), slices.ContainsFunc(v.needs.clusters, c.refused)
 	return v
+}
+
+func (v *view) marshal() []byte {
+	size := 0
+	for _, h := range v.others {
+		size += len(h.domains.fields)
+	}
+	if size == 0 {
+		return v.start
+	}
+	size += len(notLoaded)
+	b := slices.Grow(beginField(slices.Clip(v.start), hostsField, size), size)
+	for _, h := range v.others {
+		b = append(b, h.domains.fields...)
+	}
+	return append(b, notLoaded...)
 }
 
 // usable returns the version of a host to load, which is nil if there is none, and its fields.

@@ -19,7 +19,7 @@ type table struct {
 	outdated bool    // latest has not been tried
 	cause    string  // the nonce that latest came with
 
-	loaded  map[string]bool // the hosts in the view that Envoy has
+	loaded  map[hostID]bool // the hosts in the view that Envoy has
 	sum     [sha256.Size]byte
 	waiting []string // the authorities of paused requests
 	singly  bool     // a view with several new hosts was rejected
@@ -218,10 +218,10 @@ func (s *tables) flush() {
 			continue
 		}
 		a.sent = true
-		s.send(response{resources: []resource{{name: t.name, version: a.of.version, body: a.body}}}, func(why rejection) {
+		s.send(response{resources: []resource{{name: t.name, version: a.of.version, body: a.marshal()}}}, func(why rejection) {
 			s.answered(t, a, why)
 		})
-		a.body = nil
+		a.start, a.others = nil, nil
 	}
 	if replan {
 		s.loader.alarm.Reset(0)
@@ -237,7 +237,7 @@ func (s *tables) answered(t *table, a *attempt, why rejection) {
 		return
 	}
 	t.attempt = nil
-	fresh := slices.DeleteFunc(slices.Clone(a.hosts), func(h *host) bool { return t.loaded[h.name] })
+	fresh := slices.DeleteFunc(slices.Clone(a.hosts), func(h *host) bool { return t.loaded[h.id] })
 	switch {
 	case why == nil:
 		s.accepted(t, a)
@@ -265,9 +265,9 @@ func (s *tables) accepted(t *table, a *attempt) {
 		// A listener is not ready until VHDS has said something about its table.
 		s.loader.hosts.send(response{resources: []resource{{name: t.name + "/-"}}}, func(rejection) {})
 	}
-	t.inEffect, t.sum, t.loaded = a.of, a.sum, map[string]bool{}
+	t.inEffect, t.sum, t.loaded = a.of, a.sum, map[hostID]bool{}
 	for _, h := range a.hosts {
-		t.loaded[h.name], h.rejected = true, false
+		t.loaded[h.id], h.rejected = true, false
 	}
 	s.answer(t, a.authorities)
 }
