@@ -17,34 +17,59 @@ const (
 // The zero value is ready for use.
 type cache[K comparable, V any] struct {
 	mu         sync.Mutex
-	young, old map[K]V
+	young, old map[K]*cached[V]
 	youngBytes int
 	aging      *time.Timer
 }
 
+// cached has a lock of its own, so that only the streams that need a value wait while it is built.
+type cached[V any] struct {
+	mu    sync.Mutex
+	built bool
+	value V
+}
+
 // get returns the value of key, calling build if there is none. size tells how many bytes a value keeps alive.
 func (c *cache[K, V]) get(key K, build func() V, size func(V) int) V {
+	entry, counted := c.find(key)
+	entry.mu.Lock()
+	defer entry.mu.Unlock()
+	if !entry.built {
+		entry.value, entry.built = build(), true
+	}
+	if !counted {
+		c.count(size(entry.value))
+	}
+	return entry.value
+}
+
+// find returns the entry of key, and whether it was in the young generation, as it is now.
+func (c *cache[K, V]) find(key K) (entry *cached[V], wasYoung bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	value, ok := c.young[key]
-	if ok {
-		return value
+	if entry = c.young[key]; entry != nil {
+		return entry, true
 	}
-	if value, ok = c.old[key]; !ok {
-		value = build()
+	if entry = c.old[key]; entry == nil {
+		entry = new(cached[V])
 	}
 	if c.youngBytes > cacheBytes {
 		c.rotate()
 	}
 	if c.young == nil {
-		c.young = map[K]V{}
+		c.young = map[K]*cached[V]{}
 	}
 	if c.aging == nil {
 		c.aging = time.AfterFunc(cacheAge, c.age)
 	}
-	c.young[key] = value
-	c.youngBytes += size(value)
-	return value
+	c.young[key] = entry
+	return entry, false
+}
+
+func (c *cache[K, V]) count(bytes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.youngBytes += bytes
 }
 
 func (c *cache[K, V]) rotate() { c.old, c.young, c.youngBytes = c.young, nil, 0 }
