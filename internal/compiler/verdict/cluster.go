@@ -148,7 +148,7 @@ func protocolOptions(w *walk, c *clusterv3.Cluster) {
 // mayUseALPN is false only if a socket of the cluster surely has no ALPN.
 func mayUseALPN(c *clusterv3.Cluster) bool {
 	plain := func(s *corev3.TransportSocket) bool {
-		return s == nil || strings.HasSuffix(configOf(s.GetTypedConfig()).name, ".RawBuffer")
+		return s == nil || strings.HasSuffix(nameOf(s.GetTypedConfig()), ".RawBuffer")
 	}
 	plainMatch := func(m *clusterv3.Cluster_TransportSocketMatch) bool { return plain(m.GetTransportSocket()) }
 	return !plain(c.GetTransportSocket()) && !slices.ContainsFunc(c.GetTransportSocketMatches(), plainMatch)
@@ -241,7 +241,7 @@ func bindAddresses(w *walk, b *corev3.BindConfig) {
 }
 
 func clusterType(w *walk, t *clusterv3.Cluster_CustomClusterType) {
-	byType := w.factories.hasType("envoy.clusters", configOf(t.GetTypedConfig()).name)
+	byType := w.factories.hasType("envoy.clusters", nameOf(t.GetTypedConfig()))
 	if !byType && !w.factories.has("envoy.clusters", t.GetName()) {
 		w.rejectUpstream("name", "no cluster type %q is known to be in this proxy", t.GetName()).fix("check its name and typed_config")
 	}

@@ -39,7 +39,7 @@ type formatters []*corev3.TypedExtensionConfig
 
 func (all formatters) mayHave(command string) bool {
 	return slices.ContainsFunc(all, func(f *corev3.TypedExtensionConfig) bool {
-		switch strings.TrimPrefix(configOf(f.GetTypedConfig()).name, "envoy.extensions.formatter.") {
+		switch strings.TrimPrefix(nameOf(f.GetTypedConfig()), "envoy.extensions.formatter.") {
 		case "cel.v3.Cel", "metadata.v3.Metadata":
 			return false // their commands are built in
 		case "req_without_query.v3.ReqWithoutQuery":

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"telltale/internal/base/finding"
+	"telltale/internal/base/wire"
 	"telltale/internal/envoy/compiled"
 	_ "telltale/internal/envoy/envoytype" // any type may be inside an Any
 	"telltale/internal/model/mesh"
@@ -49,7 +50,7 @@ type config struct {
 
 func configOf(a *anypb.Any) config {
 	c := config{name: typeName(a.GetTypeUrl()), packed: a}
-	if c.name == "xds.type.v3.TypedStruct" || c.name == "udpa.type.v1.TypedStruct" { // the same on the wire
+	if isTypedStruct(c.name) {
 		if s := new(xdstype.TypedStruct); proto.Unmarshal(a.GetValue(), s) == nil {
 			c.name, c.asStruct = typeName(s.GetTypeUrl()), s
 		}
@@ -57,13 +58,28 @@ func configOf(a *anypb.Any) config {
 	return c
 }
 
+// nameOf is the name of configOf, for which a TypedStruct need not be decoded.
+func nameOf(a *anypb.Any) string {
+	const typeURLField = 1
+	if name := typeName(a.GetTypeUrl()); !isTypedStruct(name) {
+		return name
+	}
+	return typeName(string(wire.Value(a.GetValue(), typeURLField)))
+}
+
+// The two are the same on the wire.
+func isTypedStruct(name string) bool {
+	return name == "xds.type.v3.TypedStruct" || name == "udpa.type.v1.TypedStruct"
+}
+
 func typeName(url string) string { return url[strings.LastIndexByte(url, '/')+1:] }
 
 // unpack returns the config if it is an M that decodes, and otherwise nil.
 func unpack[M proto.Message](a *anypb.Any) (none M) {
-	if c := configOf(a); c.name == string(proto.MessageName(none)) {
-		if m, _, err := c.decode(); err == nil {
-			return m.(M)
+	if nameOf(a) == string(proto.MessageName(none)) {
+		if m, _, err := configOf(a).decode(); err == nil {
+			found, _ := m.(M) // a TypedStruct that does not decode is not one
+			return found
 		}
 	}
 	return none
@@ -159,7 +175,11 @@ func (w *walk) config(c config, s *slot, optional bool) {
 	outer, start, clusters := w.slot, len(w.faults), len(w.clusters)
 	w.slot = s
 	w.depth++
-	if wrapper := unpack[*routev3.FilterConfig](c.packed); wrapper != nil && s == routeConfig && c.asStruct == nil {
+	var wrapper *routev3.FilterConfig
+	if s == routeConfig && c.asStruct == nil {
+		wrapper = unpack[*routev3.FilterConfig](c.packed)
+	}
+	if wrapper != nil {
 		w.filterConfig(wrapper)
 	} else if w.linked(c, s, optional) {
 		w.payload(c)

@@ -112,7 +112,7 @@ func hasChains(w *walk, l *listenerv3.Listener) {
 }
 
 func isQUIC(s *corev3.TransportSocket) bool {
-	return strings.Contains(configOf(s.GetTypedConfig()).name, ".quic.")
+	return strings.Contains(nameOf(s.GetTypedConfig()), ".quic.")
 }
 
 func protocolFits(w *walk, l *listenerv3.Listener) {
@@ -134,7 +134,7 @@ func protocolFits(w *walk, l *listenerv3.Listener) {
 		other = "envoy.filters.listener"
 	}
 	for i, f := range l.GetListenerFilters() {
-		if _, wrong := stock().byType[factoryKey{other, configOf(f.GetTypedConfig()).name}]; wrong {
+		if _, wrong := stock().byType[factoryKey{other, nameOf(f.GetTypedConfig())}]; wrong {
 			w.reject(compiled.Index("listener_filters", i), "listener filter %q is not for this listener's protocol", f.GetName()).
 				with("address")
 		}

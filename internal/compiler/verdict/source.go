@@ -150,7 +150,7 @@ func discovery[M interface {
 }
 
 func (w *walk) defaultConfig(s *corev3.ExtensionConfigSource) {
-	name := configOf(s.GetDefaultConfig()).name
+	name := nameOf(s.GetDefaultConfig())
 	if s.GetDefaultConfig() != nil && !slices.ContainsFunc(s.GetTypeUrls(), func(url string) bool { return typeName(url) == name }) {
 		w.reject("config_discovery.default_config", "%s is not among type_urls", name).with("config_discovery.type_urls")
 	}

@@ -75,7 +75,7 @@ var terminals = map[string]bool{
 
 // terminal goes by the config's type, as Envoy does, so renaming the router changes nothing.
 func (l filterList) terminal(i int) (terminal, certain bool) {
-	name := configOf(l.filters[i].GetTypedConfig()).name
+	name := nameOf(l.filters[i].GetTypedConfig())
 	f, known := stock().byType[factoryKey{l.slot.categories[0], name}]
 	terminal, listed := terminals[f.name]
 	return terminal, known && (terminal || !listed) || isIstioType(name)
@@ -124,7 +124,7 @@ const (
 
 // KindOfFilter tells from a filter's config where it belongs, and whether it must be last. An unknown type counts as HTTP.
 func KindOfFilter(config *anypb.Any) (kind FilterKind, terminal bool) {
-	name := configOf(config).name
+	name := nameOf(config)
 	home := cmp.Or(slotOfFilter(name), httpFilter)
 	kinds := map[*slot]FilterKind{networkFilter: NetworkFilter, listenerFilter: ListenerFilter}
 	return kinds[home], terminals[stock().byType[factoryKey{home.categories[0], name}].name]
