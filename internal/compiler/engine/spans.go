@@ -13,8 +13,8 @@ import (
 // named puts a workload's names into its listeners. It is the last step, so that workloads share all the others.
 func named(c *memo.Ctx, p *mesh.Proxy, listeners compiled.Layers) compiled.Layers {
 	names := telemetry.NamesOf(c, p)
-	return lists.Map(listeners, func(set *compiled.Set) *compiled.Set {
-		if set == nil || !hasPlaceholders.Get(c, set) {
+	return listeners.Map(func(set *compiled.Set) *compiled.Set {
+		if !hasPlaceholders.Get(c, set) {
 			return set
 		}
 		return namedSets.Get(c, namedSet{set, names})

@@ -37,6 +37,7 @@ func (m *Marks) Add(path string, origin finding.Origin) {
 
 // Nest adds the marks of a message that was placed at path.
 func (m *Marks) Nest(path string, inner Marks) {
+	*m = slices.Grow(*m, len(inner))
 	for _, mark := range inner {
 		*m = append(*m, Mark{Join(path, mark.Path), mark.Origin})
 	}

@@ -137,6 +137,7 @@ func (r *Resource) WithHosts(hosts map[int]*Piece) *Resource {
 // WithChain returns the listener with one more filter chain. The two share all else.
 func (r *Resource) WithChain(chain *Piece) *Resource {
 	longer := *r
+	longer.Template = nil
 	longer.Pieces = slices.Concat(r.Pieces, []*Piece{chain})
 	longer.piecesSize += chain.Size()
 	longer.Needs = Needs{Routes: union(r.Needs.Routes, chain.needs.Routes), Extensions: union(r.Needs.Extensions, chain.needs.Extensions)}

@@ -120,6 +120,17 @@ func (l Layers) All() iter.Seq[*Resource] {
 	}
 }
 
+// Map returns the layers with each set replaced by what change makes of it. A layer that is nil stays so.
+func (l Layers) Map(change func(*Set) *Set) Layers {
+	changed := make(Layers, len(l))
+	for i, set := range l {
+		if set != nil {
+			changed[i] = change(set)
+		}
+	}
+	return changed
+}
+
 // Equal compares content and provenance.
 func (l Layers) Equal(o Layers) bool { return slices.EqualFunc(l, o, (*Set).Equal) }
 

@@ -117,7 +117,7 @@ func Finish(c *memo.Ctx, p *mesh.Proxy, listeners compiled.Layers) compiled.Laye
 	if p.Build != mesh.Upstream {
 		return listeners
 	}
-	return eachSet(c, listeners, finishedSets.Get)
+	return listeners.Map(func(set *compiled.Set) *compiled.Set { return finishedSets.Get(c, set) })
 }
 
 func hasReports(body []byte) bool { return bytes.Contains(body, []byte(reportLog)) }

@@ -30,17 +30,7 @@ func Adapt(c *memo.Ctx, p *mesh.Proxy, t compiled.Type, layers compiled.Layers) 
 	} else if t != compiled.Cluster && t != compiled.Listener {
 		return layers
 	}
-	return eachSet(c, layers, adapt)
-}
-
-func eachSet(c *memo.Ctx, layers compiled.Layers, adapt func(*memo.Ctx, *compiled.Set) *compiled.Set) compiled.Layers {
-	adapted := make(compiled.Layers, len(layers))
-	for i, set := range layers {
-		if set != nil {
-			adapted[i] = adapt(c, set)
-		}
-	}
-	return adapted
+	return layers.Map(func(set *compiled.Set) *compiled.Set { return adapt(c, set) })
 }
 
 var sets = memo.Define("upstream.set", func(c *memo.Ctx, set *compiled.Set) *compiled.Set {
