@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"telltale/internal/base/beat"
 	"telltale/internal/base/records"
 )
 
@@ -18,12 +19,7 @@ const (
 // Follow reads the store again every second until ctx ends, and so takes up a CA that is renewed in place.
 func (a *Authority) Follow(ctx context.Context) {
 	r := reloader{Authority: a, previous: a.keys.Load().latest.material, saved: a.resumed}
-	for ticks := time.Tick(reloadPause); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
+	for beat.Wait(ctx, reloadPause) {
 		if err := r.step(ctx); ctx.Err() == nil {
 			a.setFault(err)
 		}

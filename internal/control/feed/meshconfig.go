@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
 
+	"telltale/internal/base/beat"
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
 	"telltale/internal/source/files"
@@ -68,12 +69,7 @@ func (m *meshConfigFile) CatchUp(ctx context.Context) error {
 // follow takes a text only when it has read it twice running, since a writer may be half way.
 func (m *meshConfigFile) follow(ctx context.Context) {
 	var previous []byte
-	for ticks := time.Tick(meshConfigPause); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
+	for beat.Wait(ctx, meshConfigPause) {
 		text, ok := m.read()
 		if ok && bytes.Equal(text, previous) {
 			m.take(text)

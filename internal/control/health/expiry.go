@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"telltale/internal/base/beat"
 )
 
 // Expiry is the end of one of the CA's own certificates.
@@ -46,7 +48,7 @@ func ExpiryOf(certificate *x509.Certificate) *Expiry {
 func (m *Monitor) LogExpiry(ctx context.Context, log *slog.Logger) {
 	var logged Expiry
 	var repeatAt time.Time
-	for ticks := time.Tick(time.Second); ; {
+	for {
 		if expiry := m.CAExpiry(); expiry != nil && (*expiry != logged || !time.Now().Before(repeatAt)) {
 			level, pause := slog.LevelWarn, day
 			if expiry.Expired {
@@ -55,9 +57,7 @@ func (m *Monitor) LogExpiry(ctx context.Context, log *slog.Logger) {
 			log.Log(ctx, level, expiry.String())
 			logged, repeatAt = *expiry, time.Now().Add(pause)
 		}
-		select {
-		case <-ticks:
-		case <-ctx.Done():
+		if !beat.Wait(ctx, time.Second) {
 			return
 		}
 	}

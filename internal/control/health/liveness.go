@@ -10,9 +10,9 @@ import (
 
 	"google.golang.org/grpc/peer"
 
+	"telltale/internal/base/beat"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/memo"
-	"telltale/internal/base/retry"
 	"telltale/internal/control/xds"
 	"telltale/internal/envoy/compiled"
 )
@@ -48,7 +48,7 @@ func (m *Monitor) Stuck() error {
 
 // Watch keeps Stuck up to date until ctx ends.
 func (m *Monitor) Watch(ctx context.Context) {
-	for retry.Sleep(ctx, watchdogPause) {
+	for beat.Wait(ctx, watchdogPause) {
 		m.watchdog.pass("the compiler", func() { m.Engine.Read(func(*memo.Ctx) {}) })
 		m.watchdog.pass("the rollout of edits", func() { m.Feed.Rollout.Ready() })
 		m.watchdog.pass("the xDS server", func() { m.XDS.Count() })

@@ -17,6 +17,7 @@ import (
 
 	networking "istio.io/api/networking/v1alpha3"
 
+	"telltale/internal/base/beat"
 	"telltale/internal/base/finding"
 	"telltale/internal/model/resource"
 	"telltale/internal/protocol/link"
@@ -89,17 +90,10 @@ func (r *Registry) Run(ctx context.Context) {
 		s.expires = time.Now().Add(r.options.Grace)
 	}
 	r.mu.Unlock()
-	ticker := time.NewTicker(reviewInterval)
-	defer ticker.Stop()
 	defer r.save()
-	for {
-		select {
-		case <-ticker.C:
-			r.review()
-			r.save()
-		case <-ctx.Done():
-			return
-		}
+	for beat.Wait(ctx, reviewInterval) {
+		r.review()
+		r.save()
 	}
 }
 

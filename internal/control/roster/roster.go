@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"telltale/internal/base/atomicfile"
+	"telltale/internal/base/beat"
 	"telltale/internal/base/finding"
 )
 
@@ -64,6 +65,7 @@ type Roster struct {
 	incomplete bool
 	began      time.Time
 	changed    bool // since the last save
+	allPresent bool // when forget last looked, and nothing has been heard since
 
 	saving  sync.Mutex
 	failing bool // guarded by saving
@@ -125,6 +127,7 @@ func (r *Roster) Starting(name string) {
 
 // entry returns that of a proxy which has just been heard from. It needs mu.
 func (r *Roster) entry(name string) *entry {
+	r.allPresent = false
 	if e := r.entries[name]; e == nil || e.overdue {
 		r.entries[name], r.changed = &entry{}, true
 	}
@@ -187,12 +190,9 @@ func (r *Roster) Run(ctx context.Context) {
 	r.began = time.Now()
 	r.mu.Unlock()
 	defer r.Save()
-	for ticks := time.Tick(savePause); ; {
+	for {
 		r.forget()
-		r.Save()
-		select {
-		case <-ticks:
-		case <-ctx.Done():
+		if r.Save(); !beat.Wait(ctx, savePause) {
 			return
 		}
 	}
@@ -201,10 +201,15 @@ func (r *Roster) Run(ctx context.Context) {
 func (r *Roster) forget() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.allPresent {
+		return
+	}
+	r.allPresent = true
 	for name, e := range r.entries {
 		if e.streams > 0 {
 			continue
 		}
+		r.allPresent = false
 		overdue := time.Since(r.expectedBy(e))
 		if overdue >= 0 && !e.overdue {
 			e.overdue, r.changed = true, true

@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"telltale/internal/base/beat"
 	"telltale/internal/base/records"
 	"telltale/internal/model/resource"
 )
@@ -112,13 +113,8 @@ func (k *Keeper) current() history {
 
 // Run follows the mesh config until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
-	for ticks := time.Tick(stepPause); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-			k.step(ctx)
-		}
+	for beat.Wait(ctx, stepPause) {
+		k.step(ctx)
 	}
 }
 

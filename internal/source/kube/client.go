@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strings"
 
+	"golang.org/x/sync/singleflight"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
@@ -30,7 +31,8 @@ type Client struct {
 	Metadata metadata.Interface
 	Host     string
 
-	config *rest.Config
+	config       *rest.Config
+	groupLookups singleflight.Group
 }
 
 // Connect reads a kubeconfig file. With none named it looks where kubectl does, and then for a pod's service account.

@@ -82,7 +82,14 @@ func (c *Client) isNotServed(ctx context.Context, kind string, err error) bool {
 }
 
 // lacksGroup asks discovery, which every user may read, whether the cluster has no CRD of a kind's API group.
+// The kinds of a group ask on the same beat, and share one request.
 func (c *Client) lacksGroup(ctx context.Context, kind string) bool {
 	group, _ := resource.Served(kind)
-	return group != "" && apierrors.IsNotFound(c.Discovery().RESTClient().Get().AbsPath("/apis", group).Do(ctx).Error())
+	if group == "" {
+		return false
+	}
+	_, err, _ := c.groupLookups.Do(group, func() (any, error) {
+		return nil, c.Discovery().RESTClient().Get().AbsPath("/apis", group).Do(ctx).Error()
+	})
+	return apierrors.IsNotFound(err)
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"telltale/internal/base/beat"
 	"telltale/internal/base/finding"
 	"telltale/internal/base/retry"
 	"telltale/internal/model/resource"
@@ -51,15 +52,17 @@ type kindWatch struct {
 func (w *kindWatch) run(ctx context.Context) {
 	ctx = logr.NewContext(ctx, logr.Discard()) // note does the logging
 	for pauses := retry.NewBackoff(firstRetry, lastRetry); ctx.Err() == nil; {
-		started, pause := time.Now(), crdPoll
-		if found, err := w.follow(ctx); found || err != nil {
-			w.note(ctx, err)
-			if time.Since(started) > time.Minute {
-				pauses.Reset()
-			}
-			pause = pauses.Next()
+		started := time.Now()
+		found, err := w.follow(ctx)
+		if !found && err == nil {
+			beat.Wait(ctx, crdPoll)
+			continue
 		}
-		retry.Sleep(ctx, pause)
+		w.note(ctx, err)
+		if time.Since(started) > time.Minute {
+			pauses.Reset()
+		}
+		retry.Sleep(ctx, pauses.Next())
 	}
 }
 

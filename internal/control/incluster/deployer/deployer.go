@@ -29,8 +29,8 @@ import (
 
 const (
 	// The pause also bounds how often we write, if another controller keeps undoing our changes.
-	pause           = 200 * time.Millisecond
-	gatewaysPerStep = 20
+	pause           = 250 * time.Millisecond
+	gatewaysPerStep = 25
 	retryAfter      = 5 * time.Second
 	crdPoll         = time.Second
 )

@@ -10,12 +10,14 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"telltale/internal/base/beat"
 )
 
 // A step is cut off after this, so that one dead connection cannot stall a loop.
 const stepTimeout = 30 * time.Second
 
-// Run calls step at once and then after each pause, until ctx ends. It logs when the job starts failing and when it stops.
+// Run calls step at once and then on each beat of pause, until ctx ends. It logs when the job starts failing and when it stops.
 func Run(ctx context.Context, log *slog.Logger, job string, pause time.Duration, step func(context.Context) error) {
 	var never Alarm
 	never.Run(ctx, log, job, pause, step)
@@ -52,12 +54,12 @@ func (a Alarm) Run(ctx context.Context, log *slog.Logger, job string, pause time
 		}
 		failing = err != nil
 		note(ctx, job, err)
-		rung := a
+		due, rung := beat.Next(pause), a
 		if failing {
-			rung = nil
+			due, rung = time.After(pause), nil
 		}
 		select {
-		case <-time.After(pause):
+		case <-due:
 		case <-rung:
 		case <-ctx.Done():
 			return

@@ -115,7 +115,7 @@ func (w *GatewayWriter) takeChanges() {
 			w.written[ref].notBefore = time.Time{}
 		}
 	}
-	if time.Since(w.asked) < gatewayPause {
+	if time.Since(w.asked) < gatewayPause/2 { // on every beat, but not at every alarm
 		return
 	}
 	w.asked = time.Now()
