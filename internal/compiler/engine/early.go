@@ -70,10 +70,8 @@ func (s *Session) Early() *Config {
 	}
 	defer func() { _ = recover() }() // Config meets the same panic, and reports it
 	if edit.before == nil {
-		var objects []*resource.Object
-		e.Peek(func(*memo.Ctx) { objects = e.published.store.All() })
 		graph := memo.NewGraph()
-		mesh.NewStore(graph, e.options).Apply(resource.Batch{Upserts: objects})
+		mesh.NewStore(graph, e.options).Apply(resource.Batch{Upserts: e.published.all()})
 		edit.before = graph.Read()
 	}
 	c := edit.before

@@ -23,7 +23,9 @@ import (
 type Engine struct {
 	options   mesh.Options
 	published *published
-	running   atomic.Pointer[runningEdit] // nil between edits
+
+	turn    sync.Mutex                  // held by the running edit
+	running atomic.Pointer[runningEdit] // nil between edits
 
 	// editing is held alone by an edit, and shared by all else that uses the graph.
 	editing sync.RWMutex
@@ -68,9 +70,12 @@ type Tx struct {
 
 // Edit lets the caller try objects and take them back before any proxy hears of them.
 func (e *Engine) Edit(edit func(*Tx)) {
+	e.turn.Lock()
+	defer e.turn.Unlock()
+	// It counts as running while it waits for a Read to end, since new sessions are kept from the graph by then.
+	e.running.Store(&runningEdit{ended: make(chan struct{})})
 	e.editing.Lock()
 	defer e.editing.Unlock()
-	e.running.Store(&runningEdit{ended: make(chan struct{})})
 	defer func() { e.running.Swap(nil).end() }()
 	tx := &Tx{engine: e}
 	edit(tx)
@@ -139,8 +144,8 @@ func (e *Engine) Read(read func(*memo.Ctx)) {
 // Peek answers a question about the objects as the last finished edit left them, and waits for no compile.
 // Nothing is compiled there, so the question must be a small one.
 func (e *Engine) Peek(read func(*memo.Ctx)) {
-	e.published.mu.RLock()
-	defer e.published.mu.RUnlock()
+	e.published.objects.RLock()
+	defer e.published.objects.RUnlock()
 	read(e.published.graph.Read())
 }
 
@@ -151,8 +156,8 @@ func (e *Engine) Object(ref finding.Ref) (o *resource.Object) {
 }
 
 // Objects returns all objects in effect, sorted.
-func (e *Engine) Objects() (all []*resource.Object) {
-	e.Peek(func(*memo.Ctx) { all = e.published.store.All() })
+func (e *Engine) Objects() []*resource.Object {
+	all := e.published.all()
 	slices.SortFunc(all, func(a, b *resource.Object) int { return a.Compare(b.Ref) })
 	return all
 }

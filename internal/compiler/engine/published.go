@@ -15,11 +15,14 @@ import (
 )
 
 // published is what the last finished edit left: its objects, in a graph of their own, and each session's config.
-// Its lock is never held during a long compile.
+// Its locks are never held during a long compile.
 type published struct {
-	mu      sync.RWMutex
+	// objects is shared by each Peek, and held alone only while the store changes, so that signing waits for nothing else.
+	objects sync.RWMutex
 	graph   *memo.Graph
 	store   *mesh.Store
+
+	mu      sync.Mutex            // guards what follows. Whoever changes the store takes it first, so it is enough for reading the graph.
 	configs map[*Session]*outcome // as compiled, without the preview
 
 	preview  resource.Batch
@@ -48,9 +51,8 @@ func (e *Engine) Preview(changes resource.Batch) {
 	p := e.published
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.store.Apply(p.undo)
 	p.preview = changes
-	p.applyPreview()
+	p.apply(nil)
 	for s := range p.configs {
 		if p.show(s) {
 			s.notify()
@@ -63,11 +65,7 @@ func (p *published) commit(batches []resource.Batch, sessions []*Session, outcom
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(batches) > 0 {
-		p.store.Apply(p.undo)
-		for _, batch := range batches {
-			p.store.Apply(batch)
-		}
-		p.applyPreview()
+		p.apply(batches)
 	}
 	if len(sessions) > 0 { // only a server has any, and so previews
 		p.store.IndexEndpoints()
@@ -78,12 +76,30 @@ func (p *published) commit(batches []resource.Batch, sessions []*Session, outcom
 	}
 }
 
+// all is too long for a Peek: a preview that waited for it would keep out every later one.
+func (p *published) all() []*resource.Object {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.store.All()
+}
+
 // withdraw has a session compile again before it gives out another config.
 func (p *published) withdraw(s *Session) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.configs, s)
 	s.current.Store(nil)
+}
+
+// apply puts batches into the store, and the present preview on top of them.
+func (p *published) apply(batches []resource.Batch) {
+	p.objects.Lock()
+	defer p.objects.Unlock()
+	p.store.Apply(p.undo)
+	for _, batch := range batches {
+		p.store.Apply(batch)
+	}
+	p.applyPreview()
 }
 
 // applyPreview puts the preview into a store that is without it.
@@ -138,17 +154,28 @@ func (p *published) previewed(compiledConfig *outcome) *outcome {
 	if len(p.services) == 0 || compiledConfig.config == nil {
 		return compiledConfig
 	}
-	config := *compiledConfig.config
-	layers := slices.Clone(config.Snapshot[compiled.Endpoint])
-	for i, group := range config.groups {
-		key := groupSet{config.Proxy.Build, group, layers[i]}
-		if p.sets[key] == nil {
-			p.sets[key] = group.Refresh(p.graph.Read(), layers[i], p.services, func(r *compiled.Resource) *compiled.Resource {
-				return upstream.Assignment(p.graph.Read(), key.build, r)
-			})
+	before := compiledConfig.config.Snapshot[compiled.Endpoint]
+	layers := slices.Clone(before)
+	for i, group := range compiledConfig.config.groups {
+		if len(layers[i].Resources()) > 0 {
+			layers[i] = p.refreshed(groupSet{compiledConfig.config.Proxy.Build, group, layers[i]})
 		}
-		layers[i] = p.sets[key]
 	}
+	if slices.Equal(layers, before) {
+		return compiledConfig
+	}
+	config := *compiledConfig.config
 	config.Snapshot[compiled.Endpoint] = layers
 	return &outcome{config: &config}
+}
+
+func (p *published) refreshed(key groupSet) *compiled.Set {
+	set := p.sets[key]
+	if set == nil {
+		set = key.group.Refresh(p.graph.Read(), key.set, p.services, func(r *compiled.Resource) *compiled.Resource {
+			return upstream.Assignment(p.graph.Read(), key.build, r)
+		})
+		p.sets[key] = set
+	}
+	return set
 }
