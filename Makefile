@@ -150,8 +150,9 @@ fuzz:
 scaling: build
 	TELLTALE_BIN=$(CURDIR)/bin/telltale go test ./test/scaling -timeout 0 -run '^$$' -bench . -benchtime 1x
 
-bench:
+bench: build
 	go test -run '^$$' -bench . -benchmem ./internal/...
+	TELLTALE_BIN=$(CURDIR)/bin/telltale go test ./test/meshload -timeout 0 -run '^$$' -bench Recompile -benchtime 1x
 
 soak: build tools
 	TELLTALE_BIN=$(CURDIR)/bin/telltale go test -v -count=1 -timeout 1h ./test/soak -rollouts 100 -kills 50 -slips 500 -proxies 2000 -churn 10m

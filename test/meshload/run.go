@@ -81,6 +81,12 @@ func (m *Mesh) Run(ctx context.Context, server Server, load Load) (*Report, erro
 
 // connect starts the proxies, and calls fail if the stream of any ends.
 func (r *runner) connect(ctx context.Context, load Load, fail func(error)) (sample, error) {
+	arrivals, start := r.addProxies(ctx, load, fail)
+	return r.measure(ctx, load.Proxies, arrivals, func() error { start(); return nil })
+}
+
+// addProxies makes the proxies. Once they are started, arrivals gets the time at which each has synced.
+func (r *runner) addProxies(ctx context.Context, load Load, fail func(error)) (arrivals chan time.Time, start func()) {
 	slots, arrivals := make(chan struct{}, connecting), make(chan time.Time, load.Proxies)
 	for _, pod := range r.mesh.pods[:load.Proxies] {
 		p := newProxy(r.mesh, pod, load, &r.traffic)
@@ -90,7 +96,7 @@ func (r *runner) connect(ctx context.Context, load Load, fail func(error)) (samp
 		}
 		r.proxies = append(r.proxies, p)
 	}
-	return r.measure(ctx, load.Proxies, arrivals, func() error {
+	return arrivals, func() {
 		for _, p := range r.proxies {
 			go func() {
 				select {
@@ -100,8 +106,7 @@ func (r *runner) connect(ctx context.Context, load Load, fail func(error)) (samp
 				}
 			}()
 		}
-		return nil
-	})
+	}
 }
 
 func (r *runner) change(ctx context.Context, services []*service, edits []edit) (sample, error) {

@@ -83,7 +83,7 @@ func startSidecar(b *testing.B, shape Shape, onDemand bool) *sidecar {
 	s.mesh, err = NewMesh(shape, Folder(s.plane.ConfigDir))
 	testbed.Must(b, err)
 	s.plane.StartServe()
-	s.await(func() error {
+	await(b, func() error {
 		_, err := s.plane.Get("/ready")
 		return err
 	})
@@ -103,16 +103,16 @@ func (s *sidecar) join(name string, onDemand bool) *testbed.Workload {
 		Args: []string{"--concurrency", "2"}, Env: []string{"TELLTALE_ON_DEMAND=" + strconv.FormatBool(onDemand)},
 	})
 	w.StartAgent()
-	s.await(w.Ready)
+	await(s.b, w.Ready)
 	return w
 }
 
 // await has more patience than a test, since the largest mesh is slow to load.
-func (s *sidecar) await(check func() error) {
+func await(b *testing.B, check func() error) {
 	for began := time.Now(); check() != nil && time.Since(began) < timeout; {
 		time.Sleep(100 * time.Millisecond)
 	}
-	testbed.Must(s.b, check())
+	testbed.Must(b, check())
 }
 
 func (s *sidecar) cpu() (total time.Duration) {
