@@ -6,6 +6,7 @@
 package admission
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"maps"
@@ -141,10 +142,16 @@ func New(objects []*resource.Object, options Options) *Cluster {
 
 func (c *Cluster) readPolicies(kind string, previous []*Policy) []*Policy {
 	return lists.Map(c.byKind[kind], func(o *resource.Object) *Policy {
-		if known := named(previous, o.Name); known != nil && known.Object == o {
+		switch known := named(previous, o.Name); {
+		case known == nil || !bytes.Equal(known.Object.JSON, o.JSON):
+			return readPolicy(o, c.options.Version)
+		case known.Object == o:
 			return known
+		default: // the same text, from another file
+			same := *known
+			same.Object = o
+			return &same
 		}
-		return readPolicy(o, c.options.Version)
 	})
 }
 

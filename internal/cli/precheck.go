@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"telltale/internal/admission/lint"
 	"telltale/internal/analysis/check"
 	"telltale/internal/analysis/precheck"
 	"telltale/internal/analysis/survey"
@@ -61,7 +62,7 @@ The exit code is 1 if a finding is as bad as --fail-on, and 2 if there was nothi
 		if options.Cluster, err = input.cluster.forPrecheck(cmd); err != nil {
 			return err
 		}
-		options.Check = check.Options{Mesh: input.options(), Complete: input.isComplete()}
+		options.Check = check.Options{Mesh: input.options(), Complete: input.isComplete(), Policies: new(lint.Memory)}
 		var reports []precheck.Report
 		for _, t := range loaded.Targets {
 			reports = append(reports, precheck.Run(t, options))

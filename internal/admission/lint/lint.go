@@ -5,6 +5,7 @@
 package lint
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -28,6 +29,8 @@ type Options struct {
 	HasAll func(namespace string) bool
 	// Stored is what a live cluster holds for admission: its policies and all that they consult. A manifest of the same name replaces one.
 	Stored []*resource.Object
+	// Memory may be nil.
+	Memory *Memory
 }
 
 // Findings are about the policies and bindings among objects, and about the other objects as admission judges them.
@@ -40,12 +43,14 @@ func Findings(objects []*resource.Object, options Options) []finding.Finding {
 	if !slices.ContainsFunc(held, admission.Judges) {
 		return nil
 	}
+	options.Memory = cmp.Or(options.Memory, new(Memory))
+	cluster := options.Memory.newCluster(held, options.Server)
 	l := &linter{
-		Cluster: admission.New(held, admission.Options{Server: options.Server, AllAccounts: true}), options: options,
+		Cluster: cluster, options: options, schemas: schemasOf(held),
 		shapes: map[schema.GroupVersionKind]*apis.Shape{}, unions: map[string]*apis.Shape{}, types: sync.OnceValue(newShapes),
-		skeletons:  map[string]map[string]any{},
-		accounts:   sync.OnceValue(func() []finding.Ref { return accountsOf(objects) }),
-		namespaces: sync.OnceValue(func() []string { return namespacesOf(objects) }),
+		skeletons:     map[string]map[string]any{},
+		allAccounts:   sync.OnceValue(func() []finding.Ref { return accountsOf(objects) }),
+		allNamespaces: sync.OnceValue(func() []string { return namespacesOf(objects) }),
 	}
 	l.findings = l.Refusals()
 	for _, p := range l.AllPolicies() {
@@ -66,12 +71,25 @@ type linter struct {
 	options  Options
 	findings []finding.Finding
 
-	accounts   func() []finding.Ref
-	namespaces func() []string
-	shapes     map[schema.GroupVersionKind]*apis.Shape
-	unions     map[string]*apis.Shape // by the kinds that each joins
-	types      func() *shapes
-	skeletons  map[string]map[string]any // what the server makes of objects that have next to nothing
+	allAccounts   func() []finding.Ref
+	allNamespaces func() []string
+	namesRead     bool // either of those has been, so that what was found may not hold for another target
+
+	schemas   digest
+	shapes    map[schema.GroupVersionKind]*apis.Shape
+	unions    map[string]*apis.Shape // by the kinds that each joins
+	types     func() *shapes
+	skeletons map[string]map[string]any // what the server makes of objects that have next to nothing
+}
+
+func (l *linter) accounts() []finding.Ref {
+	l.namesRead = true
+	return l.allAccounts()
+}
+
+func (l *linter) namespaces() []string {
+	l.namesRead = true
+	return l.allNamespaces()
 }
 
 // subject is one policy that compiles, and what has been worked out about it.
@@ -140,7 +158,7 @@ func (l *linter) policy(p *admission.Policy) {
 	}
 	l.rules(p.Object.At("spec.matchConstraints"), p.Spec.MatchConstraints)
 	l.paramKind(p)
-	l.examine(p)
+	l.examineOnce(p)
 }
 
 func (l *linter) binding(b *admission.Binding) {

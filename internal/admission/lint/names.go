@@ -205,6 +205,9 @@ func (r *reading) noteSearch(member, of value) {
 var systemNamespaces = []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease}
 
 func (l *linter) namespace(name string) doubt {
+	if slices.Contains(systemNamespaces, name) {
+		return doubt{}
+	}
 	message, known := fmt.Sprintf("there is no namespace %q", name), l.namespaces()
 	switch {
 	case slices.Contains(known, name):

@@ -39,6 +39,8 @@ type Options struct {
 	Server admission.Server
 	// Admission is what a live cluster holds for admission: its policies and all that they consult.
 	Admission []*resource.Object
+	// Policies, if set, carries the work on admission policies from one run to the next.
+	Policies *lint.Memory
 	// UpgradeTo is a version that the proxies are about to move to.
 	UpgradeTo string
 	// Progress is told how many of the distinct proxies are done. It may be called from several goroutines.
@@ -98,7 +100,7 @@ func Run(objects []*resource.Object, options Options) Result {
 		}
 	}
 	found = slices.Concat(found, judged, lint.Findings(slices.DeleteFunc(slices.Clone(objects), (*resource.Object).IsImplied), lint.Options{
-		Server: options.Server, Stored: options.Admission, Complete: options.Complete,
+		Server: options.Server, Stored: options.Admission, Complete: options.Complete, Memory: options.Policies,
 		HasAll: func(namespace string) bool { return facts.HasAll(rulesGraph, namespace) },
 	}))
 	resource.Locate(found, func(ref finding.Ref) *resource.Object { return byRef[ref] })

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"telltale/internal/admission/lint"
 	"telltale/internal/analysis/check"
 	"telltale/internal/analysis/offline"
 	"telltale/internal/base/finding"
@@ -58,6 +59,7 @@ func Suppressions(flags []string, file settings.File) (all []check.Suppression, 
 func Check(targets []*target.Target, options Options) (Report, error) {
 	report := Report{Objects: objectsOf(targets)}
 	var all, kept merger
+	options.Check.Policies = new(lint.Memory)
 	for _, t := range targets {
 		lookup := lookupIn(t)
 		options.Check.Open = t.Unknown.Namespaces
