@@ -47,7 +47,7 @@ func sameObject(a, b *resource.Object) bool { return bytes.Equal(a.JSON, b.JSON)
 // findRivals needs no further sign of alternatives among samples.
 func (f *finder) findRivals(units []*unit, areSamples bool) rivalry {
 	r := rivalry{map[*unit]map[*unit]bool{}, map[string][]string{}}
-	c, perFolder := newCatalogue(units), map[string]int{}
+	c, perFolder, params := newCatalogue(units), map[string]int{}, paramRefsIn(units)
 	conflicts, byFolder := map[[2]*unit]int{}, map[[2]string]int{}
 	for _, u := range units {
 		for _, o := range u.objects { // two samples that route one host are alternatives, whatever they are called
@@ -61,7 +61,7 @@ func (f *finder) findRivals(units []*unit, areSamples bool) rivalry {
 		for i, a := range holders {
 			perFolder[path.Dir(a.name)]++
 			for _, b := range holders[i+1:] {
-				if a.unit != b.unit && conflict(a, b) {
+				if a.unit != b.unit && conflict(a, b, params) {
 					conflicts[[2]*unit{a.unit, b.unit}] = max(conflicts[[2]*unit{a.unit, b.unit}], len(holders))
 					byFolder[[2]string{path.Dir(a.name), path.Dir(b.name)}]++
 				}
@@ -81,7 +81,7 @@ func (f *finder) findRivals(units []*unit, areSamples bool) rivalry {
 	return r
 }
 
-// Two builds that differ only in objects of these kinds are no alternatives: many bring their own copy.
+// Two builds that differ only in objects of these kinds are no alternatives: many bring their own copy. A policy's params are the exception.
 var sharedKinds = strings.Fields(`ClusterRole ClusterRoleBinding ConfigMap CustomResourceDefinition GitRepository HelmRepository
 	Namespace OCIRepository Role RoleBinding Secret ServiceAccount`)
 
@@ -95,11 +95,11 @@ func meshLabels(o *resource.Object) [3]string {
 	return [...]string{o.Labels[mesh.NamespaceInjectLabel], o.Labels[mesh.RevisionLabel], o.Labels[mesh.DataplaneLabel]}
 }
 
-func conflict(a, b holder) bool {
+func conflict(a, b holder, params paramRefs) bool {
 	switch {
 	case sameObject(a.object, b.object):
 		return false
-	case a.kind == plainFile && b.kind == plainFile, !isShared(a.object.Ref):
+	case a.kind == plainFile && b.kind == plainFile, !isShared(a.object.Ref), params.pick(a.object), params.pick(b.object):
 		return true
 	}
 	bothDeployed := a.kind == deployed && b.kind == deployed
