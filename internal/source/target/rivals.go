@@ -130,7 +130,8 @@ func areEnvironments(a, b []string) bool {
 	return inA != inB && (isBoth || isOne) || fork > 0 && slices.Contains(variantFolders, a[fork-1])
 }
 
-// addSiblings finds the builds that make different objects of one base or chart, as overlays for two namespaces do.
+// addSiblings finds the builds of one base or chart that make different objects of it, as overlays for two namespaces do,
+// or that are for different environments.
 func (f *finder) addSiblings(r rivalry, units []*unit) {
 	byOrigin := map[string][]*unit{}
 	for _, a := range units {
@@ -139,7 +140,8 @@ func (f *finder) addSiblings(r rivalry, units []*unit) {
 				isDeclared := a.kind == deployed && b.kind == deployed
 				place := environmentIn(f.stepsOf(a)...)
 				isSamePlace := place != "" && place == environmentIn(f.stepsOf(b)...) && a.at != b.at
-				if b.origins[origin] != ref && !isShared(ref) && !isDeclared && !isSamePlace {
+				differs := b.origins[origin] != ref || areEnvironments(f.stepsOf(a), f.stepsOf(b))
+				if differs && !isShared(ref) && !isDeclared && !isSamePlace {
 					r.add(f, a, b)
 				}
 			}
