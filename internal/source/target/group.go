@@ -92,6 +92,7 @@ type grouping struct {
 
 func (f *finder) newGrouping(units []*unit, areSamples bool) *grouping {
 	g := &grouping{f, f.findRivals(units, areSamples), units, map[*unit][]string{}}
+	f.addOverlapping(g.rivalry, units)
 	clusters := map[string]bool{}
 	for _, u := range units {
 		if u.kind == deployed && len(u.objects) > 0 {

@@ -81,7 +81,7 @@ func (f *finder) findRivals(units []*unit, areSamples bool) rivalry {
 	return r
 }
 
-// Two builds that differ only in objects of these kinds are no alternatives: many bring their own copy. A policy's params are the exception.
+// Two builds do not conflict in objects of these kinds: many bring their own copy. A policy's params are the exception.
 var sharedKinds = strings.Fields(`ClusterRole ClusterRoleBinding ConfigMap CustomResourceDefinition GitRepository HelmRepository
 	Namespace OCIRepository Role RoleBinding Secret ServiceAccount`)
 
@@ -130,8 +130,7 @@ func areEnvironments(a, b []string) bool {
 	return inA != inB && (isBoth || isOne) || fork > 0 && slices.Contains(variantFolders, a[fork-1])
 }
 
-// addSiblings finds the builds of one base or chart that make different objects of it, as overlays for two namespaces do,
-// or that are for different environments.
+// addSiblings finds the builds that make different objects of one base or chart, as overlays for two namespaces do.
 func (f *finder) addSiblings(r rivalry, units []*unit) {
 	byOrigin := map[string][]*unit{}
 	for _, a := range units {
@@ -140,8 +139,7 @@ func (f *finder) addSiblings(r rivalry, units []*unit) {
 				isDeclared := a.kind == deployed && b.kind == deployed
 				place := environmentIn(f.stepsOf(a)...)
 				isSamePlace := place != "" && place == environmentIn(f.stepsOf(b)...) && a.at != b.at
-				differs := b.origins[origin] != ref || areEnvironments(f.stepsOf(a), f.stepsOf(b))
-				if differs && !isShared(ref) && !isDeclared && !isSamePlace {
+				if b.origins[origin] != ref && !isShared(ref) && !isDeclared && !isSamePlace {
 					r.add(f, a, b)
 				}
 			}
