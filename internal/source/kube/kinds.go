@@ -82,14 +82,15 @@ func (c *Client) isNotServed(ctx context.Context, kind string, err error) bool {
 }
 
 // lacksGroup asks discovery, which every user may read, whether the cluster has no CRD of a kind's API group.
-// The kinds of a group ask on the same beat, and share one request.
 func (c *Client) lacksGroup(ctx context.Context, kind string) bool {
 	group, _ := resource.Served(kind)
-	if group == "" {
-		return false
-	}
-	_, err, _ := c.groupLookups.Do(group, func() (any, error) {
-		return nil, c.Discovery().RESTClient().Get().AbsPath("/apis", group).Do(ctx).Error()
-	})
-	return apierrors.IsNotFound(err)
+	return group != "" && apierrors.IsNotFound(c.Discovery().RESTClient().Get().AbsPath("/apis", group).Do(ctx).Error())
+}
+
+// stillLacksGroup is lacksGroup for the watches, which poll on one beat and share a request for each group.
+// It is not for a caller with a deadline: the request may have begun earlier, and runs under the context of the first to ask.
+func (c *Client) stillLacksGroup(ctx context.Context, kind string) bool {
+	group, _ := resource.Served(kind)
+	lacks, _, _ := c.groupLookups.Do(group, func() (any, error) { return c.lacksGroup(ctx, kind), nil })
+	return lacks.(bool)
 }

@@ -70,7 +70,7 @@ func (w *kindWatch) run(ctx context.Context) {
 func (w *kindWatch) follow(ctx context.Context) (found bool, err error) {
 	from := w.builtIn
 	if from.list == nil {
-		if w.synced && !w.installed && w.source.client.lacksGroup(ctx, w.kind) { // one request in place of one for each version
+		if w.synced && !w.installed && w.source.client.stillLacksGroup(ctx, w.kind) { // one request in place of one for each version
 			w.note(ctx, nil)
 			return false, nil
 		}
