@@ -51,6 +51,8 @@ var (
 	// or Basic, if it is longer than a word; a signed JWT; and a token with the prefix of GitHub, GitLab, Slack, Vault or Stripe.
 	tokenInText = regexp.MustCompile(`\b((?:[Bb]earer|Basic) )[\w.~+/=-]{16,}|\beyJ[\w-]+\.eyJ[\w-]+\.[\w-]+|` +
 		`\b(?:gh[opsu]_|github_pat_|glpat-|xox[abp]-|hvs\.|[rs]k_live_)[\w-]{20,}`)
+	// notAToken is what tokenInText takes for one: the name of an object or a host, or a challenge such as Basic realm=staff.
+	notAToken = regexp.MustCompile(`^(?:glpat-|hvs\.)[a-z0-9-]+$|^\w+ (?:realm|scope|error\w*|resource_metadata|authorization_uri)=`)
 )
 
 // JSON returns the document without its secrets.
@@ -133,7 +135,14 @@ func inURLs(text string) string {
 	return urlToken.ReplaceAllString(urlPassword.ReplaceAllString(text, "${1}redacted@"), "${1}redacted")
 }
 
-func withoutTokens(text string) string { return tokenInText.ReplaceAllString(text, "${1}"+Mark) }
+func withoutTokens(text string) string {
+	return tokenInText.ReplaceAllStringFunc(text, func(found string) string {
+		if notAToken.MatchString(found) {
+			return found
+		}
+		return tokenInText.ReplaceAllString(found, "${1}"+Mark)
+	})
+}
 
 // Text returns a log without the credentials that it has in URLs, in bearer tokens and in Envoy's lists of headers.
 func Text(log string) string {

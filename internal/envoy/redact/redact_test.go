@@ -30,7 +30,7 @@ func TestSecretsGo(t *testing.T) {
 		`{"set": {"Ocp-Apim-Subscription-Key": "hunter2"}}`,
 		`{"inline_string": "handle:headers():add('authorization', 'Bearer hunter2hunter2hunter2')"}`,
 		`{"inline_bytes": "` + base64.StdEncoding.EncodeToString([]byte("Bearer hunter2hunter2hunter2")) + `"}`,
-		`{"pluginConfig": {"source": "glpat-` + strings.Repeat("hunter2", 3) + `"}}`,
+		`{"pluginConfig": {"source": "glpat-X` + strings.Repeat("hunter2", 3) + `"}}`,
 		`{"pluginConfig": {"redisPassword": "hunter2"}}`,
 		`{"env": [{"name": "OTEL_EXPORTER_OTLP_HEADERS", "value": "team=hunter2"}]}`,
 	} {
@@ -53,6 +53,9 @@ func TestWhatOnlyRefersToASecretStays(t *testing.T) {
 		`{"labels":{"needs-token":"true"},"matchLabels":{"secret":"yes"},"selector":{"uses-secret":"db"}}`,
 		`{"matchExpressions":[{"key":"needs-token","operator":"In","values":["true"]}]}`,
 		`{"body":"Bearer authentication is needed","prefix":"Bearer ","regex":"Bearer [a-zA-Z0-9._-]+"}`,
+		`{"host":"hvs.vault-secrets-operator.svc.cluster.local","name":"glpat-container-registry-reader"}`,
+		`{"set":{"www-authenticate":"Basic realm=Restricted"}}`,
+		`{"set":{"www-authenticate":"Bearer resource_metadata=\"https://shop.example/meta\""}}`,
 		`{"headers":{"cookie":{"exact":"user=tester"}}}`,
 		`{"name":"token","serial":18446744073709551615}`,
 	} {
