@@ -74,7 +74,7 @@ func chained(namespace string) string {
 
 func installCaches(c *nodetest.Cluster) {
 	c.Apply(cacheDefinition)
-	c.MustKubectl("wait", "--for=condition=Established", "crd/caches.admit.example")
+	c.WaitFor("condition=Established", "crd/caches.admit.example")
 }
 
 func TestMutatedObjectsAreTheServers(t *testing.T) {

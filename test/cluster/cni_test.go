@@ -71,11 +71,14 @@ func TestTheCNIPluginCapturesRestrictedPods(t *testing.T) {
 			}
 			return holds(shop.Logs(app, guard), "not captured yet", "the DaemonSet chained-cni has not been ready on this node")
 		})
-		for _, container := range shop.Pod(app).Status.ContainerStatuses {
-			if container.State.Running != nil {
-				t.Errorf("%s has started %s with no capture", app, container.Name)
+		c.Eventually(func() error { // the status may still be that from before the reboot
+			for _, container := range shop.Pod(app).Status.ContainerStatuses {
+				if container.State.Running != nil {
+					return fmt.Errorf("%s has started %s with no capture", app, container.Name)
+				}
 			}
-		}
+			return nil
+		})
 	}
 	runOn("linux")
 	shop.WaitReady()

@@ -39,9 +39,9 @@ func TestConformance(t *testing.T) {
 	suite := buildSuite(t, "conformance.test", "test", "-c")
 	loadSuiteImages(t, c)
 	c.Apply(testbed.GatewayAPICRDs(t, "experimental"))
-	c.MustKubectl("wait", "--for=condition=Established", "crds", "--all", "--timeout="+nodetest.Patience.String())
+	c.WaitFor("condition=Established", "crds", "--all")
 	c.Apply(sharedClass)
-	c.MustKubectl("wait", "--for=condition=Accepted", "gatewayclass/shared", "--timeout="+nodetest.Patience.String())
+	c.WaitFor("condition=Accepted", "gatewayclass/shared")
 
 	claimed := strings.Fields(c.MustKubectl("get", "gatewayclass/shared", "--output=jsonpath={.status.supportedFeatures[*].name}"))
 	profiles := "GATEWAY-HTTP,GATEWAY-GRPC,GATEWAY-TLS,GATEWAY-TCP"

@@ -32,7 +32,7 @@ spec:
       restartPolicy: Never
       terminationGracePeriodSeconds: 3600
       containers: [{name: app, image: $APP_IMAGE, command: [testapp, call, "http://shared.shared-system:15014/ready"]}]`)
-	batch.MustKubectl("--namespace", batch.Name, "wait", "job/once", "--for=condition=Complete", "--timeout="+nodetest.Patience.String())
+	batch.WaitFor("condition=Complete", "--namespace", batch.Name, "job/once")
 }
 
 // BenchmarkJob gives the medians of how long a pod takes from its creation to its application's first line, and from there to its end.

@@ -76,7 +76,7 @@ func TestNamesAndAddressFamilies(t *testing.T) {
 	if _, err := shop.Call("web", "http://till."+shop.Name+".test:7000"); err == nil || !strings.Contains(err.Error(), "lookup") {
 		t.Errorf("a pod that does not capture DNS should not find the host: %v", err)
 	}
-	shop.MustKubectl("--namespace", shop.Name, "wait", "serviceentry/web", "--for", "jsonpath={.status.addresses[1].value}")
+	shop.WaitFor("jsonpath={.status.addresses[1].value}", "--namespace", shop.Name, "serviceentry/web")
 	const addresses = "jsonpath={.status.addresses[*].value}"
 	recorded := strings.Fields(shop.MustKubectl("--namespace", shop.Name, "get", "serviceentry/web", "-o", addresses))
 	answer, err := shop.Exec("till", "nslookup", "-type=SRV", "_http._tcp.web."+shop.Name+".svc.cluster.local")

@@ -132,7 +132,7 @@ func TestTheClusterCarriesBothFamilies(t *testing.T) {
 	plain := c.Namespace("plain")
 	plain.Deploy(nodetest.App{Name: "web"})
 	c.MustKubectl("--namespace", plain.Name, "patch", "service", "web", "--patch", `{"spec": {"type": "LoadBalancer"}}`)
-	c.MustKubectl("--namespace", plain.Name, "wait", "service/web", "--for", "jsonpath={.status.loadBalancer.ingress[1].ip}")
+	c.WaitFor("jsonpath={.status.loadBalancer.ingress[1].ip}", "--namespace", plain.Name, "service/web")
 	service, err := c.Client.CoreV1().Services(plain.Name).Get(t.Context(), "web", metav1.GetOptions{})
 	testbed.Must(t, err)
 	var here *testbed.Network

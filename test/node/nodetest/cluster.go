@@ -107,6 +107,15 @@ func (c *Cluster) Apply(manifests string, flags ...string) {
 	testbed.Must(c.t, err)
 }
 
+// WaitFor is kubectl wait, with the tests' patience. It tries again after an error, which an object that has no status yet can draw.
+func (c *Cluster) WaitFor(condition string, args ...string) {
+	c.t.Helper()
+	c.Eventually(func() error {
+		_, err := c.Kubectl("", append([]string{"wait", "--for", condition}, args...)...)
+		return err
+	})
+}
+
 // Eventually polls until check returns nil, and ends the test with the last error if it never does.
 func (c *Cluster) Eventually(check func() error) {
 	c.t.Helper()

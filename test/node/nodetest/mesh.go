@@ -82,7 +82,7 @@ func (c *Cluster) InstallCRDs() {
 		manifests, err := output(cmd)
 		testbed.Must(c.t, err)
 		c.Apply(manifests)
-		c.MustKubectl("wait", "--for=condition=Established", "crds", "--all", "--timeout="+Patience.String())
+		c.WaitFor("condition=Established", "crds", "--all")
 	})
 }
 
