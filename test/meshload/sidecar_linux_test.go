@@ -19,6 +19,8 @@ const (
 	// The first calls that are timed, which include those ten. Every one is to a service on port 80, whose table is the largest.
 	timedServices = 31
 	timedEdits    = 10
+	// tidyTime lets the agent give back the memory that starting, or a first call, has taken.
+	tidyTime = 5 * time.Second
 )
 
 // BenchmarkSidecar measures one real Envoy and its agent in a mesh with no Sidecar resource. It makes one run, so it is for -benchtime 1x.
@@ -31,8 +33,9 @@ func BenchmarkSidecar(b *testing.B) {
 			s := startSidecar(b, Shape{Services: c.services, Pods: 2 * c.services, Namespaces: max(2, c.services/20)}, c.onDemand)
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(s.cpu().Seconds(), "CPU-s-to-start")
+			time.Sleep(tidyTime)
 			first, later := s.timeCalls(0, calledServices)
-			time.Sleep(5 * time.Second) // for the agent to give back what starting took
+			time.Sleep(tidyTime)
 			agent, envoy := s.status(s.pids[0]), s.status(s.pids[1])
 			b.ReportMetric(float64(agent.RssAnon)/(1<<20), "agent-MiB")
 			b.ReportMetric(float64(envoy.RssAnon)/(1<<20), "Envoy-MiB")
@@ -41,9 +44,10 @@ func BenchmarkSidecar(b *testing.B) {
 			for name, change := range map[string]edit{"route": e.route, "cluster": e.connectionPool, "endpoint": toggleEndpoint} {
 				b.ReportMetric(milliseconds(s.costOf(change)), "CPU-ms/"+name+"-edit")
 			}
-			before := s.cpu()
+			before, agentBefore := s.cpu(), s.cpuOf(s.pids[0])
 			moreFirst, moreLater := s.timeCalls(calledServices, timedServices)
 			b.ReportMetric(milliseconds((s.cpu()-before)/(timedServices-calledServices)), "CPU-ms/first-and-later-call")
+			b.ReportMetric(milliseconds((s.cpuOf(s.pids[0])-agentBefore)/(timedServices-calledServices)), "agent-CPU-ms/first-call")
 			b.ReportMetric(milliseconds(median(append(first, moreFirst...))), "ms/first-call")
 			b.ReportMetric(milliseconds(median(append(later, moreLater...))), "ms/later-call")
 		})
@@ -115,13 +119,12 @@ func await(b *testing.B, check func() error) {
 	testbed.Must(b, check())
 }
 
-func (s *sidecar) cpu() (total time.Duration) {
-	for _, pid := range s.pids {
-		used, err := CPUTime(pid)
-		testbed.Must(s.b, err)
-		total += used
-	}
-	return total
+func (s *sidecar) cpu() time.Duration { return s.cpuOf(s.pids[0]) + s.cpuOf(s.pids[1]) }
+
+func (s *sidecar) cpuOf(pid int) time.Duration {
+	used, err := CPUTime(pid)
+	testbed.Must(s.b, err)
+	return used
 }
 
 func (s *sidecar) status(pid int) procfs.ProcStatus {

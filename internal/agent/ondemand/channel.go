@@ -61,9 +61,10 @@ func (c *channel) send(r response, answered func(rejection)) {
 	}
 	c.unanswered++
 	l.flights[r.nonce] = &flight{c, answered}
-	raw := &emptypb.Empty{}
-	raw.ProtoReflect().SetUnknown(r.marshal())
+	raw, marshalled := &emptypb.Empty{}, r.marshal()
+	raw.ProtoReflect().SetUnknown(marshalled)
 	_ = l.envoy.SendMsg(raw) // a broken stream also fails the next receive
+	l.tidyAfter(marshalled)
 }
 
 // owe notes a response of the control plane's, and the revisions that its ACK will confirm.

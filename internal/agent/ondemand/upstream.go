@@ -89,10 +89,15 @@ func (u *Upstream) SendMsg(message any) (err error) {
 			u.loader.kindOf(r.url).receive(r)
 		}
 	})
-	if len(marshalled) > largeResponse {
-		u.loader.tidy.Reset(time.Second)
-	}
+	u.loader.tidyAfter(marshalled)
 	return nil
+}
+
+// tidyAfter takes each response, whether from the control plane or to Envoy.
+func (l *Loader) tidyAfter(response []byte) {
+	if len(response) > largeResponse {
+		l.tidy.Reset(time.Second)
+	}
 }
 
 func freeMemory() {
