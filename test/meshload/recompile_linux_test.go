@@ -203,7 +203,8 @@ func (u *urgent) next(ctx context.Context, arrivals <-chan time.Time) (at time.T
 // certificate includes the connection and its handshake, as for an agent that has just started.
 func (u *urgent) certificate(ctx context.Context) (time.Duration, error) {
 	began := time.Now()
-	conn, err := grpc.NewClient("passthrough:///"+u.serve.TLSAddr, grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(u.tls)))
+	conn, err := grpc.NewClient("passthrough:///"+u.serve.TLSAddr,
+		grpc.WithNoProxy(), grpc.WithTransportCredentials(credentials.NewTLS(u.tls)))
 	if err != nil {
 		return 0, err
 	}
@@ -257,7 +258,8 @@ func (u *urgent) table() string {
 	for _, row := range slices.Sorted(maps.Keys(u.times)) {
 		times := slices.Sorted(slices.Values(u.times[row]))
 		n := len(times)
-		fmt.Fprintf(&b, "%s %7d %10.1f %10.1f %10.1f\n", row, n, milliseconds(times[n/2]), milliseconds(times[n*95/100]), milliseconds(times[n-1]))
+		fmt.Fprintf(&b, "%s %7d %10.1f %10.1f %10.1f\n", row, n,
+			milliseconds(times[n/2]), milliseconds(times[n*95/100]), milliseconds(times[n-1]))
 	}
 	return b.String()
 }
