@@ -23,9 +23,7 @@ import (
 type Engine struct {
 	options   mesh.Options
 	published *published
-
-	turn    sync.Mutex                  // held by the running edit
-	running atomic.Pointer[runningEdit] // nil between edits
+	running   atomic.Pointer[runningEdit] // nil between edits
 
 	// editing is held alone by an edit, and shared by all else that uses the graph.
 	editing sync.RWMutex
@@ -70,12 +68,10 @@ type Tx struct {
 
 // Edit lets the caller try objects and take them back before any proxy hears of them.
 func (e *Engine) Edit(edit func(*Tx)) {
-	e.turn.Lock()
-	defer e.turn.Unlock()
-	// It counts as running while it waits for a Read to end, since new sessions are kept from the graph by then.
-	e.running.Store(&runningEdit{ended: make(chan struct{})})
 	e.editing.Lock()
 	defer e.editing.Unlock()
+	// Not sooner: in a first sync, short edits wait long for the graph, and each would start early compiles.
+	e.running.Store(&runningEdit{ended: make(chan struct{})})
 	defer func() { e.running.Swap(nil).end() }()
 	tx := &Tx{engine: e}
 	edit(tx)

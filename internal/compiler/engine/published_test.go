@@ -1,10 +1,8 @@
 package engine
 
 import (
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
@@ -105,21 +103,4 @@ func TestANewSessionIsServedDuringAnEditAndThenGetsItsResult(t *testing.T) {
 	if diff := cmp.Diff(fresh(t, append(objects, parse(t, limit)...))[0], fingerprint(configOf(t, s))); diff != "" {
 		t.Errorf("after the edit: %s", diff)
 	}
-}
-
-func TestANewSessionIsServedWhileAnEditWaitsForARead(t *testing.T) {
-	e, a := Load(generated(t, 4, 2), mesh.Options{}), app{1, 2}
-	s, limit := connect(t, e, nodes[0], func() {}), parse(t, a.rule("connectionPool: {tcp: {maxConnections: 5}}"))
-	var edit sync.WaitGroup
-	defer edit.Wait()
-	e.Read(func(*memo.Ctx) {
-		edit.Go(func() { e.Apply(resource.Batch{Upserts: limit}) })
-		for e.editing.TryRLock() { // until the edit has asked for the graph
-			e.editing.RUnlock()
-			runtime.Gosched()
-		}
-		if s.Early() == nil {
-			t.Error("the session would wait for the read, and then for the edit")
-		}
-	})
 }
