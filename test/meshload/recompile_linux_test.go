@@ -64,7 +64,10 @@ func BenchmarkRecompile(b *testing.B) {
 					u.enter("checking")
 				}
 			})
+			memory, err := memoryOf(u.server.PID)
+			testbed.Must(b, err)
 			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(float64(memory.PeakMiB), "MiB-at-peak")
 			b.ReportMetric(median(compiled).Seconds(), "s-to-first-proxy")
 			b.ReportMetric(median(sent).Seconds(), "s-to-last-proxy")
 			fmt.Printf("\n%s: %+v, %d proxies\n%s", b.Name(), shape, c.proxies, u.table())
