@@ -67,18 +67,13 @@ func (r *response) marshal() []byte {
 		if one.body == nil {
 			entry = wire.Append(entry, aliasField, one.name)
 		} else {
-			packed := beginField(wire.Append(nil, anyTypeField, r.url), anyValueField, len(one.body))
-			entry = append(beginField(entry, bodyField, len(packed)+len(one.body)), packed...)
+			packed := wire.AppendLength(wire.Append(nil, anyTypeField, r.url), anyValueField, len(one.body))
+			entry = append(wire.AppendLength(entry, bodyField, len(packed)+len(one.body)), packed...)
 		}
 		// The body may be large. It ends all the messages that it is in, and so is copied only here.
-		b = append(append(beginField(b, resourcesField, len(entry)+len(one.body)), entry...), one.body...)
+		b = append(append(wire.AppendLength(b, resourcesField, len(entry)+len(one.body)), entry...), one.body...)
 	}
 	return b
-}
-
-// beginField adds the tag and the length of a nested message, whose bytes must follow.
-func beginField(message []byte, field protowire.Number, size int) []byte {
-	return protowire.AppendVarint(protowire.AppendTag(message, field, protowire.BytesType), uint64(size))
 }
 
 func (r *response) names() (names []string) {

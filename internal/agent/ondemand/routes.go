@@ -177,7 +177,7 @@ func (v *view) marshal() []byte {
 		return v.start
 	}
 	size += len(notLoaded)
-	b := slices.Grow(beginField(slices.Clip(v.start), hostsField, size), size)
+	b := slices.Grow(wire.AppendLength(slices.Clip(v.start), hostsField, size), size)
 	for _, h := range v.others {
 		b = append(b, h.domains.fields...)
 	}

@@ -56,6 +56,11 @@ func Append[V ~string | ~[]byte](message []byte, field protowire.Number, value V
 	return append(protowire.AppendVarint(message, uint64(len(value))), value...)
 }
 
+// AppendLength adds the tag and the length of a field, whose bytes must follow.
+func AppendLength(message []byte, field protowire.Number, length int) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(message, field, protowire.BytesType), uint64(length))
+}
+
 // AppendReplaced appends a message to b, with each string that begins with marker replaced, at any depth.
 // A field that has marker further in is taken for a nested message.
 func AppendReplaced(b, message []byte, marker string, replace func(string) string) []byte {

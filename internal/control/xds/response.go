@@ -167,18 +167,14 @@ func appendHead(b []byte, r *compiled.Resource, typeURL string, delta bool) []by
 	packed := field(len(typeURL)) + field(size)
 	if delta {
 		versionLength := hex.EncodedLen(len(r.Hash))
-		b = appendLength(b, resourcesField, field(len(r.Name))+field(versionLength)+field(packed))
+		b = wire.AppendLength(b, resourcesField, field(len(r.Name))+field(versionLength)+field(packed))
 		b = wire.Append(b, resourceName, r.Name)
-		b = hex.AppendEncode(appendLength(b, resourceVersion, versionLength), r.Hash[:])
-		b = appendLength(b, resourceBody, packed)
+		b = hex.AppendEncode(wire.AppendLength(b, resourceVersion, versionLength), r.Hash[:])
+		b = wire.AppendLength(b, resourceBody, packed)
 	} else {
-		b = appendLength(b, resourcesField, packed)
+		b = wire.AppendLength(b, resourcesField, packed)
 	}
-	return append(appendLength(wire.Append(b, anyTypeURL, typeURL), anyValue, size), r.Head...)
-}
-
-func appendLength(b []byte, field protowire.Number, length int) []byte {
-	return protowire.AppendVarint(protowire.AppendTag(b, field, protowire.BytesType), uint64(length))
+	return append(wire.AppendLength(wire.Append(b, anyTypeURL, typeURL), anyValue, size), r.Head...)
 }
 
 // versionOf depends on content alone, so every replica and every restart gives the same.
