@@ -6,8 +6,6 @@ import (
 	"sync"
 
 	v1 "k8s.io/api/admissionregistration/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apiserver/pkg/admission/plugin/cel"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating"
 	"k8s.io/apiserver/pkg/admission/plugin/policy/mutating/patch"
@@ -91,12 +89,7 @@ func (b *Binding) Mutates() bool { return b.Object.Kind == MutatingBindingKind }
 
 // RefersTo reports whether the binding's paramRef can pick an object, if that is of its policy's paramKind.
 func (b *Binding) RefersTo(o *resource.Object) bool {
-	ref := b.Spec.ParamRef
-	if ref == nil || len(b.Refusals) > 0 || ref.Namespace != "" && ref.Namespace != o.Namespace {
-		return false
-	}
-	selector, _ := metav1.LabelSelectorAsSelector(ref.Selector) // a bad one was refused
-	return o.Name == ref.Name || selector.Matches(labels.Set(o.Labels))
+	return b.Spec.ParamRef != nil && len(b.Refusals) == 0 && o.IsPickedBy(b.Spec.ParamRef)
 }
 
 // Refusals say why the server would not take the policy, which then has no effect.

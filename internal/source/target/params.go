@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"telltale/internal/model/resource"
 )
@@ -29,9 +27,5 @@ func paramRefsIn(units []*unit) (refs paramRefs) {
 
 // pick reports whether o is a ConfigMap that some policy may get as its params.
 func (refs paramRefs) pick(o *resource.Object) bool {
-	return o.Kind == resource.ConfigMap && slices.ContainsFunc(refs, func(ref *admissionv1.ParamRef) bool {
-		selector, err := metav1.LabelSelectorAsSelector(ref.Selector)
-		return (ref.Namespace == "" || ref.Namespace == o.Namespace) &&
-			(ref.Name == o.Name || err == nil && selector.Matches(labels.Set(o.Labels)))
-	})
+	return o.Kind == resource.ConfigMap && slices.ContainsFunc(refs, o.IsPickedBy)
 }
